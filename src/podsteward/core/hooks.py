@@ -1,0 +1,55 @@
+"""What a feature asks of the API server: when to call us, and what to refuse by itself."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """One webhook entry. Features that give the same hook share it, and so share one call."""
+
+    name: str
+    path: Literal["/mutate", "/validate"]
+    operation: Literal["CREATE", "DELETE"] = "CREATE"
+    resource: str = "pods"
+    writes: bool = False
+    timeout_seconds: int = 3
+
+
+MUTATE = Hook("pods", "/mutate")
+VALIDATE = Hook("pods", "/validate")
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """A ValidatingAdmissionPolicy on changes to a pod's metadata.
+
+    Its CEL sees `variables.labels` and `variables.annotations`, the keys that the request adds,
+    changes or removes, and `variables.after`, the annotations that it would leave.
+    """
+
+    name: str
+    checks: tuple[tuple[str, str], ...]  # An expression that must hold, and the refusal.
+
+
+def cel(text: str) -> str:
+    return json.dumps(text)
+
+
+def lookup(section: str, key: str, *, of: str = "object") -> str:
+    """CEL for a label's or an annotation's value, or "" if it is absent."""
+    return f'{of}.metadata.?{section}[?{cel(key)}].orValue("")'
+
+
+def has_key(section: str, key: str) -> str:
+    return f"object.metadata.?{section}[?{cel(key)}].hasValue()"
+
+
+def holds(privilege: str) -> str:
+    """CEL for "the caller is one of our roles". We never know ourselves by user name."""
+    return f'authorizer.group("podsteward.io").resource({cel(privilege)}).check("write").allowed()'
+
+
+def untouched(prefix: str) -> str:
+    return f"!variables.annotations.exists(key, key.startsWith({cel(prefix)}))"

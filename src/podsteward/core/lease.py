@@ -1,0 +1,21 @@
+from datetime import datetime, timedelta
+
+from podsteward.core.objects import EPOCH, Object, Time, View
+
+LEADER_LEASE = "podsteward-controller"
+
+
+class LeaseSpec(View, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: Time | None = None
+    lease_transitions: int = 0
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+    @property
+    def expires(self) -> datetime:
+        """By the holder's clock. Good for reports; an election must not trust it."""
+        return (self.spec.renew_time or EPOCH) + timedelta(seconds=self.spec.lease_duration_seconds)

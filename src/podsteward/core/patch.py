@@ -1,0 +1,89 @@
+"""Edits to a pod, and the JSON Patch that carries them.
+
+Rules say what they want changed and nothing is ever diffed, so a field that we do not know
+cannot be touched.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from podsteward.core.objects import Json
+from podsteward.core.pod import Pod
+
+Section: TypeAlias = Literal["labels", "annotations"]
+
+
+@dataclass(frozen=True, slots=True)
+class SetKey:
+    section: Section
+    key: str
+    value: str | None  # None removes the key.
+
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    path: str  # Ours, never built from a user's text.
+    value: object
+    to_empty: bool  # Was the list absent or empty in the pod as it arrived?
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    path: str
+
+
+Edit: TypeAlias = SetKey | Append | Remove
+
+
+def escape(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
+
+
+def build_patch(pod: Pod, edits: Iterable[Edit]) -> list[Json]:
+    """Turn the edits of all features into one patch, creating each missing parent once."""
+    patch: list[Json] = []
+    maps = {"labels": dict(pod.labels), "annotations": dict(pod.annotations)}
+    created: set[str] = set()
+    for edit in edits:
+        if isinstance(edit, Remove):
+            patch.append({"op": "remove", "path": edit.path})
+        elif isinstance(edit, SetKey):
+            patch += _set_key(edit, maps[edit.section])
+        elif edit.to_empty and edit.path not in created:
+            created.add(edit.path)
+            patch.append({"op": "add", "path": edit.path, "value": [edit.value]})
+        else:
+            patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
+    return patch
+
+
+def _set_key(edit: SetKey, current: dict[str, str]) -> list[Json]:
+    if current.get(edit.key) == edit.value:
+        return []
+    parent = f"/metadata/{edit.section}"
+    if edit.value is None:
+        del current[edit.key]
+        return [{"op": "remove", "path": f"{parent}/{escape(edit.key)}"}]
+    first = not current
+    current[edit.key] = edit.value
+    if first:
+        return [{"op": "add", "path": parent, "value": {edit.key: edit.value}}]
+    return [{"op": "add", "path": f"{parent}/{escape(edit.key)}", "value": edit.value}]
+
+
+def apply_patch(document: Json, patch: Iterable[Json]) -> None:
+    """Apply, in place, a patch from `build_patch`. It knows no other operations."""
+    for operation in patch:
+        *parents, last = (
+            step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]
+        )
+        target: Any = document
+        for step in parents:
+            target = target[int(step) if isinstance(target, list) else step]
+        if operation["op"] == "remove":
+            del target[last]
+        elif isinstance(target, list):
+            target.append(operation["value"])
+        else:
+            target[last] = operation["value"]

@@ -1,0 +1,130 @@
+"""The pod as the caches keep it."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from podsteward.core.objects import Condition, Object, Time, View
+from podsteward.core.selector import NodeSelector
+
+Amounts: TypeAlias = dict[str, str | int | float]  # Resource name to quantity, as written.
+
+DEFAULT_GRACE_SECONDS = 30
+
+
+class Resources(View, frozen=True):
+    requests: Amounts | None = None
+    limits: Amounts | None = None
+
+
+class Container(View, frozen=True):
+    name: str = ""
+    restart_policy: str = ""
+    resources: Resources | None = None
+
+
+class ReadinessGate(View, frozen=True):
+    condition_type: str = ""
+
+
+class Named(View, frozen=True):
+    name: str = ""
+
+
+class Toleration(View, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeAffinity(View, frozen=True):
+    required: NodeSelector | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(View, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class PodSpec(View, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = DEFAULT_GRACE_SECONDS
+    readiness_gates: tuple[ReadinessGate, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduler_name: str = "default-scheduler"
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    resources: Resources | None = None
+    overhead: Amounts | None = None
+    priority: int = 0
+    priority_class_name: str = ""
+    workload_ref: View | None = None  # The scheduler's own gangs (KEP-4671), in 1.35
+    scheduling_group: View | None = None  # and later.
+
+
+class Running(View, frozen=True):
+    started_at: Time | None = None
+
+
+class ContainerState(View, frozen=True):
+    running: Running | None = None
+
+
+class ContainerStatus(View, frozen=True):
+    name: str = ""
+    container_id: str = msgspec.field(default="", name="containerID")
+    state: ContainerState = ContainerState()
+    started: bool = False
+    restart_count: int = 0
+    resources: Resources | None = None
+    allocated_resources: Amounts | None = None
+
+
+class PodStatus(View, frozen=True):
+    phase: str = ""
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        """What a ReplicaSet counts as a replica."""
+        return not self.finished and not self.terminating
+
+    @property
+    def ready(self) -> bool:
+        condition = self.condition("Ready")
+        return condition is not None and condition.status == "True"
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+    def container_status(self, name: str) -> ContainerStatus | None:
+        for status in (*self.status.container_statuses, *self.status.init_container_statuses):
+            if status.name == name:
+                return status
+        return None
+
+    def running_id(self, name: str) -> str | None:
+        """The ID of the named container, while it runs."""
+        status = self.container_status(name)
+        return status.container_id if status and status.state.running else None

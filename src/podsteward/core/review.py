@@ -1,0 +1,116 @@
+"""The AdmissionReview that the API server sends."""
+
+from typing import Literal
+
+import msgspec
+
+from podsteward.core.objects import View, without_nulls
+from podsteward.core.pod import Container, Named, Pod, PodSpec
+
+ABSENT = msgspec.Raw()
+
+
+class DraftContainer(Container, frozen=True):
+    liveness_probe: msgspec.Raw = ABSENT  # Raw, so that its rule sees fields that we do not know.
+    restart_policy_rules: tuple[View, ...] = ()
+
+
+class DraftSpec(PodSpec, frozen=True):
+    containers: tuple[DraftContainer, ...] = ()
+    init_containers: tuple[DraftContainer, ...] = ()
+    os: Named = Named()
+
+
+class Preconditions(View, frozen=True):
+    uid: str | None = None
+    resource_version: str | None = None
+
+
+class DeleteOptions(View, frozen=True):
+    grace_period_seconds: int | None = None
+    propagation_policy: str | None = None
+    orphan_dependents: bool | None = None
+    preconditions: Preconditions = Preconditions()
+    dry_run: tuple[str, ...] = ()
+
+
+class Draft(Pod, frozen=True):
+    """A pod under admission. Never cache one: its raw fields keep the whole request alive."""
+
+    spec: DraftSpec = DraftSpec()
+    # An Eviction arrives in the same place. Giving it its one field here spares a second parse.
+    delete_options: DeleteOptions = DeleteOptions()
+
+
+class UserInfo(View, frozen=True):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class GroupResource(View, frozen=True):
+    group: str = ""
+    resource: str = "pods"
+
+
+class Request(View, frozen=True):
+    uid: str
+    operation: str = ""
+    resource: GroupResource = GroupResource()
+    sub_resource: str = ""
+    namespace: str = ""
+    name: str = ""
+    user_info: UserInfo = UserInfo()
+    object: Draft | None = None
+    old_object: Pod | None = None
+    options: DeleteOptions | None = None
+    dry_run: bool = False
+
+    @property
+    def new_pod(self) -> Draft | None:
+        return self.object if self.operation == "CREATE" and not self.sub_resource else None
+
+    @property
+    def evicts(self) -> bool:
+        return self.operation == "CREATE" and self.sub_resource == "eviction"
+
+    @property
+    def delete_options(self) -> DeleteOptions:
+        if self.evicts and self.object:
+            return self.object.delete_options
+        return self.options or DeleteOptions()
+
+    @property
+    def rehearsal(self) -> bool:
+        """`kubectl drain --dry-run=server` says so only inside the Eviction."""
+        return self.dry_run or bool(self.delete_options.dry_run)
+
+    @property
+    def subject(self) -> str:
+        """The pod's name for a message. It may have none yet, and a collection delete gives none."""
+        pod = self.object or self.old_object or Pod()
+        return f"{self.namespace}/{self.name or pod.name or pod.metadata.generate_name}"
+
+
+class Review(View, frozen=True):
+    api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"]
+    kind: Literal["AdmissionReview"]
+    request: Request
+
+
+_DECODER = msgspec.json.Decoder(Review)
+
+
+def decode_review(body: bytes) -> Review:
+    """Raises ValueError for anything that is not a review."""
+    try:
+        try:
+            return _DECODER.decode(body)
+        except msgspec.ValidationError as error:
+            if "got `null`" not in str(error):
+                raise
+            # The API server leaves empty fields out. Other callers may take the slow way.
+            return _DECODER.decode(msgspec.json.encode(without_nulls(msgspec.json.decode(body))))
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None

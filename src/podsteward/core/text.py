@@ -1,0 +1,36 @@
+"""Helpers for messages that carry other people's text."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def quoted(value: object, *, limit: int = 64) -> str:
+    """Show a value on one short line."""
+    text = printable(json.dumps(value, ensure_ascii=False, default=str))
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def nearest(word: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:256].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[close[0]] if close else None
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
+
+
+def whole_number(text: str) -> int | None:
+    """Read plain digits only: `int` would also take "1_0", " 1" and other scripts' digits."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 19 else None

@@ -1,0 +1,52 @@
+"""The contract between drain and the other features.
+
+Drain alone writes the readiness gate. Another feature asks it to take a pod out of traffic, or
+to wait, by a claim in an annotation. Claims expire, so a dead claimant strands nothing.
+"""
+
+from datetime import datetime
+
+from podsteward.core.objects import Record, Time
+from podsteward.core.pod import Pod
+
+GATE = "pod.kusionstack.io/service-ready"
+
+WITHDRAW_PREFIX = "withdraw.podsteward.io/"  # Keep this pod out of traffic; it is not leaving.
+HOLD_PREFIX = "hold.podsteward.io/"  # Do not count this pod as drained yet.
+
+# Reasons on the gate's condition. They also tell our False from anybody else's.
+SERVING = "PodstewardServing"
+DRAINING = "PodstewardDraining"
+WITHDRAWN = "PodstewardWithdrawn"  # Drained for a claim: the claimant may go ahead.
+OFFLINE = "PodstewardStayOffline"
+OUR_FALSE = frozenset({DRAINING, WITHDRAWN, OFFLINE})
+
+
+class Claim(Record, frozen=True):
+    until: Time
+
+
+def live_claims(pod: Pod, prefix: str, *, now: datetime) -> dict[str, Claim]:
+    return {name: claim for name, claim in Claim.read_all(pod, prefix).items() if now < claim.until}
+
+
+def has_gate(pod: Pod) -> bool:
+    return any(gate.condition_type == GATE for gate in pod.spec.readiness_gates)
+
+
+def closed_by_us(pod: Pod) -> bool:
+    gate = pod.condition(GATE)
+    return gate is not None and gate.status == "False" and gate.reason in OUR_FALSE
+
+
+def can_withdraw(pod: Pod) -> bool:
+    """Would drain answer a claim on this pod?"""
+    gate = pod.condition(GATE)
+    return closed_by_us(pod) or (
+        gate is not None and (gate.status, gate.reason) == ("True", SERVING)
+    )
+
+
+def withdrawn(pod: Pod) -> bool:
+    gate = pod.condition(GATE)
+    return gate is not None and (gate.status, gate.reason) == ("False", WITHDRAWN)

@@ -1,0 +1,37 @@
+"""What a rule answers. A refusal is a value; exceptions are for faults."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from podsteward.core.patch import Edit
+
+Mode: TypeAlias = Literal["off", "audit", "enforce"]
+
+
+@dataclass(frozen=True, slots=True)
+class Allow:
+    reason: str = ""  # Stable: metrics and logs key on it. Empty if the rule had no say.
+    edits: tuple[Edit, ...] = ()
+    change: str = ""  # The edits in words, to follow "would" in audit mode.
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    reason: str
+    message: str
+    code: int = 400
+
+
+Verdict: TypeAlias = Allow | Deny
+
+PASS = Allow()
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """An Event that a rule wants recorded."""
+
+    reason: str
+    note: str
+    warning: bool = False

@@ -1,0 +1,66 @@
+"""One view for the built-in kinds that own pods. Each kind fills only its own fields."""
+
+import math
+from fractions import Fraction
+
+import msgspec
+
+from podsteward.core.objects import Condition, Metadata, Object, View
+from podsteward.core.pod import PodSpec
+from podsteward.core.text import whole_number
+
+
+class RollingUpdate(View, frozen=True):
+    max_unavailable: int | str | None = None
+    max_surge: int | str | None = None
+
+
+class Strategy(View, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Ordinals(View, frozen=True):
+    start: int = 0
+
+
+class Template(View, frozen=True):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: PodSpec = PodSpec()
+
+
+class WorkloadSpec(View, frozen=True):
+    replicas: int | None = None
+    min_ready_seconds: int = 0
+    template: Template = msgspec.field(default_factory=Template)
+    strategy: Strategy = Strategy()  # Deployment
+    update_strategy: Strategy = Strategy()  # StatefulSet, DaemonSet
+    ordinals: Ordinals = Ordinals()  # StatefulSet
+    pod_management_policy: str = ""  # StatefulSet
+    parallelism: int = 1  # Job
+    completions: int | None = None  # Job
+    suspend: bool = False  # Job
+
+
+class WorkloadStatus(View, frozen=True):
+    observed_generation: int = 0
+    conditions: tuple[Condition, ...] = ()
+    update_revision: str = ""  # StatefulSet
+    desired_number_scheduled: int = 0  # DaemonSet
+    number_misscheduled: int = 0  # DaemonSet
+    succeeded: int = 0  # Job
+
+
+class Workload(Object, frozen=True):
+    spec: WorkloadSpec = msgspec.field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = WorkloadStatus()
+
+
+def share(amount: int | str, *, of: int) -> int | None:
+    """Resolve a number or a percentage, rounding up. None if it is neither."""
+    if isinstance(amount, int):
+        return amount if amount >= 0 else None
+    number = whole_number(amount.removesuffix("%"))
+    if number is None or not amount.endswith("%"):
+        return number
+    return math.ceil(Fraction(number * of, 100)) if number <= 100 else None
