@@ -1,0 +1,1 @@
+"""Credentials and HTTP to the API server."""

@@ -1,0 +1,72 @@
+"""One class for each failure that a caller treats differently."""
+
+from contextlib import suppress
+
+import msgspec
+
+
+class ApiError(Exception):
+    def __init__(self, message: str, *, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Unreachable(ApiError):
+    """No answer came. A write may or may not have been applied."""
+
+
+class Unauthorized(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    pass
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """The object exists already, or is no longer as we saw it."""
+
+
+class Gone(ApiError):
+    """The server no longer holds that version; list again."""
+
+
+class Invalid(ApiError):
+    pass
+
+
+class TooManyRequests(ApiError):
+    pass
+
+
+class ServerError(ApiError):
+    pass
+
+
+_BY_CODE: dict[int, type[ApiError]] = {
+    400: Invalid,
+    401: Unauthorized,
+    403: Forbidden,
+    404: NotFound,
+    409: Conflict,
+    410: Gone,
+    422: Invalid,
+    429: TooManyRequests,
+}
+
+
+class Status(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+def error_for(code: int, body: bytes) -> ApiError:
+    message = ""
+    with suppress(msgspec.DecodeError):  # A proxy on the way may answer in any form.
+        message = msgspec.json.decode(body, type=Status).message
+    kind = _BY_CODE.get(code, ServerError if code >= 500 else ApiError)
+    return kind(message or f"the API server answered HTTP {code}", code=code)
