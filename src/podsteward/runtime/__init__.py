@@ -1,0 +1,1 @@
+"""The machinery that features run on: admission, caches, queues, election, telemetry."""

@@ -1,0 +1,9 @@
+from datetime import UTC, datetime
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def seconds_until(moment: datetime) -> float:
+    return max(0.0, (moment - now()).total_seconds())

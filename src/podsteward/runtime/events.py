@@ -1,0 +1,108 @@
+"""Records Kubernetes Events without ever making its caller wait."""
+
+import asyncio
+import socket
+import uuid
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from podsteward.core.errors import Problem
+from podsteward.core.objects import Json, Object, micro_timestamp
+from podsteward.core.text import printable
+from podsteward.core.verdict import Notice
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, NotFound
+from podsteward.kube.pacing import TokenBucket
+from podsteward.kube.resources import EVENTS, Resource
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.logs import Log
+
+MAX_NOTE_BYTES = 1024
+MAX_REMEMBERED = 4096
+MAX_WAITING = 1000
+
+log = Log(__name__)
+
+
+@dataclass(slots=True)
+class _Series:
+    """One object's Events of one reason, so that a flood of one cannot silence another."""
+
+    allowance: TokenBucket = field(default_factory=lambda: TokenBucket(rate=1 / 300, burst=25))
+    note: str = ""
+    name: str = ""
+    count: int = 0
+
+
+class Recorder:
+    def __init__(self, client: Client, component: str, *, rate: float = 25) -> None:
+        self._client = client.unthrottled()  # Events must not use up the rate of real work.
+        self._pace = TokenBucket(rate=rate, burst=int(rate * 4))
+        self._component = component
+        self._series: OrderedDict[tuple[str, str, str], _Series] = OrderedDict()
+        self._outbox: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
+
+    def record(
+        self,
+        resource: Resource,
+        about: Object,
+        notice: Notice,
+        *,
+        field_path: str = "",
+        once: bool = False,
+    ) -> None:
+        """With `once`, a notice that repeats the last is dropped: it tells of a lasting state."""
+        key = (about.uid, field_path, notice.reason)
+        series = self._series.pop(key, None) or _Series()
+        self._series[key] = series
+        if len(self._series) > MAX_REMEMBERED:
+            self._series.popitem(last=False)
+        note = (
+            printable(notice.note).encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore")
+        )
+        if once and note == series.note:
+            return
+        if self._outbox.full() or not series.allowance.take():
+            metrics.EVENTS_DROPPED.labels("overflow" if self._outbox.full() else "rate").inc()
+            return
+        if note != series.note:
+            series.note, series.count = note, 0
+            series.name = f"{about.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"
+        series.count += 1
+        stamp = micro_timestamp(clock.now())
+        regarding = {"namespace": about.namespace, "fieldPath": field_path}
+        self._outbox.put_nowait(
+            EVENTS.manifest(
+                {"name": series.name, "namespace": about.namespace or "default"},
+                regarding=resource.reference(about) | regarding,
+                type="Warning" if notice.warning else "Normal",
+                reason=notice.reason,
+                action=notice.reason,
+                note=note,
+                eventTime=stamp,
+                series={"count": series.count, "lastObservedTime": stamp}
+                if series.count > 1
+                else None,
+                reportingController=f"podsteward.io/{self._component}",
+                reportingInstance=socket.gethostname()[:128],
+            )
+        )
+
+    async def run(self) -> None:
+        while True:
+            event = await self._outbox.get()
+            await self._pace.wait()
+            try:
+                await self._send(event)
+            except (ApiError, Problem) as error:
+                metrics.EVENTS_DROPPED.labels("error").inc()
+                log.info("an Event was not recorded", reason=event["reason"], error=str(error))
+
+    async def _send(self, event: Json) -> None:
+        namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]
+        if event["series"]:
+            with suppress(NotFound):  # Events expire, and then the series starts a new one.
+                await self._client.patch(EVENTS.at(namespace, name), {"series": event["series"]})
+                return
+        await self._client.create(EVENTS.at(namespace), event)

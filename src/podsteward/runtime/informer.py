@@ -1,0 +1,190 @@
+"""Keeps a Store equal to the API server: list in pages, then watch."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+import msgspec
+
+from podsteward.core.errors import Problem
+from podsteward.core.objects import Key, Object, View
+from podsteward.kube.client import Client, ListMeta, Page
+from podsteward.kube.errors import ApiError, Gone, NotFound, ServerError, Status, error_for
+from podsteward.kube.pacing import backoff, jittered
+from podsteward.kube.resources import Resource
+from podsteward.runtime import metrics
+from podsteward.runtime.logs import Log
+from podsteward.runtime.store import Store
+
+T = TypeVar("T", bound=Object)
+
+SILENCE_SECONDS = 90  # Bookmarks come about once a minute.
+_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
+
+log = Log(__name__)
+
+
+class _Event(View, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Identity(View, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = ""
+
+
+class _Identified(View, frozen=True):
+    """What can be read even from an object that does not fit its view."""
+
+    metadata: _Identity = _Identity()
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+_RAW_PAGE = msgspec.json.Decoder(Page[msgspec.Raw])
+
+
+class Informer(Store[T]):
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        view: type[T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep: Callable[[T], bool] = lambda _: True,
+        silence: float = SILENCE_SECONDS,
+    ) -> None:
+        super().__init__()
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self.listed = False  # Unlike `synced`, it stays true through a refresh.
+        self.failure: Exception | None = None  # Why the last attempt failed, until one succeeds.
+        self._client = client.unthrottled()
+        self._path = resource.at(namespace)
+        self._query = {"labelSelector": labels, "fieldSelector": fields}
+        self._one = msgspec.json.Decoder(view)
+        self._page = msgspec.json.Decoder(Page[view])  # type: ignore[valid-type]
+        self._keep = keep
+        self._silence = silence
+        self._version: str | None = None
+        self._attempt: asyncio.Task[None] | None = None
+        self._activity = metrics.WATCH_ACTIVITY.labels(resource.plural)
+
+    async def run(self) -> None:
+        while True:
+            self._attempt = asyncio.create_task(self._follow())
+            try:
+                await asyncio.wait([self._attempt])
+            finally:
+                self._attempt.cancel()
+            if not self._attempt.cancelled():
+                self._attempt.result()
+
+    async def refresh(self) -> None:
+        """Return once the store holds every write made before this call."""
+        if self._attempt:
+            self._attempt.cancel()
+        self._version = None
+        self.synced.clear()
+        await self.synced.wait()
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        failures = 0
+        while True:
+            started = loop.time()
+            try:
+                if self._version is None:
+                    await self._list()
+                await self._watch()
+            except (ApiError, Problem, *_UNREADABLE) as error:
+                self._recover(error)
+            if loop.time() - started > 10:
+                failures = 0
+            else:  # Also after a clean end: a server that hangs up at once must not be hammered.
+                await asyncio.sleep(jittered(backoff(failures, first=0.4, limit=15), 1))
+                failures += 1
+
+    def _recover(self, error: Exception) -> None:
+        if isinstance(error, NotFound):  # The CRD is absent, so there are no such objects.
+            self._version = None
+            self._replace({})
+            return
+        # A restored etcd is behind our version, and the server then calls that version too large.
+        too_large = isinstance(error, ServerError) and "Too large resource version" in str(error)
+        if isinstance(error, (Gone, *_UNREADABLE)) or too_large:
+            self._version = None
+        self.failure = error
+        log.warning("the watch broke; retrying", resource=self.resource.plural, error=str(error))
+
+    async def _list(self) -> None:
+        objects: dict[Key, T] = {}
+        token = ""
+        while True:
+            meta, items = self._decode_page(await self._client.page(self._path, self._query, token))
+            for each in filter(self._keep, items):
+                # Reuse what is unchanged, so that a relist does not hold two copies of everything.
+                old = self.get(each.key)
+                objects[each.key] = old if old and old.unchanged == each.unchanged else each
+            if not (token := meta.continue_token):
+                break
+        self._replace(objects)
+        self._advance(meta.resource_version)
+
+    def _replace(self, objects: dict[Key, T]) -> None:
+        self.swap(objects)
+        self.listed = True
+        self.synced.set()
+
+    def _decode_page(self, body: bytes) -> tuple[ListMeta, list[T]]:
+        try:
+            page = self._page.decode(body)
+        except _UNREADABLE:
+            raw = _RAW_PAGE.decode(body)
+            return raw.metadata, [each for each in map(self._decode, raw.items or ()) if each]
+        return page.metadata, page.items or []
+
+    def _decode(self, raw: msgspec.Raw) -> T | None:
+        try:
+            return self._one.decode(raw)
+        except _UNREADABLE as error:
+            known = msgspec.json.decode(raw, type=_Identified).metadata
+            metrics.MALFORMED.labels(self.resource.plural).inc()
+            log.warning(
+                "ignoring a malformed object",
+                resource=self.resource.plural,
+                object=f"{known.namespace}/{known.name}",
+                error=str(error),
+            )
+            return None
+
+    async def _watch(self) -> None:
+        query = self._query | {
+            "resourceVersion": self._version or "",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(random.randint(300, 600)),
+        }
+        async with aclosing(self._client.watch(self._path, query, silence=self._silence)) as lines:
+            async for line in lines:
+                self._apply(_EVENT.decode(line))
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise error_for(
+                msgspec.json.decode(event.object, type=Status).code, bytes(event.object)
+            )
+        new = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
+        meta = new.metadata if new else msgspec.json.decode(event.object, type=_Identified).metadata
+        if event.type != "BOOKMARK":
+            self.put((meta.namespace, meta.name), new if new and self._keep(new) else None)
+        self._advance(meta.resource_version)
+
+    def _advance(self, version: str) -> None:
+        self._version, self.failure = version, None
+        self._activity.set_to_current_time()

@@ -1,0 +1,59 @@
+"""The runtime's metrics. Those without our prefix keep the names that dashboards know."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from podsteward import __version__
+
+_FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4)
+_WIDE = (0.001, 0.01, 0.1, 1, 10, 100)
+
+Gauge("podsteward_build_info", "The running version.", ["version"]).labels(__version__).set(1)
+
+DECISIONS = Counter(
+    "podsteward_admission_decisions_total",
+    "Verdicts of the admission rules.",
+    ["feature", "decision", "reason"],
+)
+REVIEW_SECONDS = Histogram(
+    "podsteward_admission_duration_seconds", "Time to answer a review.", ["path"], buckets=_FAST
+)
+REVIEW_ERRORS = Counter(
+    "podsteward_admission_errors_total", "Reviews answered with an HTTP error.", ["code"]
+)
+CERTIFICATE_EXPIRY = Gauge(
+    "podsteward_certificate_expiration_timestamp_seconds", "When the serving certificate ends."
+)
+WATCH_ACTIVITY = Gauge(
+    "podsteward_watch_last_activity_timestamp_seconds", "When a cache last had news.", ["resource"]
+)
+MALFORMED = Counter(
+    "podsteward_malformed_objects_total", "Objects left out of a cache.", ["resource"]
+)
+RECONCILES = Counter("podsteward_reconcile_total", "Reconciles.", ["controller", "result"])
+EVENTS_DROPPED = Counter("podsteward_events_dropped_total", "Events not recorded.", ["cause"])
+LEADER = Gauge("leader_election_master_status", "1 while this process leads.", ["name"])
+API_REQUESTS = Counter("rest_client_requests_total", "API requests.", ["method", "code"])
+QUEUE_DEPTH = Gauge("workqueue_depth", "Keys that wait for a worker.", ["name"])
+QUEUE_ADDS = Counter("workqueue_adds_total", "Keys added.", ["name"])
+QUEUE_RETRIES = Counter("workqueue_retries_total", "Keys added again after a failure.", ["name"])
+QUEUE_WAIT = Histogram("workqueue_queue_duration_seconds", "Time waited.", ["name"], buckets=_WIDE)
+QUEUE_WORK = Histogram("workqueue_work_duration_seconds", "Time worked.", ["name"], buckets=_WIDE)
+
+
+@contextmanager
+def reporting(gauges: Mapping[Gauge, Callable[[], float]]) -> Iterator[None]:
+    """Outside the block the gauges read 0, so a former leader is not counted twice."""
+    for gauge, read in gauges.items():
+        gauge.set_function(read)
+    try:
+        yield
+    finally:
+        for gauge in gauges:
+            gauge.set_function(lambda: 0)
+
+
+def observe_request(method: str, code: str) -> None:
+    API_REQUESTS.labels(method, code).inc()

@@ -1,0 +1,106 @@
+"""The one path that every review takes through the features, in the webhook and in `preview`."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from podsteward.core.objects import Json
+from podsteward.core.patch import Edit, build_patch
+from podsteward.core.review import Draft, Request
+from podsteward.core.verdict import PASS, Allow, Deny, Mode, Verdict
+from podsteward.runtime import metrics
+from podsteward.runtime.logs import Log
+
+Phase: TypeAlias = Literal["mutate", "validate"]
+
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+# A dry-run ConfigMap of this name is always refused, which proves that the API server reaches us.
+CANARY = "podsteward-canary"
+CANARY_REFUSAL = "podsteward saw the canary"
+
+log = Log(__name__)
+
+
+class Stage:
+    """A feature's part in admission. It gathers facts for its rules, and knows nothing of modes."""
+
+    name: str
+
+    async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        return PASS
+
+    async def validate(self, request: Request, *, act: bool) -> Verdict:
+        """Write to the cluster only if `act`, which is false in audit mode and in a dry run."""
+        return PASS
+
+
+@dataclass(slots=True)
+class Outcome:
+    denial: Deny | None = None
+    patch: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    audit: dict[str, str] = field(default_factory=dict)
+
+
+class Pipeline:
+    def __init__(self, stages: Iterable[tuple[Stage, Mode]], *, exempt: Collection[str]) -> None:
+        self._stages = [(stage, mode == "enforce") for stage, mode in stages if mode != "off"]
+        self._exempt = frozenset(exempt)
+
+    async def review(self, phase: Phase, request: Request) -> Outcome:
+        outcome = Outcome()
+        if request.name == CANARY and request.resource.resource == "configmaps":
+            return Outcome(Deny("Canary", CANARY_REFUSAL))
+        pod = request.new_pod
+        if not self._concerns_us(request) or (phase == "mutate" and pod is None):
+            return outcome
+        edits: list[Edit] = []
+        for stage, enforcing in self._stages:
+            if phase == "mutate" and pod:
+                verdict = await stage.mutate(pod, request)
+            else:
+                verdict = await stage.validate(request, act=enforcing and not request.rehearsal)
+            if verdict is PASS:
+                continue
+            _report(stage.name, verdict, request, enforcing=enforcing)
+            if isinstance(verdict, Allow):
+                outcome.warnings += verdict.warnings
+            if not enforcing:
+                _audit(stage.name, verdict, outcome)
+            elif isinstance(verdict, Deny):
+                outcome.denial = verdict
+                return outcome
+            else:
+                edits += verdict.edits
+        if pod and edits:
+            outcome.patch = build_patch(pod, edits)
+        return outcome
+
+    def _concerns_us(self, request: Request) -> bool:
+        """The webhook configurations say the same, but anybody can edit those."""
+        pod = request.object or request.old_object
+        return (
+            pod is not None
+            and (request.resource.group, request.resource.resource) == ("", "pods")
+            and request.namespace not in self._exempt
+            and MIRROR_ANNOTATION not in pod.annotations
+        )
+
+
+def _audit(feature: str, verdict: Verdict, outcome: Outcome) -> None:
+    would = f"refuse: {verdict.message}" if isinstance(verdict, Deny) else verdict.change
+    if would:
+        outcome.warnings.append(f"audit: {feature} would {would}")
+        outcome.audit[feature] = f"would {would}"
+
+
+def _report(feature: str, verdict: Verdict, request: Request, *, enforcing: bool) -> None:
+    decision = "deny" if isinstance(verdict, Deny) else "mutate" if verdict.edits else "allow"
+    # Refusals are rare and worth a line. Mutations come with every pod.
+    write = log.info if decision == "deny" else log.debug
+    if not enforcing and decision != "allow":
+        decision = f"would-{decision}"
+    metrics.DECISIONS.labels(feature, decision, verdict.reason).inc()
+    write(
+        decision, review=request.uid, object=request.subject, feature=feature, reason=verdict.reason
+    )
