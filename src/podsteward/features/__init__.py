@@ -1,0 +1,1 @@
+"""One package per feature. They cooperate only through the state of the pod in the API."""

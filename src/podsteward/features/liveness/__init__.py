@@ -1,0 +1,1 @@
+"""Liveness: the kubelet's probes, run by a node agent under a restart budget."""

@@ -1,0 +1,1 @@
+"""The node agent: it runs moved probes, asks for slots and stops containers."""

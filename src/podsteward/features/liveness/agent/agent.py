@@ -1,0 +1,107 @@
+"""Keeps one worker for each stored probe on this node."""
+
+import asyncio
+import random
+
+from prometheus_client import Gauge
+
+from podsteward.core.verdict import Notice
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.agent.cri import Runtime
+from podsteward.features.liveness.agent.heartbeat import Heartbeat
+from podsteward.features.liveness.agent.http import HttpProber
+from podsteward.features.liveness.agent.load import LagMonitor
+from podsteward.features.liveness.agent.prober import Prober
+from podsteward.features.liveness.agent.solitude import Solitude
+from podsteward.features.liveness.agent.worker import LASTING_ERRORS, Tools, Worker
+from podsteward.features.liveness.rules.budget import involved
+from podsteward.features.liveness.rules.kubelet import NodePod, targets
+from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.kube.client import Client
+from podsteward.kube.resources import PODS
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.informer import Informer
+
+_PROBED = Gauge("podsteward_probed_containers", "Containers that this agent probes.")
+_ERRORING = Gauge(
+    "podsteward_erroring_probes", "Probes that cannot be carried out, time after time."
+)
+
+
+def _identity(pod: NodePod | None) -> tuple[str | None, ...] | None:
+    return (pod.uid, *(pod.annotations.get(key) for key in keys.PROBE_KEYS)) if pod else None
+
+
+class Agent:
+    def __init__(
+        self, settings: LivenessSettings, *, node: str, home: str, client: Client, runtime: Runtime
+    ) -> None:
+        self.pods = Informer(
+            client,
+            PODS,
+            NodePod,
+            fields=f"spec.nodeName={node}",
+            # Dropping a terminating pod ends its workers, and with them any stop under way: from
+            # then on the grace period is the deletion's, and the kubelet's to keep.
+            keep=lambda pod: pod.active and has_stored_probes(pod),
+        )
+        self._http, self._lag = HttpProber(), LagMonitor()
+        prober = Prober(runtime, self._http, self._lag)
+        self.heartbeat = Heartbeat(
+            client,
+            node=node,
+            home=home,
+            seconds=settings.heartbeat_seconds,
+            tell_version=lambda version: setattr(prober, "version", version),
+        )
+        self._tools = Tools(
+            settings,
+            client,
+            Recorder(client, "agent", rate=10),
+            runtime,
+            prober,
+            Solitude(settings, client, home),
+            cut_off=lambda: self.pods.failure is not None,
+        )
+        self._workers: dict[str, dict[Worker, asyncio.Task[None]]] = {}  # By pod UID.
+        self._tasks = asyncio.TaskGroup()
+
+    async def aclose(self) -> None:
+        await self._http.close()
+
+    async def run(self) -> None:
+        _PROBED.set_function(lambda: sum(map(len, self._workers.values())))
+        _ERRORING.set_function(
+            lambda: sum(w.errors >= LASTING_ERRORS for each in self._workers.values() for w in each)
+        )
+        tools = self._tools
+        async with self._tasks:
+            self.pods.subscribe(self._pod_changed)
+            for part in (self.pods, self._lag, tools.events, tools.solitude):
+                self._tasks.create_task(part.run())
+            await self.pods.synced.wait()
+            await self.heartbeat.run()
+
+    def _pod_changed(self, old: NodePod | None, new: NodePod | None) -> None:
+        if new and _identity(old) == _identity(new):
+            for worker in self._workers[new.uid]:
+                worker.update(new)
+            return
+        for task in self._workers.pop(old.uid).values() if old else ():
+            task.cancel()
+        if new:
+            self._start(new)
+
+    def _start(self, pod: NodePod) -> None:
+        workers = self._workers[pod.uid] = {}
+        found, faults = targets(pod)
+        if faults:
+            note = f"{'; '.join(faults)}. Mend the template and replace the pod"
+            self._tools.events.record(PODS, pod, Notice("BadProbeAnnotation", note, warning=True))
+        for target in found:
+            # Pods found at start-up would all tick together. One with a restart open cannot wait.
+            spread = not self.pods.synced.is_set() and not involved(pod)
+            wait = random.random() * target.probe.period_seconds if spread else 0
+            worker = Worker(pod, target, self._tools)
+            workers[worker] = self._tasks.create_task(worker.run(first_wait=wait))

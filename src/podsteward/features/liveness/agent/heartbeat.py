@@ -1,0 +1,81 @@
+"""The Lease by which the cluster knows that this node has an agent."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from podsteward.core.errors import Problem
+from podsteward.core.node import Node
+from podsteward.core.objects import Json, micro_timestamp
+from podsteward.features.liveness import keys
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, NotFound
+from podsteward.kube.pacing import jittered
+from podsteward.kube.resources import LEASES, NODES
+from podsteward.runtime import clock
+from podsteward.runtime.logs import Log
+
+_RETRY_SECONDS = 2
+_FAREWELL_SECONDS = 15  # Enough for a rolling update to bring the next agent.
+
+log = Log(__name__)
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        client: Client,
+        *,
+        node: str,
+        home: str,
+        seconds: int,
+        tell_version: Callable[[str], None],
+    ) -> None:
+        self._client = client.unthrottled()
+        self._node, self._home, self._seconds = node, home, seconds
+        self._tell_version = tell_version
+        short = node if len(node) < 200 else hashlib.sha256(node.encode()).hexdigest()
+        self._name = f"podsteward-agent-{short}"
+
+    async def introduce(self) -> Node:
+        node = await self._client.find(NODES.at(name=self._node), Node)
+        if node is None:
+            raise Problem(f"there is no node {self._node}; pick one from `kubectl get nodes`")
+        if version := re.match(r"v(\d+\.\d+)", node.status.node_info.kubelet_version):
+            self._tell_version(version[1])
+        return node
+
+    async def run(self) -> None:
+        duration = self._seconds * 3  # Two beats may be lost.
+        try:
+            while True:
+                try:
+                    await self._renew(duration)
+                except (ApiError, Problem) as error:
+                    log.warning("cannot renew the agent's Lease", error=str(error))
+                    await asyncio.sleep(jittered(min(_RETRY_SECONDS, self._seconds), 1))
+                else:
+                    await asyncio.sleep(jittered(self._seconds * 0.9, 0.1))
+        finally:
+            with suppress(ApiError, Problem, TimeoutError):
+                await asyncio.wait_for(
+                    self._renew(min(duration, _FAREWELL_SECONDS)), _RETRY_SECONDS
+                )
+
+    async def _renew(self, duration: int) -> None:
+        spec: Json = {
+            "holderIdentity": self._node,
+            "leaseDurationSeconds": duration,
+            "renewTime": micro_timestamp(clock.now()),
+        }
+        with suppress(NotFound):
+            return await self._client.patch(LEASES.at(self._home, self._name), {"spec": spec})
+        metadata = {
+            "name": self._name,
+            "labels": {keys.AGENT_LABEL: "true"},
+            "ownerReferences": [NODES.reference(await self.introduce())],  # It goes with its node.
+        }
+        await self._client.create(LEASES.at(self._home), LEASES.manifest(metadata, spec=spec))
+        return None

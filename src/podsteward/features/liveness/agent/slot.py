@@ -1,0 +1,94 @@
+"""The agent's side of one container's request and grant."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from podsteward.core import traffic
+from podsteward.core.errors import Problem
+from podsteward.core.pod import Pod
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.kubelet import Target
+from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest, paused
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock
+from podsteward.runtime.logs import Log
+
+_WRITE_SECONDS = 5
+_STOP_NOTICE_SECONDS = 0.5  # A slow API server must not hold up a stop that is granted.
+
+log = Log(__name__)
+
+
+class Slot:
+    def __init__(self, client: Client, target: Target) -> None:
+        self._client, self._target = client, target
+        self._request_key = keys.REQUEST_PREFIX + target.name
+        self._grant_key = keys.GRANT_PREFIX + target.name
+        self._asked = False  # We may have written a request that the cache does not show yet.
+        self._returned: RestartGrant | None = None  # The cache may still show it.
+
+    def request(self, pod: Pod, container_id: str) -> RestartRequest | None:
+        request = RestartRequest.read(pod, self._request_key)
+        return request if request and request.container_id == container_id else None
+
+    def grant(self, pod: Pod, container_id: str, now: datetime) -> RestartGrant | None:
+        """A live grant for this very container."""
+        grant = RestartGrant.read(pod, self._grant_key)
+        if grant is None or grant.container_id != container_id or grant == self._returned:
+            return None
+        return grant if now < grant.expires and not paused(pod) else None
+
+    def usable_from(self, pod: Pod, container_id: str, now: datetime) -> datetime | None:
+        """When the stop may begin. None with no grant."""
+        if (grant := self.grant(pod, container_id, now)) is None:
+            return None
+        return now if grant.drain_until is None or traffic.withdrawn(pod) else grant.drain_until
+
+    def new_request(self, pod: Pod, container_id: str) -> RestartRequest:
+        seconds = self._target.grace_seconds(pod) + self._target.startup_seconds
+        return RestartRequest(pod.uid, container_id, clock.now(), seconds)
+
+    async def ask(self, pod: Pod, container_id: str) -> bool:
+        """Whether the request stands in the API."""
+        if self.request(pod, container_id):
+            return True
+        self._asked = True
+        return await self._write(
+            pod, {self._request_key: self.new_request(pod, container_id).encode()}
+        )
+
+    async def announce_stop(self, pod: Pod, container_id: str, lasts: timedelta) -> None:
+        request = self.request(pod, container_id) or self.new_request(pod, container_id)
+        stopping = replace(request, stopping_until=clock.now() + lasts)
+        self._asked = True
+        await self._write(pod, {self._request_key: stopping.encode()}, _STOP_NOTICE_SECONDS)
+
+    async def give_back(self, pod: Pod) -> None:
+        """A probe passed. If nothing was asked for, this writes nothing."""
+        if (
+            self._asked
+            or self._request_key in pod.annotations
+            or self._grant_key in pod.annotations
+        ):
+            self._returned = RestartGrant.read(pod, self._grant_key)
+            self._asked = not await self._write(
+                pod, {self._request_key: None, self._grant_key: None}
+            )
+
+    async def _write(
+        self, pod: Pod, annotations: dict[str, str | None], seconds: float = _WRITE_SECONDS
+    ) -> bool:
+        """A failure is tried again on the next tick. Probing goes on through an API outage."""
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        try:
+            await asyncio.wait_for(self._client.patch(PODS.at(*pod.key), patch), seconds)
+        except (ApiError, Problem, TimeoutError) as error:
+            log.warning(
+                "cannot write to the pod", object="/".join(pod.key), error=str(error) or "timed out"
+            )
+            return False
+        return True

@@ -1,0 +1,95 @@
+"""Decides when an agent may restart a container without a grant."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from podsteward.core.errors import Problem
+from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
+from podsteward.kube.pacing import jittered
+from podsteward.kube.resources import LEASES, NAMESPACES
+
+_READ_SECONDS = 5
+
+
+@dataclass(slots=True)
+class _Waiter:
+    namespace: str
+    since: float
+    patience: float
+
+
+class Solitude:
+    """A leader that renews its Lease has seen every stored request: its silence means "wait"."""
+
+    def __init__(self, settings: LivenessSettings, client: Client, home: str) -> None:
+        self._settings, self._client, self._home = settings, client, home
+        self._waiters: dict[object, _Waiter] = {}
+        self._paused: set[str] = set()  # Namespaces, as last seen. An outage does not unpause.
+        self._lease_version: str | None = None
+        self._leader_seen = float("-inf")
+        self._turn: tuple[object, float] | None = None  # Who restarted alone, and until when.
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(jittered(self._settings.alone_after_seconds / 10))
+            if self._waiters:
+                await self._look()
+
+    def forget(self, who: object) -> None:
+        self._waiters.pop(who, None)
+
+    def release(self, who: object) -> None:
+        """The container is healthy or gone, so the next may have its turn."""
+        self.forget(who)
+        if self._turn and self._turn[0] is who:
+            self._turn = None
+
+    def is_due(self, who: object, pod: Pod, *, heard: bool) -> bool:
+        """`heard` is whether the request reached the API, where a leader would see it."""
+        now = asyncio.get_running_loop().time()
+        # The jitter keeps the nodes of a cluster from all restarting in the same second.
+        patience = jittered(self._settings.alone_after_seconds)
+        waiter = self._waiters.setdefault(who, _Waiter(pod.namespace, now, patience))
+        silent_since = max(waiter.since, self._leader_seen) if heard else waiter.since
+        return (
+            now - silent_since >= waiter.patience
+            and not (self._turn and now < self._turn[1])
+            and not (self._settings.paused or paused(pod))
+            and self._paused.isdisjoint((pod.namespace, self._home))
+            and not self._passes_over(who)
+        )
+
+    def _passes_over(self, who: object) -> bool:
+        """The container that restarted last lets any other that waits go first."""
+        if self._turn is None or self._turn[0] is not who or len(self._waiters) == 1:
+            return False
+        # Only for a while: the others may be paused.
+        return asyncio.get_running_loop().time() < self._turn[1] + self._settings.slot_seconds
+
+    async def take_turn(self, who: object, pod: Pod, *, heard: bool, seconds: float) -> bool:
+        if not self.is_due(who, pod, heard=heard):
+            return False
+        await self._look()
+        if not self.is_due(who, pod, heard=heard):
+            return False
+        self._turn = (who, asyncio.get_running_loop().time() + seconds)
+        return True
+
+    async def _look(self) -> None:
+        with suppress(ApiError, Problem, TimeoutError):
+            async with asyncio.timeout(_READ_SECONDS):
+                lease = await self._client.find(LEASES.at(self._home, LEADER_LEASE), Lease)
+                version = lease.metadata.resource_version if lease else ""
+                if self._lease_version not in (None, version):
+                    self._leader_seen = asyncio.get_running_loop().time()
+                self._lease_version = version
+                for name in {self._home, *(each.namespace for each in self._waiters.values())}:
+                    namespace = await self._client.find(NAMESPACES.at(name=name), Object)
+                    (self._paused.add if paused(namespace) else self._paused.discard)(name)

@@ -1,0 +1,214 @@
+"""The probe loop of one container."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from prometheus_client import Counter
+
+from podsteward.core.verdict import Notice
+from podsteward.features.liveness.agent.cri import CriError, Runtime, bare_id
+from podsteward.features.liveness.agent.prober import Prober
+from podsteward.features.liveness.agent.slot import Slot
+from podsteward.features.liveness.agent.solitude import Solitude
+from podsteward.features.liveness.rules.budget import slot_time
+from podsteward.features.liveness.rules.kubelet import (
+    NodePod,
+    Result,
+    Target,
+    due_container,
+    stop_timeout,
+)
+from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.kube.client import Client
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.logs import Log
+
+LASTING_ERRORS = 3  # In a row. Errors never restart anything, so a broken probe looks healthy.
+_RETRY_STOP_SECONDS = 1
+
+_PROBES = Counter("podsteward_probes_total", "Liveness probes run.", ["result"])
+_RESTARTS = Counter("podsteward_restarts_total", "Containers stopped.", ["authority"])
+
+log = Log(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Tools:
+    """What all of a node's workers share."""
+
+    settings: LivenessSettings
+    client: Client
+    events: Recorder
+    runtime: Runtime
+    prober: Prober
+    solitude: Solitude
+    cut_off: Callable[[], bool]  # From the API server, so that the pods' status is stale.
+
+
+class Worker:
+    def __init__(self, pod: NodePod, target: Target, tools: Tools) -> None:
+        self.errors = 0
+        self._pod, self._target, self._tools = pod, target, tools
+        self._slot = Slot(tools.client, target)
+        self._container_id = ""
+        self._failures = 0
+        self._stopped = False  # The kubelet's hold: no probing until there is a new container.
+        self._alarm: asyncio.TimerHandle | None = None
+        self._wake = asyncio.Event()
+
+    @property
+    def _condemned(self) -> bool:
+        return self._failures >= self._target.probe.failure_threshold and not self._stopped
+
+    def update(self, pod: NodePod) -> None:
+        """Probe out of turn as soon as a grant can be used."""
+        self._pod = pod
+        if self._alarm:
+            self._alarm.cancel()
+        if self._condemned and (
+            due := self._slot.usable_from(pod, self._container_id, clock.now())
+        ):
+            delay = clock.seconds_until(due) + 0.002
+            self._alarm = asyncio.get_running_loop().call_later(delay, self._wake.set)
+
+    async def run(self, *, first_wait: float) -> None:
+        loop, period = asyncio.get_running_loop(), self._target.probe.period_seconds
+        due = loop.time() + first_wait
+        try:
+            while True:
+                timer = loop.call_at(due, self._wake.set)
+                try:
+                    await self._wake.wait()
+                finally:
+                    timer.cancel()
+                self._wake.clear()
+                if loop.time() >= due - 0.002:
+                    due += period
+                try:
+                    await self._tick()
+                except Exception:  # One pod's oddity must not end the probing of the others.
+                    log.fault("a probe crashed", object="/".join(self._pod.key))
+                due = max(due, loop.time())  # After an overrun, missed ticks are dropped.
+        finally:
+            self._tools.solitude.release(self)
+
+    async def _tick(self) -> None:
+        container_id = await self._due_container()
+        if container_id is None:
+            return
+        if bare_id(container_id) != bare_id(self._container_id) and self._adopt(container_id):
+            await self._stop("resumed")
+        self._container_id = container_id
+        if self._stopped:
+            return
+        result = await self._tools.prober.probe(self._pod, self._target, container_id)
+        if result is None:
+            return
+        self._report(result)
+        if result.outcome == "failure":
+            self._failures += 1
+            if self._condemned:
+                await self._seek_restart()
+        elif result.outcome != "error":
+            if self._condemned:
+                self._record(
+                    "RestartSpared", f"Container {self._target.name} recovered while it waited"
+                )
+            self._failures = 0
+            self._tools.solitude.release(self)
+            await self._slot.give_back(self._pod)
+
+    async def _due_container(self) -> str | None:
+        now = clock.now()
+        if not self._tools.cut_off():
+            return due_container(self._pod, self._target, now=now)
+        # The status is stale, but the runtime knows of a replacement. Nothing says whether that
+        # one has passed its startup probe, so it gets all the time that it could need.
+        with suppress(CriError):
+            running = await self._tools.runtime.running(self._pod.uid, self._target.name)
+            known = self._pod.running_id(self._target.name) or ""
+            if running and running.id != bare_id(known):
+                age = (now - running.created).total_seconds()
+                return running.id if age >= self._target.startup_seconds else None
+        return due_container(self._pod, self._target, now=now)
+
+    def _adopt(self, container_id: str) -> bool:
+        """Start on a container, from where an earlier agent left it. True if it was stopping it."""
+        request = self._slot.request(self._pod, container_id)
+        self._container_id, self._stopped, self.errors = container_id, False, 0
+        self._failures = self._target.probe.failure_threshold if request else 0
+        self._tools.solitude.forget(self)
+        return request is not None and request.stopping(clock.now())
+
+    async def _seek_restart(self) -> None:
+        pod, container_id, now = self._pod, self._container_id, clock.now()
+        if not pod.active:
+            return
+        lasts = slot_time(self._slot.new_request(pod, container_id), self._tools.settings)
+        if usable := self._slot.usable_from(pod, container_id, now):
+            if usable <= now:
+                await self._slot.announce_stop(pod, container_id, lasts)
+                await self._stop("granted")
+            else:
+                self.update(pod)
+            return
+        heard = await self._slot.ask(pod, container_id)
+        if await self._tools.solitude.take_turn(
+            self, pod, heard=heard, seconds=lasts.total_seconds()
+        ):
+            note = (
+                "No leader has answered for a long time, so the agent restarts this container alone"
+            )
+            self._record("RestartingAlone", note, warning=True)
+            await self._slot.announce_stop(pod, container_id, lasts)
+            await self._stop("alone")
+
+    async def _stop(self, authority: str) -> None:
+        loop, target, pod = asyncio.get_running_loop(), self._target, self._pod
+        self._stopped = True
+        self._tools.solitude.forget(self)
+        _RESTARTS.labels(authority).inc()
+        log.info("stopping", object="/".join(pod.key), container=target.name, authority=authority)
+        if target.sidecar:
+            self._record("Killing", f"Init container {target.name} failed liveness probe")
+        else:
+            self._record(
+                "Killing", f"Container {target.name} failed liveness probe, will be restarted"
+            )
+        started, grace = loop.time(), target.grace_seconds(pod)
+        if not await self._tools.prober.pre_stop(pod, target, self._container_id, grace):
+            self._record("FailedPreStopHook", "PreStopHook failed", warning=True)
+        while True:
+            seconds = stop_timeout(grace, hook_seconds=loop.time() - started)
+            try:
+                return await self._tools.runtime.stop(self._container_id, seconds)
+            except CriError as error:
+                log.warning("the stop failed; retrying", object="/".join(pod.key), error=str(error))
+                await asyncio.sleep(_RETRY_STOP_SECONDS)
+
+    def _report(self, result: Result) -> None:
+        _PROBES.labels(result.outcome).inc()
+        self.errors = self.errors + 1 if result.outcome == "error" else 0
+        match result.outcome:
+            case "failure":
+                self._record("Unhealthy", f"Liveness probe failed: {result.output}", warning=True)
+            case "warning":  # It passes, and a healthy probe must not write on every tick.
+                note = f"Liveness probe warning: {result.output}"
+                self._record("ProbeWarning", note, warning=True, once=True)
+            case "error":
+                self._record("Unhealthy", f"Liveness probe errored: {result.output}", warning=True)
+                if self.errors == LASTING_ERRORS:
+                    note = (
+                        f"The probe cannot be carried out, so it restarts nothing: {result.output}"
+                    )
+                    self._record("ProbeErroring", note, warning=True)
+
+    def _record(self, reason: str, note: str, *, warning: bool = False, once: bool = False) -> None:
+        notice = Notice(reason, note, warning)
+        self._tools.events.record(
+            PODS, self._pod, notice, field_path=self._target.field_path, once=once
+        )

@@ -1,0 +1,141 @@
+"""Grants restart slots. It runs in every mode, since pods with moved probes outlive a change of it."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from prometheus_client import Gauge
+
+from podsteward.core.lease import Lease
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.rules.budget import BudgetPlan, involved, plan_budget
+from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.kube.client import Client
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.queue import WorkQueue, all_of
+from podsteward.runtime.store import Store
+from podsteward.runtime.workloads import Workloads
+from podsteward.runtime.writes import UnseenWrites
+
+_RESTARTING = Gauge("podsteward_restarting_containers", "Containers that hold a restart slot.")
+_DEFERRED = Gauge("podsteward_deferred_restarts", "Failed containers that wait for a slot.")
+
+
+class BudgetController:
+    """Its key is the namespace, so that no two workers ever count one workload's slots."""
+
+    def __init__(
+        self,
+        settings: LivenessSettings,
+        *,
+        drain_seconds: int,
+        home: str,
+        client: Client,
+        events: Recorder,
+        pods: Store[Pod],
+        namespaces: Store[Object],
+        workloads: Workloads,
+        agents: Agents,
+    ) -> None:
+        self._settings, self._drain_seconds, self._home = settings, drain_seconds, home
+        self._events = events
+        self._pods, self._namespaces = pods, namespaces
+        self._workloads, self._agents = workloads, agents
+        self._queue: WorkQueue[str] = WorkQueue("liveness", self._reconcile, workers=4)
+        self._involved = pods.index(lambda pod: pod.namespace if involved(pod) else None)
+        self._by_owner = pods.index(
+            lambda pod: (
+                o.uid if has_stored_probes(pod) and pod.active and (o := pod.controller) else None
+            )
+        )
+        self._unseen = UnseenWrites(client, PODS, pods)
+        self._counts: dict[str, tuple[int, int]] = {}
+
+    async def run(self) -> None:
+        self._pods.subscribe(self._pod_changed)
+        self._namespaces.subscribe(lambda old, new: self._wake_all(paused(old) != paused(new)))
+        self._agents.leases.subscribe(self._agent_changed)
+        with metrics.reporting(
+            {
+                _RESTARTING: lambda: sum(each[0] for each in self._counts.values()),
+                _DEFERRED: lambda: sum(each[1] for each in self._counts.values()),
+            }
+        ):
+            await self._queue.run()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in (old, new):
+            if pod and involved(pod):
+                self._queue.add(pod.namespace)
+
+    def _agent_changed(self, old: Lease | None, new: Lease | None) -> None:
+        self._wake_all(old is None or old.expires <= clock.now())
+
+    def _wake_all(self, needed: bool) -> None:
+        for namespace in self._involved if needed else ():
+            self._queue.add(namespace)
+
+    async def _reconcile(self, namespace: str) -> datetime | None:
+        workloads: dict[str, list[Pod]] = defaultdict(list)
+        for pod in self._involved[namespace]:
+            top = [pod.uid, *(reference.uid for reference, _ in self._workloads.lineage(pod))][-1]
+            workloads[top].append(pod)
+
+        plans = [self._plan(pods) for pods in workloads.values()]
+        for plan in plans:
+            # Until the cache shows our last write, the same slot could be given twice.
+            if not any(ledger.pod in self._unseen for ledger in plan.ledgers):
+                self._stage(plan)
+        self._counts[namespace] = (sum(p.restarting for p in plans), sum(p.deferred for p in plans))
+        if not plans:
+            del self._counts[namespace]
+        await all_of(
+            self._unseen.send(p) for p in self._unseen.targets() if p.namespace == namespace
+        )
+        return min((plan.wake_at for plan in plans if plan.wake_at), default=None)
+
+    def _stage(self, plan: BudgetPlan) -> None:
+        for ledger in plan.ledgers:
+            for notice in ledger.notices:
+                self._events.record(PODS, ledger.pod, notice, once=True)
+            if ledger.changes:
+                self._unseen.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
+
+    def _plan(self, pods: list[Pod]) -> BudgetPlan:
+        now = clock.now()
+        return plan_budget(
+            pods,
+            self._settings,
+            replicas=self._replicas(pods),
+            drain_seconds=self._drain_seconds,
+            obstacle=lambda pod: self._obstacle(pod, now),
+            now=now,
+        )
+
+    def _replicas(self, pods: list[Pod]) -> int:
+        """What the workload asks for, if we can tell: a rollout's surge must not raise the budget."""
+        for _, owner in list(self._workloads.lineage(pods[0]))[-1:]:
+            if owner and (size := owner.spec.replicas or owner.status.desired_number_scheduled):
+                return size
+        owners = {pod.controller.uid for pod in pods if pod.controller}
+        return max(1, sum(len(self._by_owner[uid]) for uid in owners))
+
+    def _obstacle(self, pod: Pod, now: datetime) -> str | None:
+        if self._settings.paused:
+            return "liveness.paused is set in the configuration"
+        for scope, holder in (
+            ("the pod", pod),
+            ("its namespace", self._namespaces.get(("", pod.namespace))),
+            (f"the cluster (namespace {self._home})", self._namespaces.get(("", self._home))),
+        ):
+            if paused(holder):
+                return f"restarts are paused by {keys.PAUSE} on {scope}"
+        if not self._agents.known(pod.spec.node_name, now=now):
+            return f"node {pod.spec.node_name} has no live agent"
+        return None

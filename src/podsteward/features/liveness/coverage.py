@@ -1,0 +1,60 @@
+"""Reports pods whose moved probes nobody runs."""
+
+from datetime import datetime
+
+from prometheus_client import Gauge
+
+from podsteward.core.lease import Lease
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.queue import WorkQueue
+from podsteward.runtime.store import Store
+
+_UNPROBED = Gauge("podsteward_unprobed_pods", "Pods with moved probes on nodes with no live agent.")
+
+
+def _probed_on(pod: Pod | None) -> str | None:
+    return pod.spec.node_name or None if pod and pod.active and has_stored_probes(pod) else None
+
+
+class CoverageController:
+    def __init__(self, *, events: Recorder, pods: Store[Pod], agents: Agents) -> None:
+        self._events, self._pods, self._agents = events, pods, agents
+        self._queue: WorkQueue[str] = WorkQueue("coverage", self._reconcile)
+        self._by_node = pods.index(_probed_on)
+        self._told: set[str] = set()  # UIDs, until the node has an agent again.
+
+    async def run(self) -> None:
+        self._pods.subscribe(self._pod_changed)
+        self._agents.leases.subscribe(self._agent_changed)
+        with metrics.reporting({_UNPROBED: lambda: len(self._told)}):
+            await self._queue.run()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and (old.uid, _probed_on(old)) == (new.uid, _probed_on(new)):
+            return
+        if old:
+            self._told.discard(old.uid)
+        if node := _probed_on(new):
+            self._queue.add(node)
+
+    def _agent_changed(self, old: Lease | None, new: Lease | None) -> None:
+        if lease := new or old:
+            self._queue.add(lease.spec.holder_identity)
+
+    async def _reconcile(self, node: str) -> datetime | None:
+        pods = self._by_node[node]
+        if clock.now() < (until := self._agents.live_until(node)):
+            self._told.difference_update(pod.uid for pod in pods)
+            return until
+        note = f"Nothing runs this pod's liveness probes: start `podsteward agent` on node {node}"
+        for pod in pods:
+            if pod.uid not in self._told:
+                self._told.add(pod.uid)
+                self._events.record(PODS, pod, Notice("NoLivenessAgent", note, warning=True))
+        return None

@@ -1,0 +1,43 @@
+"""When the API server calls liveness, and what it guards for it."""
+
+from podsteward.core.hooks import MUTATE, Guard, Hook, cel, holds, lookup, untouched
+from podsteward.features.liveness import keys
+
+_NODE_OF_CALLER = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"]'
+
+
+def hooks() -> list[tuple[Hook, str]]:
+    values = (lookup("labels", keys.OPT_IN_LABEL), lookup("annotations", keys.OPT_IN_ANNOTATION))
+    return [(MUTATE, " || ".join(f'{value} == "true"' for value in values))]
+
+
+def guard() -> Guard:
+    stored = ", ".join(map(cel, keys.PROBE_KEYS))
+    leader = holds("restartgrants")
+    # A token that is bound to a pod names that pod's node. An agent may speak for no other.
+    agent = (
+        f"({holds('restartrequests')} && "
+        f"{_NODE_OF_CALLER}.orValue([]).all(node, node == object.?spec.?nodeName.orValue('')))"
+    )
+    only_returns_grants = (
+        f"!variables.annotations.exists(key, key.startsWith({cel(keys.GRANT_PREFIX)}) "
+        "&& key in variables.after)"
+    )
+    return Guard(
+        "liveness",
+        (
+            (  # Else the right to patch a pod would be the right to run commands in it.
+                f"!variables.annotations.exists(key, key in [{stored}])",
+                "stored liveness probes are immutable, like the probes they came from; "
+                "change the template and replace the pod",
+            ),
+            (
+                f"{untouched(keys.REQUEST_PREFIX)} || {leader} || {agent}",
+                "only the podsteward agent on the pod's node writes restart requests",
+            ),
+            (
+                f"{untouched(keys.GRANT_PREFIX)} || {leader} || ({only_returns_grants} && {agent})",
+                "only the podsteward controller grants restarts",
+            ),
+        ),
+    )

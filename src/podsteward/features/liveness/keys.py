@@ -1,0 +1,16 @@
+"""Liveness labels and annotations. Those of Kruise keep their meaning."""
+
+OPT_IN_LABEL = "podsteward.io/liveness"
+OPT_IN_ANNOTATION = "apps.kruise.io/using-enhanced-liveness"
+
+PROBES = "apps.kruise.io/container-probe-context"
+OLDER_PROBES = "apps.kruise.io/livenessprobe-context"
+PROBE_KEYS = (OLDER_PROBES, PROBES)  # Where both name a container, the later key wins.
+
+MAX_RESTARTING = "podsteward.io/max-restarting"
+PAUSE = "podsteward.io/pause-restarts"  # On a pod, on its namespace, or on ours for the cluster.
+
+REQUEST_PREFIX = "restart-request.podsteward.io/"  # Followed by the container's name.
+GRANT_PREFIX = "restart-grant.podsteward.io/"
+
+AGENT_LABEL = "podsteward.io/agent"  # On the Lease that each agent keeps.

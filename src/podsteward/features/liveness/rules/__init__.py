@@ -1,0 +1,1 @@
+"""Liveness decisions, as pure functions of facts and the time."""

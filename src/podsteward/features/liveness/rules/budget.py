@@ -1,0 +1,155 @@
+"""The restart budget of one workload."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from podsteward.core import traffic
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.core.workload import share
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest, limit_fault
+from podsteward.features.liveness.settings import LivenessSettings
+
+WITHDRAWAL = f"{traffic.WITHDRAW_PREFIX}liveness"
+_LONGEST_SECONDS = 365 * 86400  # A grace period can be any int64, and a time cannot.
+
+
+@dataclass(slots=True)
+class Ledger:
+    """One pod's requests and grants, by container name."""
+
+    pod: Pod
+    requests: dict[str, RestartRequest]
+    grants: dict[str, RestartGrant]
+    changes: dict[str, str | None] = field(default_factory=dict)  # Annotations to write.
+    notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetPlan:
+    ledgers: list[Ledger]
+    restarting: int
+    deferred: int
+    wake_at: datetime | None
+
+
+def involved(pod: Pod) -> bool:
+    prefixes = (keys.REQUEST_PREFIX, keys.GRANT_PREFIX, WITHDRAWAL)
+    return pod.active and any(key.startswith(prefixes) for key in pod.annotations)
+
+
+def slot_time(request: RestartRequest, settings: LivenessSettings) -> timedelta:
+    return timedelta(seconds=min(max(request.seconds, 0), _LONGEST_SECONDS) + settings.slot_seconds)
+
+
+def limit(pods: Sequence[Pod], settings: LivenessSettings, *, replicas: int) -> int:
+    """During a rollout pods may disagree; the smallest wins. It is never 0, or nothing would heal."""
+    default = share(settings.max_restarting, of=replicas) or 0
+    asked = (share(pod.annotations.get(keys.MAX_RESTARTING, ""), of=replicas) for pod in pods)
+    return max(1, min((default if each is None else each for each in asked), default=default))
+
+
+def plan_budget(
+    pods: Sequence[Pod],
+    settings: LivenessSettings,
+    *,
+    replicas: int,
+    drain_seconds: int,
+    obstacle: Callable[[Pod], str | None],
+    now: datetime,
+) -> BudgetPlan:
+    """`pods` are the involved ones. `obstacle` says why a pod may not restart now, if it may not.
+
+    Readiness plays no part: in a shared outage every replica is unready.
+    """
+    ledgers = [_open_ledger(pod, now) for pod in pods]
+    slots = [until for ledger in ledgers for until in _slots(ledger, now).values()]
+    allowed, deferred = limit(pods, settings, replicas=replicas), 0
+    causes: dict[str, str] = {}
+    line = sorted(
+        ((ledger, name) for ledger in ledgers for name in _waiting(ledger, now)),
+        key=lambda each: (each[0].requests[each[1]].since, each[0].pod.name, each[1]),
+    )
+    for ledger, name in line:
+        cause = obstacle(ledger.pod)
+        if cause is None and len(slots) < allowed:
+            slots.append(_grant(ledger, name, settings, drain_seconds, now))
+            continue
+        deferred += 1
+        causes[ledger.pod.uid] = cause or f"its workload may restart only {allowed} at a time"
+    for ledger in ledgers:
+        if cause := causes.get(ledger.pod.uid):
+            note = f"A container failed its liveness probe, and its restart waits because {cause}"
+            ledger.notices.append(Notice("RestartDeferred", note, warning=True))
+        _keep_withdrawal(ledger)
+    return BudgetPlan(ledgers, len(slots), deferred, min(slots, default=None))
+
+
+def _open_ledger(pod: Pod, now: datetime) -> Ledger:
+    """Read a pod's records, and take back the grants that have run out."""
+    ledger = Ledger(
+        pod,
+        RestartRequest.read_all(pod, keys.REQUEST_PREFIX),
+        RestartGrant.read_all(pod, keys.GRANT_PREFIX),
+    )
+    if fault := limit_fault(pod):
+        ledger.notices.append(Notice("BadMaxRestarting", fault, warning=True))
+    for name, grant in list(ledger.grants.items()):
+        request = ledger.requests.get(name)
+        if request and now < grant.expires:
+            continue
+        del ledger.grants[name]
+        ledger.changes[keys.GRANT_PREFIX + name] = None
+        if request and request.container_id == grant.container_id == pod.running_id(name):
+            # It had its turn and did not use it. Left at the front, it would take every turn.
+            ledger.requests[name] = replace(request, since=now)
+            ledger.changes[keys.REQUEST_PREFIX + name] = ledger.requests[name].encode()
+    return ledger
+
+
+def _slots(ledger: Ledger, now: datetime) -> dict[str, datetime]:
+    """The containers that hold a slot, and until when. A restart made alone counts too."""
+    alone = {
+        name: request.stopping_until
+        for name, request in ledger.requests.items()
+        if request.stopping_until and request.stopping(now)
+    }
+    return alone | {name: grant.expires for name, grant in ledger.grants.items()}
+
+
+def _waiting(ledger: Ledger, now: datetime) -> list[str]:
+    holding = _slots(ledger, now)
+    return [
+        name
+        for name, request in ledger.requests.items()
+        if name not in holding and request.container_id == ledger.pod.running_id(name)
+    ]
+
+
+def _grant(
+    ledger: Ledger, name: str, settings: LivenessSettings, drain_seconds: int, now: datetime
+) -> datetime:
+    request, drain_until = ledger.requests[name], None
+    if drain_seconds and traffic.can_withdraw(ledger.pod):
+        drain_until = now + timedelta(seconds=drain_seconds)
+    expires = (drain_until or now) + slot_time(request, settings)
+    ledger.grants[name] = RestartGrant(ledger.pod.uid, request.container_id, expires, drain_until)
+    ledger.changes[keys.GRANT_PREFIX + name] = ledger.grants[name].encode()
+    return expires
+
+
+def _keep_withdrawal(ledger: Ledger) -> None:
+    """A pod stays out of traffic until the container is gone. Then its readiness rules again."""
+    pod = ledger.pod
+    ends = [
+        grant.expires
+        for name, grant in ledger.grants.items()
+        if grant.drain_until and grant.container_id == pod.running_id(name)
+    ]
+    claim = traffic.Claim(pod.uid, max(ends)).encode() if ends else None
+    if claim != pod.annotations.get(WITHDRAWAL):
+        ledger.changes[WITHDRAWAL] = claim

@@ -1,0 +1,177 @@
+"""The kubelet's rules for when to probe a container and how to stop it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from podsteward.core.objects import View
+from podsteward.core.pod import Container, Pod, PodSpec
+from podsteward.core.text import quoted, whole_number
+from podsteward.features.liveness.rules.move import always_restarts
+from podsteward.features.liveness.rules.probe import BadProbe, Probe, parse_probe, stored_probes
+
+MINIMUM_GRACE_SECONDS = 2
+
+_REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
+
+
+class NameValue(View, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class Port(View, frozen=True):
+    name: str = ""
+    container_port: int = 0
+
+
+class Action(View, frozen=True):
+    """Any handler of a lifecycle hook. The API server has validated it."""
+
+    command: tuple[str, ...] = ()
+    seconds: int = 0
+    path: str = "/"
+    port: int | str = 0
+    host: str = ""
+    scheme: str = "HTTP"
+    http_headers: tuple[NameValue, ...] = ()
+
+
+class Handler(View, frozen=True):
+    exec: Action | None = None
+    http_get: Action | None = None
+    sleep: Action | None = None
+
+
+class Lifecycle(View, frozen=True):
+    pre_stop: Handler | None = None
+
+
+class NativeProbe(View, frozen=True):
+    initial_delay_seconds: int = 0
+    timeout_seconds: int = 1
+    period_seconds: int = 10
+    failure_threshold: int = 3
+
+
+class NodeContainer(Container, frozen=True):
+    env: tuple[NameValue, ...] = ()
+    ports: tuple[Port, ...] = ()
+    lifecycle: Lifecycle = Lifecycle()
+    startup_probe: NativeProbe | None = None
+    liveness_probe: NativeProbe | None = None
+
+
+class NodePodSpec(PodSpec, frozen=True):
+    containers: tuple[NodeContainer, ...] = ()
+    init_containers: tuple[NodeContainer, ...] = ()
+
+
+class NodePod(Pod, frozen=True):
+    """A pod with what it takes to probe and stop it. Only agents pay for these fields."""
+
+    spec: NodePodSpec = NodePodSpec()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An error is a probe that could not be carried out. It neither counts nor resets the count."""
+
+    outcome: Literal["success", "warning", "failure", "error"]
+    output: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    container: NodeContainer
+    probe: Probe
+    sidecar: bool
+
+    @property
+    def name(self) -> str:
+        return self.container.name
+
+    @property
+    def field_path(self) -> str:
+        return f"spec.{'initContainers' if self.sidecar else 'containers'}{{{self.name}}}"
+
+    @property
+    def startup_seconds(self) -> int:
+        """The longest from a container's start to its first liveness probe."""
+        delay, startup = self.probe.initial_delay_seconds, self.container.startup_probe
+        if startup is None:
+            return delay
+        each_try = max(startup.period_seconds, startup.timeout_seconds)
+        return max(delay, startup.initial_delay_seconds + startup.failure_threshold * each_try)
+
+    def grace_seconds(self, pod: Pod) -> int:
+        """The probe's own wins even when it is longer. It never applies to a deletion."""
+        return (
+            self.probe.termination_grace_period_seconds or pod.spec.termination_grace_period_seconds
+        )
+
+
+def targets(pod: NodePod) -> tuple[list[Target], list[str]]:
+    """What to probe, and what is wrong with the rest. The annotation is its author's word only."""
+    try:
+        stored = stored_probes(pod)
+    except BadProbe as cause:
+        return [], [str(cause)]
+    found, faults = [], []
+    for name, raw in stored.items():
+        try:
+            found += _target(pod, name, raw)
+        except BadProbe as cause:
+            faults.append(f"the stored probe of container {quoted(name)} is not run: {cause}")
+    return found, faults
+
+
+def _target(pod: NodePod, name: str, raw: msgspec.Raw) -> list[Target]:
+    for sidecar, containers in ((False, pod.spec.containers), (True, pod.spec.init_containers)):
+        for container in containers:
+            if container.name != name:
+                continue
+            if container.liveness_probe:  # The kubelet has this one.
+                return []
+            if not always_restarts(pod, container, init=sidecar):
+                raise BadProbe("the restart policy is not Always")
+            return [Target(container, parse_probe(raw), sidecar)]
+    raise BadProbe("the pod has no such container")
+
+
+def due_container(pod: Pod, target: Target, *, now: datetime) -> str | None:
+    """The ID of the container to probe on this tick, or None to skip the tick."""
+    status = pod.container_status(target.name)
+    if not pod.active or status is None or status.state.running is None or not status.started:
+        return None
+    age = (now - (status.state.running.started_at or now)).total_seconds()
+    return (
+        status.container_id or None if max(age, 0) >= target.probe.initial_delay_seconds else None
+    )
+
+
+def stop_timeout(grace: int, *, hook_seconds: float) -> int:
+    return max(MINIMUM_GRACE_SECONDS, grace - int(hook_seconds))
+
+
+def resolve_port(port: int | str, container: NodeContainer) -> int | None:
+    if isinstance(port, str):
+        named = (each.container_port for each in container.ports if each.name == port)
+        port = next(named, None) or whole_number(port) or 0
+    return port if 0 < port <= 65535 else None
+
+
+def expand(argument: str, env: Iterable[NameValue]) -> str:
+    """One pass of `$(VAR)` over literal values. A `valueFrom` variable comes out empty."""
+    values = {each.name: each.value for each in env}
+
+    def substitute(match: re.Match[str]) -> str:
+        return "$" if match[1] is None else values.get(match[1], match[0])
+
+    # No reference can end past the last bracket. Looking there for each `$(` would be quadratic.
+    head, bracket, tail = argument.rpartition(")")
+    return _REFERENCE.sub(substitute, head + bracket) + tail.replace("$$", "$")

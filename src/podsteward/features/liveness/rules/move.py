@@ -1,0 +1,107 @@
+"""Moves a new pod's liveness probes into the annotation."""
+
+import msgspec
+
+from podsteward.core.patch import Edit, Remove, SetKey
+from podsteward.core.pod import Container, Pod
+from podsteward.core.review import Draft, DraftContainer
+from podsteward.core.verdict import PASS, Allow
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.probe import (
+    BadProbe,
+    Probe,
+    encode_probes,
+    parse_probe,
+    stored_probes,
+)
+from podsteward.features.liveness.rules.restart import limit_fault
+from podsteward.features.liveness.settings import LivenessSettings
+
+MAX_ANNOTATION_BYTES = 256 << 10  # The API server's limit for all of an object's together.
+_HEADROOM = 4 << 10  # For restart requests and marks, which must still fit later.
+
+
+def opted_in(pod: Pod) -> bool:
+    return "true" in (
+        pod.labels.get(keys.OPT_IN_LABEL),
+        pod.annotations.get(keys.OPT_IN_ANNOTATION),
+    )
+
+
+def always_restarts(pod: Pod, container: Container, *, init: bool) -> bool:
+    """Under any other policy, a stop from outside can end the container for good."""
+    return (container.restart_policy or ("" if init else pod.spec.restart_policy)) == "Always"
+
+
+def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) -> Allow:
+    if not opted_in(pod):
+        return PASS
+    warnings = [fault] if (fault := limit_fault(pod)) else []
+    moved: dict[str, Probe] = {}
+    edits: list[Edit] = []
+    for field, containers in (
+        ("containers", pod.spec.containers),
+        ("initContainers", pod.spec.init_containers),
+    ):
+        for index, container in enumerate(containers):
+            if len(container.liveness_probe) <= len(b"null"):  # Absent, null or `{}`.
+                continue
+            try:
+                moved[container.name] = _movable(pod, container, init=field == "initContainers")
+                edits.append(Remove(f"/spec/{field}/{index}/livenessProbe"))
+            except BadProbe as cause:
+                warnings.append(
+                    f"spec.{field}[{index}].livenessProbe stays with the kubelet: {cause}"
+                )
+
+    def unmoved(reason: str, *why: str) -> Allow:
+        return Allow(reason, warnings=(*warnings, *why))
+
+    if not moved:
+        return unmoved("NothingToMove")
+    if not agent_known and settings.require_agent:
+        return unmoved(
+            "NoAgent", "liveness probes stay with the kubelet: no podsteward agent is known"
+        )
+    value = encode_probes(_merged(pod, moved, warnings))
+    others = {key: text for key, text in pod.annotations.items() if key not in keys.PROBE_KEYS}
+    if _size(others | {settings.annotation: value}) > MAX_ANNOTATION_BYTES - _HEADROOM:
+        return unmoved(
+            "NoRoom", "liveness probes stay with the kubelet: annotations would pass 256 KiB"
+        )
+    if not agent_known:
+        warnings.append(
+            "no podsteward agent is known: nothing runs the moved liveness probes until one starts"
+        )
+    for key in keys.PROBE_KEYS:
+        edits.append(SetKey("annotations", key, value if key == settings.annotation else None))
+    change = f"move the liveness probe of {', '.join(moved)} to the agent"
+    return Allow("ProbesMoved", tuple(edits), change, tuple(warnings))
+
+
+def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:
+    if "windows" in (pod.spec.os.name, (pod.spec.node_selector or {}).get("kubernetes.io/os")):
+        raise BadProbe("the agent does not run on Windows")
+    if not always_restarts(pod, container, init=init):
+        raise BadProbe("the restart policy is not Always")
+    if container.restart_policy_rules:
+        raise BadProbe("restartPolicyRules would judge our stop by its exit code")
+    return parse_probe(container.liveness_probe)
+
+
+def _merged(
+    pod: Draft, moved: dict[str, Probe], warnings: list[str]
+) -> dict[str, Probe | msgspec.Raw]:
+    """On reinvocation, a sidecar's probe joins those that we moved before."""
+    probes: dict[str, Probe | msgspec.Raw] = {}
+    try:
+        probes |= stored_probes(pod)
+    except BadProbe as cause:
+        warnings.append(f"{cause}; it is replaced")
+    probes |= moved
+    containers = (*pod.spec.containers, *pod.spec.init_containers)
+    return {each.name: probes[each.name] for each in containers if each.name in probes}
+
+
+def _size(annotations: dict[str, str]) -> int:
+    return sum(len(key) + len(text.encode()) for key, text in annotations.items())

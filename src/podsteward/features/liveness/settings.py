@@ -1,0 +1,25 @@
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from podsteward.core.objects import View
+from podsteward.core.settings import PositiveSeconds, Switch
+from podsteward.core.verdict import Mode
+
+_Amount = Annotated[
+    Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^([0-9]{1,9}|(100|[0-9]{1,2})%)\Z")],
+    Meta(description="a number such as 2, or a percentage such as 20%"),
+]
+
+
+class LivenessSettings(View, frozen=True):
+    mode: Mode = "enforce"
+    max_restarting: _Amount = "20%"
+    require_agent: Switch = False
+    annotation: Literal[
+        "apps.kruise.io/container-probe-context", "apps.kruise.io/livenessprobe-context"
+    ] = "apps.kruise.io/container-probe-context"
+    slot_seconds: PositiveSeconds = 120
+    alone_after_seconds: PositiveSeconds = 600
+    heartbeat_seconds: PositiveSeconds = 30  # A third of the rate of the kubelets' own Leases.
+    paused: Switch = False
