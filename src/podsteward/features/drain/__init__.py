@@ -1,0 +1,1 @@
+"""Drain: a pod leaves traffic, is released by its balancers, and only then stops."""

@@ -1,0 +1,129 @@
+"""Keeps the readiness gate, and carries each marked pod through to its deletion."""
+
+from datetime import datetime
+
+from prometheus_client import Counter, Gauge
+
+from podsteward.core import traffic
+from podsteward.core.objects import Key
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.core.workload import Workload
+from podsteward.features.drain import keys
+from podsteward.features.drain.kusionstack import WebhookConfiguration
+from podsteward.features.drain.rules.cap import owner_wants
+from podsteward.features.drain.rules.creation import left_to_kusionstack
+from podsteward.features.drain.rules.mark import mark_of
+from podsteward.features.drain.rules.plan import Annotate, Delete, SetGate, managed, plan_drain
+from podsteward.features.drain.rules.progress import progress, timing
+from podsteward.features.drain.settings import DrainSettings
+from podsteward.kube.client import Client
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.queue import WorkQueue
+from podsteward.runtime.store import Store
+from podsteward.runtime.workloads import Workloads
+
+_DRAINING = Gauge("podsteward_draining_pods", "Marked pods that are not deleted yet.")
+_OVERDUE = Gauge("podsteward_overdue_drains", "Marked pods that have outlived their deadline.")
+_ENDED = Counter("podsteward_drains_total", "Drains that the controller ended.", ["outcome"])
+
+
+def _owner_uid(pod: Pod) -> str:
+    return owner.uid if (owner := pod.controller) else ""
+
+
+class DrainController:
+    def __init__(
+        self,
+        settings: DrainSettings,
+        *,
+        client: Client,
+        events: Recorder,
+        pods: Store[Pod],
+        workloads: Workloads,
+        kusionstack: Store[WebhookConfiguration],
+    ) -> None:
+        self._settings, self._client, self._events = settings, client, events
+        self._pods, self._workloads, self._kusionstack = pods, workloads, kusionstack
+        self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=16)
+        self._by_owner = pods.index(lambda pod: _owner_uid(pod) or None)
+        self._marked = pods.index(
+            lambda pod: _owner_uid(pod) if keys.MARK in pod.annotations and pod.active else None
+        )
+        # Both by UID, and both safe to lose: the first lasts until the cache catches up, and
+        # without the second a hand-off only starts again.
+        self._closing: set[str] = set()
+        self._drained_since: dict[str, datetime] = {}
+
+    async def run(self) -> None:
+        self._pods.subscribe(self._pod_changed)
+        self._workloads.subscribe(lambda _, old, new: self._owner_changed(new or old))
+        self._kusionstack.subscribe(lambda *_: self._review_all())
+        with metrics.reporting(
+            {
+                _DRAINING: lambda: len(self._deadlines()),
+                _OVERDUE: lambda: sum(each < clock.now() for each in self._deadlines()),
+            }
+        ):
+            await self._queue.run()
+
+    def _deadlines(self) -> list[datetime]:
+        marks = (mark_of(pod) for owner in self._marked for pod in self._marked[owner])
+        return [mark.deadline for mark in marks if mark]
+
+    def _review_all(self) -> None:
+        for pod in filter(managed, self._pods):
+            self._queue.add(pod.key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            self._closing.discard(old.uid)  # The write named the old version, so it is past.
+            if new is None or new.uid != old.uid:
+                self._drained_since.pop(old.uid, None)
+        if new and managed(new):
+            self._queue.add(new.key)
+        # The cap on an owner's other drains depends on how many of its pods there are.
+        if not (old and new and old.uid == new.uid and old.active == new.active):
+            self._wake_marked(_owner_uid(new or old or Pod()))
+
+    def _owner_changed(self, owner: Workload | None) -> None:
+        self._wake_marked(owner.uid if owner else "")
+
+    def _wake_marked(self, owner_uid: str) -> None:
+        for pod in self._marked[owner_uid] if owner_uid else ():
+            self._queue.add(pod.key)
+
+    async def _reconcile(self, key: Key) -> datetime | None:
+        pod, now = self._pods.get(key), clock.now()
+        if pod is None or left_to_kusionstack(pod, kusionstack_runs=len(self._kusionstack) > 0):
+            return None
+        if pod.active and (faults := timing(pod, self._settings).faults):
+            notice = Notice("BadDrainAnnotation", f"Using the default: {'; '.join(faults)}", True)
+            self._events.record(PODS, pod, notice, once=True)
+
+        mark, wanted = mark_of(pod), True
+        if mark and mark.by_owner and pod.active:
+            siblings, owner = self._by_owner[_owner_uid(pod)], self._workloads.owner(pod)
+            wanted = owner_wants(pod, owner, siblings, closing=self._closing, now=now)
+        if mark and progress(pod, self._settings, now=now).drained:
+            self._drained_since.setdefault(pod.uid, now)
+        else:
+            self._drained_since.pop(pod.uid, None)
+        since = self._drained_since.get(pod.uid)
+        plan = plan_drain(pod, self._settings, wanted=wanted, drained_since=since, now=now)
+
+        match plan.step:
+            case Annotate(patch):
+                await self._client.patch(PODS.at(*key), patch)
+            case SetGate(opens, patch):
+                if not opens and not traffic.closed_by_us(pod):
+                    self._closing.add(pod.uid)
+                await self._client.patch(PODS.at(*key, "status"), patch, "strategic-merge")
+            case Delete(options):
+                await self._client.delete(PODS.at(*key), options)
+                _ENDED.labels("deadline" if plan.notice else "drained").inc()
+        if plan.notice:
+            self._events.record(PODS, pod, plan.notice, once=plan.step is None)
+        return plan.wake_at

@@ -1,0 +1,44 @@
+"""When the API server calls drain, and what it guards for it."""
+
+from podsteward.core import traffic
+from podsteward.core.hooks import MUTATE, Guard, Hook, cel, holds, lookup, untouched
+from podsteward.features.drain import keys
+from podsteward.features.drain.settings import DrainSettings
+
+# Longer than for a creation: a big scale-down sends hundreds of DELETEs at once, and each one
+# that times out is a pod that goes undrained.
+TIMEOUT_SECONDS = 10
+
+_DELETE = Hook("drain", "/validate", "DELETE", writes=True, timeout_seconds=TIMEOUT_SECONDS)
+_EVICT = Hook("evict", "/validate", "CREATE", "pods/eviction", True, TIMEOUT_SECONDS)
+
+
+def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
+    def opted_in(pod: str) -> str:
+        return " || ".join(f'{lookup("labels", key, of=pod)} == "true"' for key in keys.OPT_INS)
+
+    # An Eviction carries nothing of its pod, so there is nothing to select it by.
+    evictions = [(_EVICT, "true")] if settings.evictions else []
+    return [(MUTATE, opted_in("object")), (_DELETE, opted_in("oldObject")), *evictions]
+
+
+def guard(settings: DrainSettings) -> Guard:
+    prefixes = (keys.MARK, traffic.WITHDRAW_PREFIX, traffic.HOLD_PREFIX)
+    checks = [
+        (
+            f"({' && '.join(map(untouched, prefixes))}) || {holds('drains')}",
+            f"only podsteward writes {keys.MARK} and the withdraw and hold annotations; "
+            f"to cancel a drain, remove the label {keys.TO_DELETE}",
+        )
+    ]
+    if settings.mode == "enforce":  # In any other mode the labels start nothing.
+        labels = ", ".join(map(cel, keys.DELETION_LABELS))
+        checks.append(
+            (
+                f"!variables.labels.exists(key, key in [{labels}]) || "
+                'authorizer.group("").resource("pods").namespace(request.namespace)'
+                '.name(object.metadata.name).check("delete").allowed()',
+                "a to-delete label deletes the pod, so changing it takes the right to delete the pod",
+            )
+        )
+    return Guard("drain", tuple(checks))

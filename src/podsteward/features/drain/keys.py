@@ -1,0 +1,16 @@
+"""Drain's labels and annotations. Those of KusionStack keep their meaning."""
+
+OPT_IN = "podsteward.io/drain"
+KUSIONSTACK_OPT_IN = "kusionstack.io/control"
+OPT_INS = (OPT_IN, KUSIONSTACK_OPT_IN)
+
+SECONDS = "podsteward.io/drain-seconds"
+DEADLINE_SECONDS = "podsteward.io/drain-deadline-seconds"
+
+TO_DELETE = "podopslifecycle.kusionstack.io/to-delete"
+DELETION_LABELS = (TO_DELETE, "collaset.kusionstack.io/to-delete")
+STAY_OFFLINE = "podopslifecycle.kusionstack.io/stay-offline"
+FINALIZER_PREFIX = "prot.podopslifecycle.kusionstack.io"
+
+MARK = "podsteward.io/drain-mark"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"

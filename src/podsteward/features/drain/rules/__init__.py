@@ -1,0 +1,1 @@
+"""Drain's decisions, as pure functions of facts and the time."""

@@ -1,0 +1,77 @@
+"""An eviction's slot in its PodDisruptionBudget.
+
+Admission runs before the API server looks at the budget, and a drain ends in a plain DELETE. So
+we take the slot ourselves, by the API server's own rules, before touching the pod.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+
+from podsteward.core.objects import Json, Object, View, timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.selector import LabelSelector
+from podsteward.core.verdict import Allow, Deny
+
+# The disruption controller forgets a reservation after 120 s. This leaves a margin.
+RESERVATION_LASTS = timedelta(seconds=100)
+_MAX_DISRUPTED_PODS = 2000
+
+
+class BudgetSpec(View, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class BudgetStatus(View, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    disrupted_pods: dict[str, str] = {}
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)
+
+
+@dataclass(frozen=True, slots=True)
+class Reserve:
+    budget: DisruptionBudget
+    patch: Json
+
+
+def claim_slot(
+    pod: Pod, budgets: Iterable[DisruptionBudget], *, now: datetime
+) -> Reserve | Allow | Deny | None:
+    """None if the pod needs no slot. A verdict is the eviction's answer."""
+    covering = [b for b in budgets if b.spec.selector and b.spec.selector.matches(pod.labels)]
+    if not covering:
+        return None
+    if len(covering) > 1:
+        return Allow("SeveralBudgets")  # The API server refuses that, in its own words.
+    budget, status = covering[0], covering[0].status
+    if not pod.ready and (
+        budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        or status.current_healthy >= status.desired_healthy > 0
+    ):
+        return None
+    stamp: Json = {"disruptedPods": {pod.name: timestamp(now)}}
+    if pod.name in status.disrupted_pods:  # An earlier try paid for the slot. Renew it.
+        return Reserve(budget, {"metadata": budget.unchanged, "status": stamp})
+    if status.observed_generation < budget.metadata.generation:
+        cause = "is still being processed"
+    elif status.disruptions_allowed <= 0 or len(status.disrupted_pods) > _MAX_DISRUPTED_PODS:
+        cause = f"needs {status.desired_healthy} healthy pods and has no disruption to spare"
+    else:
+        stamp["disruptionsAllowed"] = status.disruptions_allowed - 1
+        return Reserve(budget, {"metadata": budget.unchanged, "status": stamp})
+    return Deny(
+        "DisruptionBudget",
+        "Cannot evict pod as it would violate the pod's disruption budget: "
+        f"{budget.name} {cause}; retry later",
+        code=429,
+    )

@@ -1,0 +1,88 @@
+"""The mark: the record on a pod that somebody wants it deleted."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from podsteward.core.objects import EPOCH, Json, Record, Time
+from podsteward.core.pod import Pod
+from podsteward.core.text import whole_number
+from podsteward.features.drain import keys
+
+_CHEAPEST = "-2147483647"
+
+
+class Mark(Record, frozen=True):
+    started: Time
+    deadline: Time  # Stored, so that neither a retry nor a new leader moves it.
+    verb: Literal["delete", "evict", "label"]
+    requester: str = ""
+    by_owner: bool = False  # An owner may change its mind. Anybody else's delete stands.
+    grace_period_seconds: int | None = None
+    propagation_policy: str | None = None
+    deletion_cost: str | None = None  # The pod's own, to put back on a cancel.
+
+
+def opted_in(pod: Pod) -> bool:
+    return any(pod.labels.get(key) == "true" for key in keys.OPT_INS)
+
+
+def labelled(pod: Pod) -> bool:
+    return any(key in pod.labels for key in keys.DELETION_LABELS)
+
+
+def mark_of(pod: Pod) -> Mark | None:
+    """A mark counts only beside its label, so removing the label cancels the drain."""
+    return Mark.read(pod, keys.MARK) if labelled(pod) else None
+
+
+def labelled_since_creation(pod: Pod) -> bool:
+    """Does a deletion label hold a time later than the pod's creation, as no template's can?"""
+    times = (whole_number(pod.labels.get(key, "")) or 0 for key in keys.DELETION_LABELS)
+    return max(times) >= _nanoseconds(pod.created)
+
+
+def own_deletion_cost(pod: Pod) -> str | None:
+    earlier = Mark.read(pod, keys.MARK)
+    return earlier.deletion_cost if earlier else pod.annotations.get(keys.DELETION_COST)
+
+
+def marking(pod: Pod, mark: Mark) -> Json:
+    """The one merge patch that marks a pod."""
+    annotations = {keys.MARK: mark.encode()}
+    if _pinned(pod):  # Else each retry of a scale-down may pick another victim.
+        annotations[keys.DELETION_COST] = _CHEAPEST
+    stamp = pod.labels.get(keys.TO_DELETE, str(_nanoseconds(mark.started)))
+    return {
+        "metadata": pod.unchanged | {"labels": {keys.TO_DELETE: stamp}, "annotations": annotations}
+    }
+
+
+def unmarking(pod: Pod) -> Json:
+    annotations: dict[str, str | None] = {keys.MARK: None}
+    if is_pin(pod):
+        mark = Mark.read(pod, keys.MARK)
+        annotations[keys.DELETION_COST] = mark.deletion_cost if mark else None
+    labels = dict.fromkeys(keys.DELETION_LABELS)
+    return {"metadata": pod.unchanged | {"labels": labels, "annotations": annotations}}
+
+
+def is_pin(pod: Pod) -> bool:
+    return keys.MARK in pod.annotations and pod.annotations.get(keys.DELETION_COST) == _CHEAPEST
+
+
+def delete_options(pod: Pod, mark: Mark) -> Json:
+    """The UID spares a namesake, and the version a pod whose drain was cancelled meanwhile."""
+    return {
+        "preconditions": pod.unchanged,
+        "gracePeriodSeconds": mark.grace_period_seconds,
+        "propagationPolicy": mark.propagation_policy,
+    }
+
+
+def _pinned(pod: Pod) -> bool:
+    owner = pod.controller
+    return owner is not None and owner.kind in ("ReplicaSet", "ReplicationController")
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1) * 1000

@@ -1,0 +1,12 @@
+from podsteward.core.objects import View
+from podsteward.core.settings import PositiveSeconds, Seconds, Switch
+from podsteward.core.verdict import Mode
+
+
+class DrainSettings(View, frozen=True):
+    mode: Mode = "enforce"
+    seconds: Seconds = 5
+    deadline_seconds: PositiveSeconds = 90  # cluster-autoscaler abandons a node after 120 s.
+    restart_deadline_seconds: Seconds = 15
+    evictions: Switch = True
+    hand_off_seconds: Seconds = 15  # kubectl drain retries every 5 s, cluster-autoscaler every 10.

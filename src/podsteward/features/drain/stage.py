@@ -1,0 +1,129 @@
+"""Drain in the admission pipeline."""
+
+import asyncio
+from collections.abc import Sequence, Sized
+from contextlib import suppress
+
+from podsteward.core.errors import Problem
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.core.review import Draft, Request
+from podsteward.core.verdict import PASS, Allow, Deny, Verdict
+from podsteward.features.drain.hooks import TIMEOUT_SECONDS
+from podsteward.features.drain.namesakes import Namesakes
+from podsteward.features.drain.rules.creation import admit_creation
+from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
+from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
+from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
+from podsteward.features.drain.settings import DrainSettings
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, Conflict, NotFound, Unreachable
+from podsteward.kube.resources import DISRUPTION_BUDGETS, PODS
+from podsteward.runtime import clock
+from podsteward.runtime.logs import Log
+from podsteward.runtime.pipeline import Stage
+from podsteward.runtime.store import Store
+
+log = Log(__name__)
+
+
+class DrainStage(Stage):
+    name = "drain"
+
+    def __init__(
+        self,
+        settings: DrainSettings,
+        *,
+        client: Client | None,
+        pods: Sequence[Store[Pod]],
+        namespaces: Store[Object],
+        kusionstack: Sized,
+    ) -> None:
+        self._settings, self._pods = settings, pods
+        self._namespaces, self._kusionstack = namespaces, kusionstack
+        # The API server already paces these calls, and a mark that queued would time out.
+        self._client = client.unthrottled() if client else None
+        self._namesakes = Namesakes()
+        for store in pods:
+            store.subscribe(self._namesakes.observe)
+
+    @property
+    def _api(self) -> Client:
+        if self._client is None:
+            raise Unreachable("no cluster is configured")
+        return self._client
+
+    async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        return admit_creation(pod, self._settings, kusionstack_runs=len(self._kusionstack) > 0)
+
+    async def validate(self, request: Request, *, act: bool) -> Verdict:
+        try:
+            if request.operation == "DELETE" and request.old_object:
+                async with asyncio.timeout(TIMEOUT_SECONDS - 1):
+                    return await self._remove(request.old_object, request, act=act)
+            if request.evicts and self._settings.evictions:
+                async with asyncio.timeout(TIMEOUT_SECONDS - 1):
+                    return await self._evict(request, act=act)
+        except NotFound:
+            return Allow("Gone")
+        except (ApiError, Problem, TimeoutError) as error:
+            # Stock behaviour is the worst that our failure may cause.
+            cause = str(error) or "timed out"
+            log.warning(
+                "cannot mark; allowing", review=request.uid, object=request.subject, error=cause
+            )
+            return Allow(
+                "MarkFailed", warnings=("the pod was not drained: podsteward could not mark it",)
+            )
+        return PASS
+
+    async def _evict(self, request: Request, *, act: bool) -> Verdict:
+        key = (request.namespace, request.name)
+        cached = next((pod for store in self._pods if (pod := store.get(key))), None)
+        if not ((cached and opted_in(cached)) or self._namesakes.remembers(key)):
+            return PASS
+        pod = await self._api.get(PODS.at(*key), Pod)
+        by_name = request.delete_options.preconditions.uid is None and not request.rehearsal
+        if by_name and await self._namesakes.meant_for_predecessor(pod, cached, self._api):
+            message = f"the pod {pod.name} on the cordoned node is gone; this is its successor"
+            return Deny("Successor", message, code=404)
+        return await self._remove(pod, request, act=act)
+
+    async def _remove(self, pod: Pod, request: Request, *, act: bool) -> Verdict:
+        while True:
+            namespace = self._namespaces.get(("", pod.namespace))
+            decision = admit_removal(
+                pod,
+                request,
+                self._settings,
+                namespace_terminating=namespace is not None and namespace.terminating,
+                kusionstack_runs=len(self._kusionstack) > 0,
+                now=clock.now(),
+            )
+            if not isinstance(decision, Begin | Finish):
+                return decision
+            if not act:
+                return Allow("Draining", change=f"take pod {pod.name} out of traffic first")
+            with suppress(Conflict):
+                return await self._carry_out(decision, pod, request)
+            # The pod under review may be a stale copy, or another replica may have been first.
+            fresh = await self._api.get(PODS.at(*pod.key), Pod)
+            if fresh.uid != pod.uid:
+                return Deny("Successor", f"pod {pod.name} is gone already", code=404)
+            pod = fresh
+
+    async def _carry_out(self, decision: Begin | Finish, pod: Pod, request: Request) -> Verdict:
+        if isinstance(decision, Finish):
+            await self._api.delete(PODS.at(*pod.key), delete_options(pod, decision.mark))
+            return Allow("Drained")
+        if request.evicts:
+            budgets = await self._api.list_all(
+                DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget
+            )
+            slot = claim_slot(pod, budgets, now=clock.now())
+            if isinstance(slot, Reserve):
+                await self._api.patch(DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch)
+            elif slot is not None:
+                return slot
+        await self._api.patch(PODS.at(*pod.key), marking(pod, decision.mark))
+        return decision.refusal
