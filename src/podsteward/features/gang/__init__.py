@@ -1,0 +1,1 @@
+"""Gang: a job's pods wait until all of them fit."""

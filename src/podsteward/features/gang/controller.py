@@ -1,0 +1,232 @@
+"""The admitter: runs a pass whenever anything that it rests on has changed."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from prometheus_client import Gauge
+
+from podsteward.core.node import Node
+from podsteward.core.objects import Json
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.crds import POD_GROUPS, QUEUES
+from podsteward.features.gang.effects import Effects
+from podsteward.features.gang.presence import Presence
+from podsteward.features.gang.reporter import Reporter
+from podsteward.features.gang.roster import Roster
+from podsteward.features.gang.rules.admit import WAITING_FOR_TURN, Outcome, Snapshot, admission_pass
+from podsteward.features.gang.rules.automatic import automatic_group, misplaced_min_member, obsolete
+from podsteward.features.gang.rules.gang import Gang, Owner
+from podsteward.features.gang.rules.lifecycle import Ruling
+from podsteward.features.gang.rules.membership import group_of, named_group
+from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
+from podsteward.features.gang.rules.report import group_patch, queue_patch
+from podsteward.features.gang.settings import GangSettings
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Conflict, NotFound
+from podsteward.kube.resources import PODS, Resource
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.queue import WorkQueue, all_of
+from podsteward.runtime.store import Store
+from podsteward.runtime.workloads import Workloads
+from podsteward.runtime.writes import UnseenWrites
+
+_REST_SECONDS = 0.02  # At the least, so that a burst of changes makes one pass.
+
+_GATED = Gauge("podsteward_gated_pods", "Pods under our scheduling gate.")
+_WAITING = Gauge("podsteward_pending_groups", "PodGroups that wait for admission.")
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """The caches that say how much there is to give away."""
+
+    nodes: Store[Node]
+    queues: Store[Queue]
+    quotas: Store[ResourceQuota]
+    priorities: Store[PriorityClass]
+
+
+class GangController:
+    def __init__(
+        self,
+        settings: GangSettings,
+        *,
+        client: Client,
+        events: Recorder,
+        pods: Store[Pod],
+        groups: Store[PodGroup],
+        workloads: Workloads,
+        capacity: Capacity,
+        presence: Presence,
+    ) -> None:
+        self._settings, self._client, self._events = settings, client, events
+        self._workloads, self._capacity, self._presence = workloads, capacity, presence
+        self._roster = Roster(settings, pods, groups, workloads)
+        self._effects = Effects(client, pods, workloads)
+        self._unseen = UnseenWrites(client, POD_GROUPS, groups)
+        self._reporter = Reporter(client)
+        self._queue: WorkQueue[None] = WorkQueue("gang", self._reconcile)
+        self._rest = _REST_SECONDS
+
+    async def run(self) -> None:
+        def wake(*_: object) -> None:
+            self._queue.add(None)
+
+        capacity = self._capacity
+        self._roster.subscribe(wake)
+        for store in (capacity.nodes, capacity.queues, capacity.quotas, capacity.priorities):
+            store.subscribe(wake)
+        self._presence.crd.subscribe(wake)
+        self._presence.schedulers.subscribe(wake)
+        self._workloads.subscribe(self._check_annotation)
+        wake()
+        with metrics.reporting(
+            {
+                _GATED: lambda: len(self._roster.gated()),
+                _WAITING: lambda: sum(group.waiting for group in self._roster.groups),
+            }
+        ):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._reporter.run())
+                await self._queue.run()
+
+    @property
+    def _active(self) -> bool:
+        return self._settings.mode == "enforce" and self._presence.admitter_active
+
+    def _check_annotation(
+        self, resource: Resource, _: Workload | None, new: Workload | None
+    ) -> None:
+        if new and self._active and (notice := misplaced_min_member(new)):
+            self._events.record(resource, new, notice, once=True)
+
+    async def _reconcile(self, _: None) -> datetime | None:
+        await asyncio.sleep(self._rest)
+        effects: list[Awaitable[None]] = []
+        moments: list[datetime | None] = []
+        # Until the cache shows our last admission, its room could be given away again.
+        if not self._unseen:
+            loop, now = asyncio.get_running_loop(), clock.now()
+            started = loop.time()
+            gangs = self._roster.gangs() if self._settings.mode == "enforce" else []
+            outcome = self._pass(gangs, now) if self._active else Outcome([], {})
+            self._report(outcome, now)
+            effects += self._carry_out(gangs, outcome.rulings, now)
+            moments = [self._effects.next_wake, *(ruling.wake_at for ruling in outcome.rulings)]
+            self._rest = max(_REST_SECONDS, 2 * (loop.time() - started))  # The loop has other work.
+        await all_of([*map(self._unseen.send, self._unseen.targets()), *effects])
+        return min(filter(None, moments), default=None)
+
+    def _pass(self, gangs: list[Gang], now: datetime) -> Outcome:
+        capacity = self._capacity
+        # Counting every pod in the cluster is for when somebody waits for room.
+        contested = any(gang.group.status.phase in ("", "Pending", "Inqueue") for gang in gangs)
+        nodes = list(capacity.nodes) if contested else []
+        usage = {node.name: self._roster.usage(node.name) for node in nodes}
+        snapshot = Snapshot(
+            gangs,
+            nodes,
+            used={name: everybody for name, (everybody, _) in usage.items()},
+            used_by_gangs={name: members for name, (_, members) in usage.items()},
+            queues=list(capacity.queues),
+            quotas=list(capacity.quotas),
+            priorities={each.name: each.value for each in capacity.priorities},
+            volcano_runs=self._presence.volcano_runs,
+        )
+        return admission_pass(snapshot, self._settings, now=now)
+
+    def _report(self, outcome: Outcome, now: datetime) -> None:
+        patches = {}
+        for ruling in outcome.rulings:
+            group, wait = ruling.gang.group, ruling.wait
+            if (patch := group_patch(ruling, self._settings, now=now)) is None:
+                continue
+            if ruling.record == group.admission:
+                patches[POD_GROUPS.at(*group.key)] = patch
+            else:
+                self._unseen.stage(group, patch)
+            if ruling.notice and ruling.record != group.admission:
+                self._events.record(POD_GROUPS, group, ruling.notice, once=True)
+            elif wait and wait is not WAITING_FOR_TURN:
+                notice = Notice(wait.reason, wait.message, warning=wait.needs_a_person)
+                self._events.record(POD_GROUPS, group, notice, once=True)
+        by_queue = defaultdict(list)
+        for group in self._roster.groups:
+            by_queue[group.queue].append(group)
+        for queue in self._capacity.queues if self._active else ():
+            allocated = outcome.allocated.get(queue.name, Counter())
+            if patch := queue_patch(queue, by_queue[queue.name], allocated):
+                patches[QUEUES.at("", queue.name, "status")] = patch
+        self._reporter.replace(patches)
+
+    def _carry_out(
+        self, gangs: list[Gang], rulings: list[Ruling], now: datetime
+    ) -> Iterator[Awaitable[None]]:
+        stored = [each for each in rulings if each.record == each.gang.group.admission]
+        ruled = {ruling.gang.group.uid for ruling in rulings}
+        release = [pod for ruling in stored for pod in ruling.release]
+        # A group with no ruling is admitted by somebody else, or not at all.
+        release += [
+            p for g in gangs if g.group.uid not in ruled and not g.group.waiting for p in g.held
+        ]
+        release += filter(self._nothing_to_wait_for, self._roster.gated())
+        yield from map(self._effects.release, release)
+        yield from (self._effects.delete(pod) for ruling in stored for pod in ruling.delete)
+
+        keep = {job.workload.uid for ruling in rulings for job in ruling.suspend}
+        for job in (job for ruling in stored for job in ruling.suspend):
+            if not job.workload.spec.suspend:
+                yield self._effects.set_suspended(job.workload, True)
+        for workload in self._roster.suspended_jobs():
+            if workload.uid not in keep:
+                yield self._effects.set_suspended(workload, False)
+
+        yield from self._effects.wake((o for gang in gangs for o in self._refused(gang)), now)
+        if self._settings.mode == "enforce":
+            yield from self._keep_groups(gangs)
+
+    def _nothing_to_wait_for(self, pod: Pod) -> bool:
+        """A gate that outlived its reason: the feature is off, or nobody will make the group."""
+        name = group_of(pod, self._settings)
+        if name is None or self._settings.mode != "enforce":
+            return True
+        missing = self._roster.groups.get((pod.namespace, name)) is None
+        return missing and not self._active and not named_group(pod.metadata, self._settings)
+
+    def _refused(self, gang: Gang) -> list[Owner]:
+        """Owners that we may have sent into back-off, and that may now create their pods."""
+        refuses = self._settings.hold != "gate" or keys.VOLCANO in gang.schedulers
+        if gang.group.waiting or not refuses:
+            return []
+        return [owner for owner, _ in gang.lacking]
+
+    def _keep_groups(self, gangs: list[Gang]) -> Iterator[Awaitable[None]]:
+        for (namespace, name), pods, owners in self._roster.groupless():
+            made = automatic_group(name, pods, owners, self._settings) if self._active else None
+            if made:
+                yield self._create(namespace, POD_GROUPS.manifest(made[0], spec=made[1]))
+                continue
+            note = f"The pod waits for PodGroup {name}, which does not exist; create it"
+            for pod in pods:
+                if pod.spec.scheduling_gates and named_group(pod.metadata, self._settings):
+                    self._events.record(PODS, pod, Notice("GroupNotFound", note, True), once=True)
+        for gang in filter(obsolete, gangs) if self._active else ():
+            yield self._remove(gang.group)
+
+    async def _create(self, namespace: str, manifest: Json) -> None:
+        with suppress(Conflict):
+            await self._client.create(POD_GROUPS.at(namespace), manifest)
+
+    async def _remove(self, group: PodGroup) -> None:
+        with suppress(Conflict, NotFound):
+            await self._client.delete(
+                POD_GROUPS.at(*group.key), {"preconditions": {"uid": group.uid}}
+            )

@@ -1,0 +1,90 @@
+"""What the admitter does to pods and their owners."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from podsteward.core.objects import Json, micro_timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.gang import Owner
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
+from podsteward.kube.resources import JOBS, PODS
+from podsteward.runtime.store import Store
+from podsteward.runtime.workloads import Workloads
+
+# An owner is woken after 0, 1, 3, 7 ... 127 s. If it lacks pods even then, we are not the cause.
+MAX_WAKES = 8
+_AT_ONCE = 32
+
+
+class Effects:
+    def __init__(self, client: Client, pods: Store[Pod], workloads: Workloads) -> None:
+        self._client, self._workloads = client, workloads
+        self._done: set[str] = set()  # Pods written to, until the cache has news of them.
+        self._wakes: dict[str, tuple[int, datetime]] = {}  # By owner: how often, and when next.
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        pods.subscribe(lambda old, _: self._done.discard(old.uid) if old else None)
+
+    async def release(self, pod: Pod) -> None:
+        """Remove our gate alone, from this very pod."""
+        index = [gate.name for gate in pod.spec.scheduling_gates].index(keys.GATE)
+        patch: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": pod.uid},
+            {"op": "test", "path": f"/spec/schedulingGates/{index}/name", "value": keys.GATE},
+            {"op": "remove", "path": f"/spec/schedulingGates/{index}"},
+        ]
+        if pod.uid not in self._done:
+            await self._once(pod, self._client.patch(PODS.at(*pod.key), patch, "json"))
+
+    async def delete(self, pod: Pod) -> None:
+        if pod.uid not in self._done:
+            options = {"preconditions": {"uid": pod.uid}}
+            await self._once(pod, self._client.delete(PODS.at(*pod.key), options))
+
+    async def _once(self, pod: Pod, write: Awaitable[None]) -> None:
+        self._done.add(pod.uid)
+        try:
+            async with self._slots:
+                await write
+        except (NotFound, Conflict):
+            pass
+        except TooManyRequests as refusal:
+            if "needs no retry" not in str(refusal):  # That is drain, taking the pod out.
+                self._done.discard(pod.uid)
+                raise
+        except BaseException:
+            self._done.discard(pod.uid)
+            raise
+
+    async def set_suspended(self, job: Workload, suspended: bool) -> None:
+        """The note and the switch change together, so we resume only what we suspended."""
+        metadata = job.unchanged | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
+        with suppress(Conflict, NotFound):
+            await self._client.patch(
+                JOBS.at(*job.key), {"metadata": metadata, "spec": {"suspend": suspended}}
+            )
+
+    def wake(self, owners: Iterable[Owner], now: datetime) -> Iterator[Awaitable[None]]:
+        """`owners` are all that are admitted and lack pods. Any change makes them try at once."""
+        before, self._wakes = self._wakes, {}
+        for owner in owners:
+            count, due = before.get(owner.workload.uid, (0, now))
+            if count < MAX_WAKES and now >= due:
+                count, due = count + 1, now + timedelta(seconds=2**count)
+                yield self._touch(owner, now)
+            self._wakes[owner.workload.uid] = (count, due)
+
+    @property
+    def next_wake(self) -> datetime | None:
+        return min((due for count, due in self._wakes.values() if count < MAX_WAKES), default=None)
+
+    async def _touch(self, owner: Owner, now: datetime) -> None:
+        """In its own metadata: a change to the template would start a rollout."""
+        path = self._workloads.informers[owner.kind].resource.at(*owner.workload.key)
+        metadata = {"uid": owner.workload.uid, "annotations": {keys.WOKEN: micro_timestamp(now)}}
+        with suppress(Conflict, NotFound):
+            await self._client.patch(path, {"metadata": metadata})

@@ -1,0 +1,21 @@
+"""Gang's labels and annotations. Those of Volcano keep their meaning."""
+
+VOLCANO = "volcano"  # The scheduler's name.
+GATE = "podsteward.io/gang"
+
+GROUP_NAME = "scheduling.k8s.io/group-name"
+VOLCANO_GROUP_NAME = "scheduling.volcano.sh/group-name"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+MIN_AVAILABLE = "volcano.sh/jdb-min-available"
+MAX_UNAVAILABLE = "volcano.sh/jdb-max-unavailable"
+
+FIT = "podsteward.io/fit"  # On a Queue: "capability" skips the check against nodes.
+ROLL_BACK_BARE_PODS = "podsteward.io/roll-back-bare-pods"  # On a PodGroup.
+
+ADMISSION = "podsteward.io/admission"  # Our record on a PodGroup.
+WOKEN = "podsteward.io/woken"  # On an owner that we refused.
+SUSPENDED = "podsteward.io/suspended"  # On a Job that we suspended.
+
+MANAGED_BY = "app.kubernetes.io/managed-by"  # On the CRDs and the groups that we made.
+US = "podsteward"

@@ -1,0 +1,41 @@
+"""Writes the status that decides nothing, apart from the pass, so that it never delays one."""
+
+from datetime import datetime, timedelta
+
+from podsteward.core.objects import Json
+from podsteward.kube.client import Client
+from podsteward.runtime import clock
+from podsteward.runtime.queue import WorkQueue
+
+# "1 free" changes with every pod in the cluster. This bounds the writes for each object.
+MIN_INTERVAL = timedelta(seconds=1)
+
+
+class Reporter:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._due: dict[str, Json] = {}  # Merge patches by path. Each names the version it is for.
+        self._rests_until: dict[str, datetime] = {}
+        self._queue: WorkQueue[str] = WorkQueue("gang-status", self._write, workers=2)
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def replace(self, patches: dict[str, Json]) -> None:
+        """Whatever an earlier pass left unsent is out of date."""
+        self._due = patches
+        for path in patches:
+            self._queue.add(path)
+
+    async def _write(self, path: str) -> datetime | None:
+        now = clock.now()
+        if now < (rests_until := self._rests_until.get(path, now)):
+            return rests_until
+        self._rests_until.pop(path, None)
+        if (patch := self._due.get(path)) is None:
+            return None
+        await self._client.patch(path, patch)
+        if self._due.get(path) is patch:
+            del self._due[path]
+        self._rests_until[path] = now + MIN_INTERVAL
+        return self._rests_until[path]

@@ -1,0 +1,1 @@
+"""Gang decisions, as pure functions of facts and the time."""

@@ -1,0 +1,158 @@
+"""One group with its pods and their owners: who is there, and who is still to come."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.core.quantity import amounts
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.membership import gated
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.shape import Shape, equal_shares, shape_of
+
+_NOT_ON_NODES = ("pods", "count/", "requests.", "limits.")  # Volcano copies these from quota usage.
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    workload: Workload
+
+    @property
+    def finished(self) -> bool:
+        return self.workload.terminating or any(
+            each.type in ("Complete", "Failed", "FailureTarget") and each.status == "True"
+            for each in self.workload.status.conditions
+        )
+
+    @property
+    def wants(self) -> int:
+        """How many pods it would keep active now."""
+        spec, status = self.workload.spec, self.workload.status
+        if self.finished or (spec.suspend and not self.suspended_by_us):
+            return 0
+        if self.kind == "Job":
+            if spec.completions is None:
+                return 0 if status.succeeded else spec.parallelism
+            return max(0, min(spec.parallelism, spec.completions - status.succeeded))
+        return status.desired_number_scheduled if self.kind == "DaemonSet" else spec.replicas or 0
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.kind == "StatefulSet" and self.workload.spec.pod_management_policy != "Parallel"
+
+    @property
+    def suspended_by_us(self) -> bool:
+        return self.workload.annotations.get(keys.SUSPENDED) == self.workload.uid
+
+
+def owned_by(pod: Pod, owner: Object) -> bool:
+    return pod.controller is not None and pod.controller.uid == owner.uid
+
+
+@dataclass(frozen=True)
+class Gang:
+    """Everything here follows from its three fields, so a gang that has not changed is reused."""
+
+    group: PodGroup
+    pods: Sequence[Pod] = ()
+    owners: Sequence[Owner] = ()
+
+    @cached_property
+    def active(self) -> list[Pod]:
+        """In the order in which they count towards minMember."""
+        return sorted(
+            (pod for pod in self.pods if pod.active),
+            key=lambda pod: (not pod.spec.node_name, gated(pod), pod.created, pod.name),
+        )
+
+    @cached_property
+    def phases(self) -> Counter[str]:
+        return Counter(pod.status.phase for pod in self.pods)
+
+    @cached_property
+    def succeeded(self) -> int:
+        """A Job remembers its successes after their pods are collected."""
+        counted = sum(owner.workload.status.succeeded for owner in self.owners)
+        return max(self.phases["Succeeded"], counted)
+
+    @cached_property
+    def required(self) -> int:
+        """Active members that it takes to reach minMember."""
+        return max(0, self.group.min_member - self.succeeded)
+
+    @cached_property
+    def core(self) -> list[Pod]:
+        """The members that make up minMember. One under somebody else's gate cannot be placed."""
+        free = (p for p in self.active if all(g.name == keys.GATE for g in p.spec.scheduling_gates))
+        return list(free)[: self.required]
+
+    @cached_property
+    def placed(self) -> int:
+        return self.succeeded + sum(bool(pod.spec.node_name) for pod in self.active)
+
+    @cached_property
+    def lacking(self) -> list[tuple[Owner, int]]:
+        """Owners that have fewer pods than they want, and by how many."""
+        have = Counter(pod.controller.uid for pod in self.active if pod.controller)
+        counts = ((owner, owner.wants - have[owner.workload.uid]) for owner in self.owners)
+        return [(owner, count) for owner, count in counts if count > 0]
+
+    @cached_property
+    def floor(self) -> dict[str, int]:
+        asked = amounts(self.group.spec.min_resources)
+        return {name: n for name, n in asked.items() if not name.startswith(_NOT_ON_NODES)}
+
+    @cached_property
+    def unborn(self) -> Counter[Shape]:
+        """The members still to be created, as their templates describe them."""
+        shapes: Counter[Shape] = Counter()
+        missing = self.required - len(self.core)
+        for owner, count in self.lacking:
+            if count := min(count, missing - shapes.total()):
+                shapes[shape_of(Pod(spec=owner.workload.spec.template.spec))] += count
+        return shapes
+
+    @cached_property
+    def imagined(self) -> Counter[Shape]:
+        """With no pod and no owner yet, minResources is all that is known of the members."""
+        if self.pods or self.owners or not self.floor:
+            return Counter()
+        return equal_shares(self.floor, among=self.group.min_member)
+
+    @cached_property
+    def unplaced(self) -> Counter[Shape]:
+        """The core members that have no node yet."""
+        return Counter(shape_of(pod) for pod in self.core if not pod.spec.node_name)
+
+    @cached_property
+    def scheduling(self) -> Counter[Shape]:
+        """Members beyond the core that the scheduler is free to place at any moment."""
+        core = {pod.uid for pod in self.core}
+        loose = (p for p in self.active if not p.spec.node_name and not p.spec.scheduling_gates)
+        return Counter(shape_of(pod) for pod in loose if pod.uid not in core)
+
+    @cached_property
+    def surplus(self) -> Counter[Shape]:
+        """Members beyond the core that we still hold."""
+        core = {pod.uid for pod in self.core}
+        return Counter(shape_of(pod) for pod in self.held if pod.uid not in core)
+
+    @cached_property
+    def bound(self) -> Counter[Shape]:
+        return Counter(shape_of(p) for p in self.pods if p.spec.node_name and not p.finished)
+
+    @cached_property
+    def held(self) -> list[Pod]:
+        return [pod for pod in self.active if gated(pod)]
+
+    @cached_property
+    def schedulers(self) -> set[str]:
+        specs = [pod.spec for pod in self.pods] + [
+            o.workload.spec.template.spec for o in self.owners
+        ]
+        return {spec.scheduler_name for spec in specs}

@@ -1,0 +1,111 @@
+"""Whether a new pod is let in, gated or refused."""
+
+import re
+
+from podsteward.core.patch import Append
+from podsteward.core.pod import Pod
+from podsteward.core.text import is_object_name, quoted
+from podsteward.core.verdict import Allow, Deny, Verdict
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.membership import (
+    asked_min_member,
+    gated,
+    named_group,
+    wants_automatic_group,
+)
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.settings import GangSettings
+
+_RETRYING_OWNERS = {("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")}
+_INTEGER = re.compile(r"[-+]?0*[0-9]{1,10}")
+
+
+def admit_strictly(
+    pod: Pod, group: PodGroup | None, settings: GangSettings, *, subject: str, failure: str = ""
+) -> Verdict:
+    """Volcano's original rule, in its words. `failure` is why the group could not be read."""
+    name = named_group(pod.metadata, settings)
+    if name and group is None and not failure:
+        failure = f"podgroups.scheduling.volcano.sh {quoted(name)} not found"
+    if failure:
+        return Deny("GroupUnreadable", f"failed to get PodGroup for pod <{subject}>: {failure}")
+    if group and group.status.phase == "Pending":
+        message = f"failed to create pod <{subject}> as the podgroup phase is Pending"
+        return Deny("GroupPending", message)
+    return Allow("GroupAdmitted" if group else "NoGroup")
+
+
+def budget_refusal(pod: Pod) -> Deny | None:
+    given = [key for key in (keys.MIN_AVAILABLE, keys.MAX_UNAVAILABLE) if key in pod.annotations]
+    if len(given) > 1:
+        return Deny(
+            "BadJobBudget", f"annotations {' and '.join(given)} exclude each other; keep one"
+        )
+    for key in given:
+        if not _valid_budget(pod.annotations[key]):
+            return Deny(
+                "BadJobBudget",
+                f"annotation {key} is {quoted(pod.annotations[key])}; "
+                "expected a number above 0, or a percentage from 1% to 99%",
+            )
+    return None
+
+
+def _valid_budget(text: str) -> bool:
+    if len(text) > 64:
+        return False
+    if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31:
+        return int(text) > 0
+    digits = text.replace("%", "")
+    return _INTEGER.fullmatch(digits) is not None and 0 < int(digits) < 100
+
+
+def admit_member(
+    pod: Pod, name: str, group: PodGroup | None, settings: GangSettings, *, admitter_active: bool
+) -> Verdict:
+    if not is_object_name(name):
+        return Deny(
+            "BadGroupName",
+            f"the group annotation is {quoted(name)}; expected the name of a PodGroup, in lower case",
+        )
+    automatic = wants_automatic_group(pod.metadata, settings)
+    warnings = []
+    if automatic and asked_min_member(pod.metadata) is None:
+        value = quoted(pod.annotations[keys.MIN_MEMBER])
+        warnings.append(f"{keys.MIN_MEMBER} is {value}, so 1 applies; expected a number above 0")
+
+    def allow(reason: str, *warning: str) -> Allow:
+        return Allow(reason, warnings=(*warnings, *warning))
+
+    volcano = pod.spec.scheduler_name == keys.VOLCANO
+    if group is None and not named_group(pod.metadata, settings):
+        if volcano and not (automatic and admitter_active):
+            return allow("NoGroup")  # Volcano makes the group only once it has seen a pod.
+        if not admitter_active:
+            return allow(
+                "NoGroup", f"{keys.MIN_MEMBER} does nothing: podsteward's admitter is passive"
+            )
+    record = group.admission if group else None
+    phase = record.phase if record else group.status.phase if group else "Pending"
+    owner = pod.controller
+    retries = owner is not None and (owner.api_version, owner.kind) in _RETRYING_OWNERS
+    if phase == "Pending" and retries and (volcano or settings.hold == "deny"):
+        state = "is Pending" if group else "does not exist yet"
+        return Deny(
+            "GroupPending",
+            f"PodGroup {name} {state}; this pod's owner is woken when the group is admitted. "
+            f"See `kubectl describe podgroups.scheduling.volcano.sh {name}`",
+        )
+    if phase == "Completed":
+        return allow(
+            "GroupCompleted", f"PodGroup {name} is Completed and holds no pod; recreate it"
+        )
+    # While our own admission may still be rolled back, only the admitter lets a pod go.
+    if volcano or not (phase == "Pending" or (phase == "Inqueue" and record)):
+        return allow("GroupPending" if phase == "Pending" else "GroupAdmitted")
+    if pod.spec.node_name:
+        return allow("Bound", f"spec.nodeName is set, so this pod cannot wait for PodGroup {name}")
+    if gated(pod):
+        return allow("Gated")
+    gate = Append("/spec/schedulingGates", {"name": keys.GATE}, not pod.spec.scheduling_gates)
+    return Allow("Gated", (gate,), f"hold the pod until PodGroup {name} fits", tuple(warnings))

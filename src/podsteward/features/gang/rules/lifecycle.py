@@ -1,0 +1,129 @@
+"""What becomes of a group once it is admitted: placed, rolled back, or finished."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from podsteward.core.objects import timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.gang import Gang, Owner, owned_by
+from podsteward.features.gang.rules.membership import gated
+from podsteward.features.gang.rules.muster import Wait
+from podsteward.features.gang.rules.objects import Admission
+from podsteward.features.gang.settings import GangSettings
+
+MAX_BACKOFF_SECONDS = 3600
+
+
+@dataclass(slots=True)
+class Ruling:
+    """A group's state after this pass.
+
+    Pods and Jobs are touched only for a record that is stored already, so a crash between the two
+    leaves nothing half explained.
+    """
+
+    gang: Gang
+    record: Admission
+    wait: Wait | None = None
+    notice: Notice | None = None  # Goes with a change of the record.
+    release: list[Pod] = field(default_factory=list)
+    delete: list[Pod] = field(default_factory=list)
+    suspend: list[Owner] = field(default_factory=list)
+    wake_at: datetime | None = None
+
+
+def advance(gang: Gang, record: Admission, settings: GangSettings, *, now: datetime) -> Ruling:
+    """A ruling that is Pending with no `wait` is a candidate for admission."""
+    if record.phase in ("Running", "Completed"):
+        return _after_start(gang, record)
+    if record.rolling_back or (record.retry_at and now < record.retry_at):
+        return _backing_off(gang, record, now)
+    if gang.placed >= gang.group.min_member:
+        note = f"{gang.placed} members are placed, of the {gang.group.min_member} needed"
+        return Ruling(
+            gang, Admission(record.uid, "Running", record.attempt), None, Notice("Placed", note)
+        )
+    if record.phase == "Inqueue":
+        return _placing(gang, record, settings, now)
+    return Ruling(gang, record)
+
+
+def back_in_line(gang: Gang, record: Admission, why: str) -> Ruling:
+    pending = Admission(record.uid, attempt=record.attempt)
+    return Ruling(gang, pending, Wait("NotEnoughTasks", why), Notice("Requeued", why))
+
+
+def _after_start(gang: Gang, record: Admission) -> Ruling:
+    if all(pod.finished for pod in gang.pods) and not gang.lacking:
+        if any(not owner.finished and owner.kind != "Job" for owner in gang.owners) or any(
+            owner.workload.spec.suspend and not owner.finished for owner in gang.owners
+        ):
+            return back_in_line(gang, record, "its owners are scaled to 0 or suspended")
+        done = replace(record, phase="Completed")
+        return Ruling(gang, done, notice=Notice("Completed", "Every member has ended"))
+    wait = None
+    # Members that are merely finishing are no loss. Deleting survivors could take a service down.
+    if gang.placed < gang.group.min_member and (gang.active or gang.lacking):
+        message = (
+            f"needs {gang.group.min_member} members, {gang.placed} are placed; the rest run on"
+        )
+        wait = Wait("MembersLost", message, needs_a_person=True)
+    return Ruling(gang, replace(record, phase="Running"), wait, release=gang.held)
+
+
+def _placing(gang: Gang, record: Admission, settings: GangSettings, now: datetime) -> Ruling:
+    if not (gang.active or gang.lacking or (gang.imagined and not record.released)):
+        if record.released and gang.pods and all(pod.finished for pod in gang.pods):
+            return _after_start(gang, record)
+        return back_in_line(gang, record, "its members are gone")
+    release = [pod for pod in gang.core if gated(pod)] if record.released else []
+    deadline = (record.admitted or now) + timedelta(seconds=settings.placement_seconds)
+    if now < deadline:
+        return Ruling(gang, record, release=release, wake_at=deadline)
+    late = f"only {gang.placed} of {gang.group.min_member} members were placed in time"
+    bare = any(pod.controller is None for pod in _loose(gang))
+    if bare and gang.group.annotations.get(keys.ROLL_BACK_BARE_PODS) != "true":
+        message = (
+            f"{late}, and pods with no owner would never come back; delete them, "
+            f'or annotate the group {keys.ROLL_BACK_BARE_PODS}: "true"'
+        )
+        return Ruling(gang, record, Wait("PartialGang", message, True), release=release)
+    pause = min(
+        settings.backoff_seconds << min(max(record.attempt - 1, 0), 12), MAX_BACKOFF_SECONDS
+    )
+    retry_at = now + timedelta(seconds=max(pause, settings.backoff_seconds))
+    rolled = Admission(record.uid, attempt=record.attempt, rolling_back=True, retry_at=retry_at)
+    notice = Notice("RolledBack", f"Rolling back: {late}", warning=True)
+    return Ruling(gang, rolled, _retry_wait(rolled), notice)
+
+
+def _loose(gang: Gang) -> list[Pod]:
+    """Members that hold room or may take some."""
+    return [pod for pod in gang.pods if not pod.finished and not gated(pod)]
+
+
+def _backing_off(gang: Gang, record: Admission, now: datetime) -> Ruling:
+    loose = _loose(gang) if record.rolling_back else []
+    # A deleted pod would count against a Job's backoffLimit. A suspension does not.
+    jobs = [owner for owner in gang.owners if owner.kind == "Job" and not owner.finished]
+    ours = [job for job in jobs if job.suspended_by_us or not job.workload.spec.suspend]
+    delete = [p for p in loose if p.active and not any(owned_by(p, job.workload) for job in jobs)]
+    return Ruling(
+        gang,
+        replace(record, rolling_back=bool(loose)),
+        _retry_wait(record),
+        delete=delete,
+        suspend=ours,
+        wake_at=record.retry_at if record.retry_at and now < record.retry_at else None,
+    )
+
+
+def _retry_wait(record: Admission) -> Wait:
+    when = f" at {timestamp(record.retry_at)}" if record.retry_at else ""
+    return Wait(
+        "RolledBack", f"attempt {record.attempt} was not placed in time; it is tried again{when}"
+    )

@@ -1,0 +1,73 @@
+"""Queue capability and ResourceQuota."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from podsteward.core.quantity import BadQuantity, amounts
+from podsteward.core.text import quoted
+from podsteward.features.gang.rules.muster import Wait
+from podsteward.features.gang.rules.nodes import needs_text
+from podsteward.features.gang.rules.objects import Queue, ResourceQuota
+from podsteward.features.gang.rules.shape import Shape, Usage
+
+
+class Limits:
+    """What queues and namespaces have left, as one pass gives it away."""
+
+    def __init__(self, queues: Iterable[Queue], quotas: Iterable[ResourceQuota]) -> None:
+        self.queues = {"default": Queue()} | {queue.name: queue for queue in queues}
+        self.allocated: dict[str, Usage] = defaultdict(Counter)  # By queue.
+        self._promised: dict[str, Usage] = defaultdict(Counter)  # By namespace, in quota's terms.
+        self._quotas: dict[str, list[ResourceQuota]] = defaultdict(list)
+        for quota in quotas:
+            if not quota.spec.scopes and quota.spec.scope_selector is None:
+                self._quotas[quota.namespace].append(quota)
+
+    def charge(self, queue: str, usage: Usage, namespace: str, unborn: Mapping[Shape, int]) -> None:
+        self.allocated[queue].update(usage)
+        self._promised[namespace].update(_quota_usage(unborn))
+
+    def queue_refusal(self, name: str, usage: Usage) -> Wait | None:
+        """A refusal that no amount of waiting for other gangs would end."""
+        queue = self.queues.get(name)
+        if queue is None:
+            return Wait("QueueNotFound", f"Queue {quoted(name)} does not exist; create it", True)
+        if queue.status.state not in ("", "Open"):
+            return Wait("QueueClosed", f"Queue {name} is {queue.status.state}; open it", True)
+        try:
+            short = _short(usage, amounts(queue.spec.capability), Counter(), "in all")
+        except BadQuantity as error:
+            return Wait("Malformed", f"Queue {name}: spec.capability: {error}", True)
+        return Wait("NeverFits", f"{short} in Queue {name}", True) if short else None
+
+    def queue_shortage(self, name: str, usage: Usage) -> Wait | None:
+        capability = amounts(self.queues[name].spec.capability)
+        short = _short(usage, capability, self.allocated[name], "free")
+        return Wait("QueueFull", f"{short} in Queue {name}") if short else None
+
+    def quota_shortage(self, namespace: str, unborn: Mapping[Shape, int]) -> Wait | None:
+        """Pods that exist, gated or not, have passed the quota already."""
+        for quota in self._quotas.get(namespace, ()) if unborn else ():
+            used = Counter(amounts(quota.status.used)) + self._promised[namespace]
+            if short := _short(_quota_usage(unborn), amounts(quota.spec.hard), used, "free"):
+                return Wait("QuotaExceeded", f"{short} in ResourceQuota {quota.name}")
+        return None
+
+
+def _short(usage: Usage, limit: Mapping[str, int], used: Usage, word: str) -> str:
+    return "; ".join(
+        needs_text(name, usage[name], most - used[name], word)
+        for name, most in limit.items()
+        if usage[name] and usage[name] > most - used[name]
+    )
+
+
+def _quota_usage(shapes: Mapping[Shape, int]) -> Usage:
+    usage: Usage = Counter()
+    for shape, count in shapes.items():
+        for name, number in shape.requests:
+            for key in (name, "count/pods" if name == "pods" else f"requests.{name}"):
+                usage[key] += number * count
+        for name, number in shape.limits:
+            usage[f"limits.{name}"] += number * count
+    return usage

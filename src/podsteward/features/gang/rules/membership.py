@@ -1,0 +1,65 @@
+"""Which group a pod, or an owner's future pods, belong to."""
+
+from podsteward.core.objects import Metadata
+from podsteward.core.pod import Pod, PodSpec
+from podsteward.core.text import whole_number
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.settings import GangSettings
+
+_OTHERS_LABELS = (
+    "kueue.x-k8s.io/queue-name",
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",
+)
+
+
+def generated_name(uid: str) -> str:
+    return f"podgroup-{uid}"
+
+
+def named_group(metadata: Metadata, settings: GangSettings) -> str:
+    name = metadata.annotations.get(keys.GROUP_NAME, "")
+    if settings.hold == "strict":
+        return name
+    return name or metadata.annotations.get(keys.VOLCANO_GROUP_NAME, "")
+
+
+def takes_part(metadata: Metadata, spec: PodSpec, settings: GangSettings) -> bool:
+    if spec.scheduler_name not in settings.scheduler_names:
+        return False
+    if settings.hold == "strict":
+        return True
+    asks = keys.MIN_MEMBER in metadata.annotations or spec.scheduler_name == keys.VOLCANO
+    return bool(asks or named_group(metadata, settings)) and not (
+        spec.workload_ref
+        or spec.scheduling_group
+        or any(key in metadata.labels for key in _OTHERS_LABELS)
+    )
+
+
+def group_of(pod: Pod, settings: GangSettings) -> str | None:
+    if not takes_part(pod.metadata, pod.spec, settings):
+        return None
+    owner = pod.controller
+    return named_group(pod.metadata, settings) or generated_name(owner.uid if owner else pod.uid)
+
+
+def group_of_template(owner: Workload, settings: GangSettings) -> str | None:
+    template = owner.spec.template
+    if not takes_part(template.metadata, template.spec, settings):
+        return None
+    return named_group(template.metadata, settings) or generated_name(owner.uid)
+
+
+def wants_automatic_group(metadata: Metadata, settings: GangSettings) -> bool:
+    return keys.MIN_MEMBER in metadata.annotations and not named_group(metadata, settings)
+
+
+def asked_min_member(metadata: Metadata) -> int | None:
+    number = whole_number(metadata.annotations.get(keys.MIN_MEMBER, ""))
+    return number if number and number < 2**31 else None
+
+
+def gated(pod: Pod) -> bool:
+    return any(gate.name == keys.GATE for gate in pod.spec.scheduling_gates)

@@ -1,0 +1,67 @@
+"""The writes that make a PodGroup and a Queue say what a pass found."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+from podsteward.core.objects import Json, timestamp
+from podsteward.core.quantity import spell_amount
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.admit import WAITING_FOR_TURN
+from podsteward.features.gang.rules.lifecycle import Ruling
+from podsteward.features.gang.rules.objects import GroupCondition, GroupStatus, PodGroup, Queue
+from podsteward.features.gang.rules.shape import Usage
+from podsteward.features.gang.settings import GangSettings
+
+
+def group_patch(ruling: Ruling, settings: GangSettings, *, now: datetime) -> Json | None:
+    """None if the group says all this already."""
+    gang, old = ruling.gang, ruling.gang.group.status
+    moved = ruling.record != gang.group.admission
+    if ruling.wait is WAITING_FOR_TURN and old.phase and not moved:
+        return None  # It passes in a moment, and would be a write for every group in the line.
+    phase = ruling.record.phase
+    if settings.hold == "strict" and phase == "Pending" and not old.phase:
+        phase = ""  # There an empty phase lets pods in, and that is not ours to change.
+    conditions = []
+    if ruling.wait:
+        conditions.append(("Unschedulable", ruling.wait.reason, ruling.wait.message))
+    elif phase in ("Running", "Completed"):
+        conditions.append(("Scheduled", "MinMemberPlaced", ""))
+    since = {(each.type, each.reason): each.last_transition_time for each in old.conditions}
+    status = GroupStatus(
+        phase,
+        tuple(
+            GroupCondition(
+                kind, "True", reason, message, since.get((kind, reason)) or timestamp(now)
+            )
+            for kind, reason, message in conditions
+        ),
+        running=gang.phases["Running"],
+        succeeded=gang.phases["Succeeded"],
+        failed=gang.phases["Failed"],
+    )
+    if status == old and not moved:
+        return None
+    return {
+        "metadata": gang.group.unchanged
+        | {"annotations": {keys.ADMISSION: ruling.record.encode()}},
+        "status": msgspec.to_builtins(status) | {"phase": phase or None},
+    }
+
+
+def queue_patch(queue: Queue, groups: Iterable[PodGroup], allocated: Usage) -> Json | None:
+    phases = Counter((group.status.phase or "Pending").lower() for group in groups)
+    counts = {name: phases[name] for name in ("pending", "inqueue", "running", "completed")}
+    spelled = {name: spell_amount(name, number) for name, number in allocated.items() if number}
+    old = queue.status
+    same = all(getattr(old, name) == count for name, count in counts.items())
+    if same and old.state and (old.allocated or {}) == spelled:
+        return None
+    status = counts | {"state": old.state or "Open"}
+    return {
+        "metadata": queue.unchanged,
+        "status": status | {"allocated": dict.fromkeys(old.allocated or ()) | spelled},
+    }

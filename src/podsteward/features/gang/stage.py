@@ -1,0 +1,86 @@
+"""Gang in the admission pipeline."""
+
+import asyncio
+
+from podsteward.core.errors import Problem
+from podsteward.core.hooks import MUTATE
+from podsteward.core.objects import Key
+from podsteward.core.review import Draft, Request
+from podsteward.core.text import is_object_name
+from podsteward.core.verdict import PASS, Deny, Verdict
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.features.gang.presence import Presence
+from podsteward.features.gang.rules.hold import admit_member, admit_strictly, budget_refusal
+from podsteward.features.gang.rules.membership import generated_name, group_of
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.settings import GangSettings
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, Unreachable
+from podsteward.runtime.pipeline import Stage
+from podsteward.runtime.store import Store
+
+
+class GangStage(Stage):
+    name = "gang"
+
+    def __init__(
+        self,
+        settings: GangSettings,
+        *,
+        client: Client | None,
+        groups: Store[PodGroup],
+        presence: Presence | None,
+    ) -> None:
+        """With no `client`, as in `preview`, `groups` is all that there is."""
+        self._settings, self._groups, self._presence = settings, groups, presence
+        self._client = client.unthrottled() if client else None
+
+    async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        name = group_of(pod, self._settings)
+        if name is None or self._settings.hold == "strict":
+            return PASS
+        if refusal := budget_refusal(pod):
+            return refusal
+        if name == generated_name(""):  # A pod with no owner has no UID yet either.
+            name = generated_name("of-this-pod")
+        key = (request.namespace, name)
+        active = (
+            self._presence.admitter_active if self._presence else self._settings.admitter != "off"
+        )
+        verdict = admit_member(
+            pod, name, self._groups.get(key), self._settings, admitter_active=active
+        )
+        # A stale refusal would send a woken owner back into its back-off, and a stale Completed
+        # would let a rerun's pods pass its new group. A needless gate only opens again.
+        if not (isinstance(verdict, Deny) or verdict.reason == "GroupCompleted"):
+            return verdict
+        try:
+            group = await self._read(key)
+        except ApiError:
+            return verdict
+        return admit_member(pod, name, group, self._settings, admitter_active=active)
+
+    async def validate(self, request: Request, *, act: bool) -> Verdict:
+        pod = request.new_pod
+        if pod is None or self._settings.hold != "strict":
+            return PASS
+        if (name := group_of(pod, self._settings)) is None:
+            return PASS
+        group, failure = None, ""
+        try:
+            group = await self._read((request.namespace, name))
+        except ApiError as error:
+            failure = str(error)
+        verdict = admit_strictly(
+            pod, group, self._settings, subject=request.subject, failure=failure
+        )
+        return verdict if isinstance(verdict, Deny) else budget_refusal(pod) or verdict
+
+    async def _read(self, key: Key) -> PodGroup | None:
+        if self._client is None or not is_object_name(key[1]):
+            return self._groups.get(key)
+        try:
+            async with asyncio.timeout(MUTATE.timeout_seconds - 1):
+                return await self._client.find(POD_GROUPS.at(*key), PodGroup)
+        except (Problem, TimeoutError) as error:
+            raise Unreachable(str(error) or "the API server did not answer in time") from None
