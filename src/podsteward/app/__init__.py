@@ -1,0 +1,1 @@
+"""Configuration, and the wiring of features into process roles."""

@@ -1,0 +1,125 @@
+"""The webhook configurations and the guard policies, from what the features ask for."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeAlias
+
+from podsteward.app import wiring
+from podsteward.app.config import Config
+from podsteward.core.hooks import Guard, Hook
+from podsteward.core.objects import Json
+from podsteward.kube.resources import (
+    MUTATING_WEBHOOKS,
+    POLICIES,
+    POLICY_BINDINGS,
+    VALIDATING_WEBHOOKS,
+    Resource,
+)
+
+Manifest: TypeAlias = tuple[Resource, Json]
+ClientConfig: TypeAlias = Callable[[str], Json]  # From a path to where the API server sends it.
+
+LABELS = {"app.kubernetes.io/name": "podsteward"}
+# Mutators run in the order of their names. A mesh must rewrite a probe before we move it.
+MUTATING_NAME = "zz-podsteward"
+VALIDATING_NAME = "podsteward"
+
+
+def rule(operation: str, *resources: str) -> Json:
+    return {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": [operation],
+        "resources": resources,
+    }
+
+
+def webhook(hook: Hook, client_config: ClientConfig) -> Json:
+    return {
+        "name": f"{hook.name}.podsteward.io",
+        "clientConfig": client_config(hook.path),
+        "rules": [rule(hook.operation, hook.resource)],
+        "admissionReviewVersions": ["v1"],
+        "failurePolicy": "Ignore",  # When we are down, Kubernetes is stock.
+        "sideEffects": "NoneOnDryRun" if hook.writes else "None",
+        "timeoutSeconds": hook.timeout_seconds,
+    }
+
+
+def webhook_configurations(config: Config, client_config: ClientConfig) -> list[Manifest]:
+    conditions: dict[Hook, list[str]] = defaultdict(list)
+    for hook, condition in wiring.hooks(config):
+        conditions[hook].append(f"({condition})")
+    exempt = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": config.exempt}
+    mutating, validating = [], []
+    for hook, alternatives in conditions.items():
+        entry = webhook(hook, client_config) | {
+            "namespaceSelector": {"matchExpressions": [exempt]},
+            "matchConditions": [{"name": "opted-in", "expression": " || ".join(alternatives)}],
+        }
+        if hook.path == "/mutate":
+            mutating.append(entry | {"reinvocationPolicy": "IfNeeded"})
+        else:
+            validating.append(entry)
+    return [
+        named(MUTATING_WEBHOOKS, MUTATING_NAME, webhooks=mutating),
+        named(VALIDATING_WEBHOOKS, VALIDATING_NAME, webhooks=validating),
+    ]
+
+
+def named(resource: Resource, name: str, **fields: object) -> Manifest:
+    return resource, resource.manifest({"name": name, "labels": LABELS}, **fields)
+
+
+def policy(name: str, spec: Json) -> list[Manifest]:
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [named(POLICIES, name, spec=spec), named(POLICY_BINDINGS, name, spec=binding)]
+
+
+def guard_policies(config: Config) -> list[Manifest]:
+    return [
+        manifest
+        for guard in wiring.guards(config)
+        for manifest in policy(f"podsteward-{guard.name}", _guard_spec(guard))
+    ]
+
+
+def _guard_spec(guard: Guard) -> Json:
+    def now(section: str) -> str:
+        return f"object.metadata.?{section}.orValue({{}})"
+
+    def before(section: str) -> str:
+        return f"(oldObject == null ? {{}} : oldObject.metadata.?{section}.orValue({{}}))"
+
+    def changed(new: str, old: str) -> str:
+        return (
+            f"{new}.filter(key, !(key in {old}) || {old}[key] != {new}[key]) + "
+            f"{old}.filter(key, !(key in {new}))"
+        )
+
+    variables = {
+        "after": now("annotations"),
+        "before": before("annotations"),
+        "labelsAfter": now("labels"),
+        "labelsBefore": before("labels"),
+        "annotations": changed("variables.after", "variables.before"),
+        "labels": changed("variables.labelsAfter", "variables.labelsBefore"),
+    }
+    differs = " || ".join(f"{now(each)} != {before(each)}" for each in ("labels", "annotations"))
+    return {
+        "failurePolicy": "Fail",
+        # A status update can change metadata too, and a Binding's is copied onto its pod. CREATE
+        # needs no guard: every record names the pod's UID, which nobody knows beforehand.
+        "matchConstraints": {
+            "resourceRules": [
+                rule("UPDATE", "pods", "pods/status"),
+                rule("CREATE", "pods/binding", "bindings"),
+            ]
+        },
+        "matchConditions": [{"name": "metadata-changes", "expression": differs}],
+        "variables": [{"name": name, "expression": cel} for name, cel in variables.items()],
+        "validations": [
+            {"expression": cel, "message": message, "reason": "Forbidden"}
+            for cel, message in guard.checks
+        ],
+    }

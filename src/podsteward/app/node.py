@@ -1,0 +1,47 @@
+"""The role `agent`. It stands apart so that a node pays for none of the other roles' imports."""
+
+from contextlib import aclosing, closing, suppress
+from pathlib import Path
+
+from podsteward.app.config import Config
+from podsteward.app.process import Stop, health_port
+from podsteward.features.liveness.agent.agent import Agent
+from podsteward.features.liveness.agent.cri import SOCKETS, Runtime
+from podsteward.kube.client import Client
+from podsteward.kube.config import Connection
+from podsteward.kube.errors import ServerError, Unreachable
+from podsteward.runtime import metrics
+from podsteward.runtime.address import Address
+from podsteward.runtime.logs import Log
+
+log = Log(__name__)
+
+
+async def agent(
+    config: Config,
+    connection: Connection,
+    *,
+    node: str,
+    socket: Path | None,
+    health: Address | None,
+) -> None:
+    stop = Stop()
+    with closing(await Runtime.find([socket] if socket else SOCKETS)) as runtime:
+        async with (
+            # Every node has an agent, so each takes little of the API server.
+            Client(connection, rate=10, burst=20, observe=metrics.observe_request) as client,
+            aclosing(
+                Agent(
+                    config.liveness,
+                    node=node,
+                    home=config.namespace,
+                    client=client,
+                    runtime=runtime,
+                )
+            ) as agent,
+            health_port(health, stop, lambda: None if agent.pods.listed else "listing pods"),
+        ):
+            with suppress(Unreachable, ServerError):  # Those may pass. A wrong node name will not.
+                await stop.unless_stopped(agent.heartbeat.introduce())
+            log.info("probing", node=node, socket=str(runtime.socket))
+            await stop.unless_stopped(agent.run())

@@ -1,0 +1,167 @@
+"""What admission would do to manifests, with no cluster."""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from podsteward.app import wiring
+from podsteward.app.config import Config
+from podsteward.core.documents import Document, Path
+from podsteward.core.objects import Json, Object, without_nulls
+from podsteward.core.patch import apply_patch
+from podsteward.core.review import Draft, Request
+from podsteward.core.text import quoted
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.runtime.pipeline import Pipeline
+from podsteward.runtime.store import Store
+
+T = TypeVar("T")
+
+_TEMPLATE = ("spec", "template")
+# By API group and kind: where the pod is, and what kind its controller will be.
+_PODS: dict[tuple[str, str], tuple[Path, str]] = {
+    ("", "Pod"): ((), ""),
+    ("", "PodTemplate"): (("template",), ""),
+    ("", "ReplicationController"): (_TEMPLATE, "v1 ReplicationController"),
+    ("apps", "Deployment"): (_TEMPLATE, "apps/v1 ReplicaSet"),
+    ("apps", "ReplicaSet"): (_TEMPLATE, "apps/v1 ReplicaSet"),
+    ("apps", "StatefulSet"): (_TEMPLATE, "apps/v1 StatefulSet"),
+    ("apps", "DaemonSet"): (_TEMPLATE, "apps/v1 DaemonSet"),
+    ("batch", "Job"): (_TEMPLATE, "batch/v1 Job"),
+    ("batch", "CronJob"): (("spec", "jobTemplate", *_TEMPLATE), "batch/v1 Job"),
+}
+
+
+@dataclass(slots=True)
+class Previewed:
+    before: Json
+    after: Json
+    warnings: list[str] = field(default_factory=list)
+    held: str = ""  # A refusal that lasts only until the pod's group is admitted.
+    refusal: str = ""
+
+    @property
+    def title(self) -> str:
+        metadata = self.before.get("metadata", {})
+        return f"{self.before['kind']}/{metadata.get('name') or metadata.get('generateName', '')}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    document: Document
+    path: Path
+    value: Json
+
+    def decode(self, value: Any, view: type[T], *, at: Path = ()) -> T:
+        if isinstance(value, dict):
+            self._check_text(value.get("metadata"), (*at, "metadata"))
+        try:
+            return msgspec.json.decode(msgspec.json.encode(value), type=view)
+        except msgspec.ValidationError as error:
+            cause, _, place = str(error).partition(" - at `$")
+            steps = re.findall(r"\.(\w+)|\[(\d+)\]", place)
+            path = (*self.path, *at, *(name or int(index) for name, index in steps))
+            raise self.document.problem(
+                path, f"{cause.replace('`', '')}; mend this field"
+            ) from None
+
+    def _check_text(self, metadata: Any, at: Path) -> None:
+        for section in ("labels", "annotations") if isinstance(metadata, dict) else ():
+            entries = metadata.get(section)
+            for key, value in entries.items() if isinstance(entries, dict) else ():
+                if not isinstance(value, str):
+                    text = quoted(value)
+                    remedy = (
+                        f'write it in quotes: "{text}"' if len(text) < 20 else "put it in quotes"
+                    )
+                    raise self.document.problem(
+                        (*self.path, *at, section, key), f"must be text; {remedy}"
+                    )
+
+
+async def preview(
+    documents: Iterable[Document], config: Config, *, namespace: str
+) -> list[Previewed]:
+    """PodGroups among the documents stand in for the cluster's, and an agent is taken to run."""
+    items = [item for each in documents for item in _flatten(each, (), each.value)]
+    groups: Store[PodGroup] = Store()
+    for item in items:
+        if (item.value["apiVersion"], item.value["kind"]) == (POD_GROUPS.api_version, "PodGroup"):
+            group = item.decode(item.value, PodGroup)
+            groups.put((group.namespace or namespace, group.name), group)
+    pipeline = wiring.offline_pipeline(config, groups=groups, agents=None)
+    return [await _admit(item, pipeline, namespace) for item in items]
+
+
+def _flatten(
+    document: Document, path: Path, value: Any, inherited: Json | None = None
+) -> Iterator[_Item]:
+    if isinstance(value, list):
+        for n, each in enumerate(value):
+            yield from _flatten(document, (*path, n), each, inherited)
+        return
+    if not isinstance(value, dict):
+        raise document.problem(path, f"expected a Kubernetes object, not {quoted(value)}")
+    value = (inherited or {}) | value
+    for key in ("apiVersion", "kind"):
+        if not isinstance(value.get(key), str) or not value[key]:
+            raise document.problem(path, f"this object has no {key}; is it a Kubernetes manifest?")
+    if value["kind"].endswith("List") and "items" in value:
+        kind = value["kind"].removesuffix(
+            "List"
+        )  # The items of a PodList do not say what they are.
+        header = {"apiVersion": value["apiVersion"], "kind": kind} if kind else None
+        yield from _flatten(document, (*path, "items"), value["items"] or [], header)
+    else:
+        yield _Item(document, path, without_nulls(value))
+
+
+async def _admit(item: _Item, pipeline: Pipeline, namespace: str) -> Previewed:
+    outer = item.decode(item.value, Object)
+    result = Previewed(item.value, copy.deepcopy(item.value))
+    kind = (item.value["apiVersion"].rpartition("/")[0], item.value["kind"])
+    if kind not in _PODS:
+        return result
+    at, controller = _PODS[kind]
+    pod: Any = result.after
+    for step in at:
+        pod = pod.get(step) if isinstance(pod, dict) else None
+    if not isinstance(pod, dict) or not item.decode(pod, Draft, at=at).spec.containers:
+        raise item.document.problem(
+            (*item.path, *at, "spec", "containers"), "a pod needs one at least"
+        )
+
+    for phase in ("mutate", "validate"):
+        draft = item.decode(_as_created(pod, controller), Draft, at=at)
+        request = Request(
+            "preview",
+            "CREATE",
+            namespace=outer.namespace or namespace,
+            name=outer.name,
+            object=draft,
+        )
+        outcome = await pipeline.review(phase, request)
+        result.warnings += outcome.warnings
+        if denial := outcome.denial:
+            if denial.reason == "GroupPending" and controller:
+                result.held = denial.message
+            else:
+                result.refusal = denial.message
+            break
+        if outcome.patch:
+            pod.setdefault("metadata", {})
+            apply_patch(pod, outcome.patch)
+    return result
+
+
+def _as_created(template: Json, controller: str) -> Json:
+    if not controller:
+        return template
+    api_version, kind = controller.split()
+    owner = {"apiVersion": api_version, "kind": kind, "uid": "of-the-owner", "controller": True}
+    return template | {"metadata": template.get("metadata", {}) | {"ownerReferences": [owner]}}

@@ -1,0 +1,66 @@
+"""What every long-running role shares: signals, background tasks and the health port."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, TypeVar
+
+from podsteward.runtime.address import Address
+from podsteward.runtime.health import serve_health
+
+T = TypeVar("T")
+
+
+class Stop:
+    """Set by SIGINT, SIGTERM or SIGHUP."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+        self._event = asyncio.Event()
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if each is not signal.SIGHUP or signal.getsignal(each) is not signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(each, self._receive, each)
+
+    def _receive(self, received: signal.Signals) -> None:
+        self.signal = received
+        self._event.set()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """A signal cancels the work, once, and its clean-up runs to the end."""
+        task, stopped = asyncio.create_task(work), asyncio.create_task(self.wait())
+        try:
+            await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+            task.cancel()
+            await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+
+@asynccontextmanager
+async def running(*parts: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Run `parts` for the length of the block. If one fails, the block fails with its error."""
+
+    async def run(part: Callable[[], Awaitable[None]]) -> None:
+        await part()
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(run(part)) for part in parts]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+def health_port(
+    address: Address | None, stop: Stop, unready: Callable[[], str | None]
+) -> AbstractAsyncContextManager[None]:
+    if address is None:
+        return nullcontext()
+    return serve_health(address, lambda: "shutting down" if stop.signal else unready())

@@ -1,0 +1,51 @@
+"""The entry point. Each command imports what it needs, so that `--help` and agents stay light."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from podsteward import __version__
+from podsteward.cli import preview, roles, sandbox
+from podsteward.core.errors import Problem
+from podsteward.core.text import printable
+
+COULD_NOT_RUN = 2  # And 1 is for findings: a refused pod, a failed scene.
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (
+    sandbox.demo,
+    preview.preview,
+    roles.run,
+    roles.webhook,
+    roles.controller,
+    roles.agent,
+):
+    app.command()(command)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"podsteward {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Gang admission, budgeted liveness restarts and graceful drains for Kubernetes pods.
+
+    New here? Try `podsteward demo`.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="podsteward")
+    except Problem as problem:
+        print(f"error: {printable(str(problem))}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)

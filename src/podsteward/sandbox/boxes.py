@@ -1,0 +1,112 @@
+"""A box is a set of Linux namespaces and cgroups for the control plane or for one node.
+
+Nothing leads out of the boxes. Ending a box's PID 1 ends all its processes, mounts and interfaces.
+"""
+
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from podsteward.core.errors import Problem
+from podsteward.sandbox import box_init
+from podsteward.sandbox.processes import Daemons, uninterrupted
+
+NAMESPACES = ("--net", "--mount", "--pid", "--ipc", "--uts", "--cgroup")
+_CLONE_NEWNET = 0x40000000
+# Joins the cgroups that are listed in the file $0, then becomes the command.
+_JOIN = 'while read -r group; do echo $$ > "$group/cgroup.procs"; done < "$0"; exec "$@"'
+
+
+class Box:
+    def __init__(self, name: str, state: Path, daemons: Daemons) -> None:
+        self.name, self.root, self._daemons = name, state / name, daemons
+        self._cgroups = self.root / "cgroups"
+
+    @property
+    def init(self) -> int:
+        if (pid := self._daemons.pid(f"{self.name}.init")) is None:
+            raise Problem(f"{self.name} is not running; run `podsteward sandbox down`, then `up`")
+        return pid
+
+    def create(self) -> None:
+        for folder in (*box_init.PRIVATE, "sysctl"):
+            (self.root / folder).mkdir(parents=True)
+        with uninterrupted():
+            self._make_cgroups()
+            unshare = ("unshare", *NAMESPACES, "--propagation", "private", "--fork", "--kill-child")
+            init = (sys.executable, "-I", "-S", box_init.__file__, str(self.root))
+            outer = self._daemons.spawn(self.name, self._joined([*unshare, "--mount-proc", *init]))
+            self._daemons.wait_for(f"the namespaces of {self.name}", (self.root / "ready").exists)
+            self._daemons.remember(f"{self.name}.init", _only_child(outer))
+
+    def inside(self, *argv: str) -> list[str]:
+        return self._joined(["nsenter", "-t", str(self.init), *NAMESPACES, "--", *argv])
+
+    def on_network(self, *argv: str) -> list[str]:
+        return ["nsenter", "-t", str(self.init), "--net", "--", *argv]
+
+    @contextmanager
+    def network(self) -> Iterator[None]:
+        """Move the calling thread, and what it starts, into the box's network."""
+        with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self.init}/ns/net") as there:
+            _set_network(there.fileno())
+            try:
+                yield
+            finally:
+                _set_network(home.fileno())
+
+    def remove_cgroups(self) -> None:
+        groups = self._cgroups.read_text().splitlines() if self._cgroups.exists() else []
+        deadline = time.monotonic() + 30
+        for group in map(Path, groups):
+            while group.exists():
+                try:
+                    for folder, _, _ in os.walk(group, topdown=False):
+                        os.rmdir(folder)
+                except OSError as error:  # Its last process may still be on its way out.
+                    if time.monotonic() > deadline:
+                        raise Problem(
+                            f"cannot remove {group}: {error.strerror}; try again"
+                        ) from None
+                    time.sleep(0.1)
+
+    def _joined(self, argv: Sequence[str]) -> list[str]:
+        return ["sh", "-c", _JOIN, str(self._cgroups), *argv]
+
+    def _make_cgroups(self) -> None:
+        """Below the caller's own, so that the caller's limits still hold."""
+        for parent in own_cgroups():
+            group = parent / f"podsteward-{os.getpid()}-{self.name}"
+            group.mkdir()
+            with self._cgroups.open("a") as listing:
+                print(group, file=listing)
+            for setting in ("cpuset.cpus", "cpuset.mems"):  # An empty cpuset takes no process.
+                if (group / setting).exists() and (parent / setting).exists():
+                    (group / setting).write_text((parent / setting).read_text())
+
+
+def own_cgroups() -> list[Path]:
+    own = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    return [
+        Path(folder + path)
+        for folder, kind, options in box_init.hierarchies()
+        for _, controllers, path in own
+        if (f",{controllers}," in f",{options}," if controllers else kind == "cgroup2")
+    ]
+
+
+def _only_child(parent: int) -> int:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):  # Processes come and go as we look.
+            if stat.read_text().rpartition(")")[2].split()[1] == str(parent):
+                return int(stat.parent.name)
+    raise Problem("a box's first process ended at once; see the sandbox's logs")
+
+
+def _set_network(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET):  # os.setns needs 3.12.
+        raise Problem(f"cannot enter the sandbox's network: {os.strerror(ctypes.get_errno())}")

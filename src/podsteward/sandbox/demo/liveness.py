@@ -1,0 +1,69 @@
+import asyncio
+
+from podsteward.features.liveness import keys
+from podsteward.sandbox.demo.scene import Finding, Scene
+from podsteward.sandbox.lab import Lab, restarts, template, until, web
+from podsteward.sandbox.layout import Layout
+
+REPLICAS, OUTAGE_SECONDS = 5, 10
+
+
+class Dependency:
+    """Something that every replica's liveness probe unwisely depends on."""
+
+    def __init__(self, host: str) -> None:
+        self.host, self.port = host, 0
+        self._server: asyncio.Server | None = None
+
+    async def start(self) -> None:
+        self._server = await asyncio.start_server(
+            lambda _, peer: peer.close(), self.host, self.port
+        )
+        self.port = self._server.sockets[0].getsockname()[1]
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.close()
+
+
+async def _play(lab: Lab, layout: Layout) -> Finding:
+    dependency = Dependency(layout.host)
+    await dependency.start()
+    probe = {"httpGet": {"path": "/live", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 2}
+    server = web(f"{dependency.host}:{dependency.port}", livenessProbe=probe)
+    await lab.deploy("stock", template(server), replicas=REPLICAS)
+    await lab.deploy(
+        "ours", template(server, labels={keys.OPT_IN_LABEL: "true"}), replicas=REPLICAS
+    )
+    await lab.ready("stock", REPLICAS)
+    moved = all(keys.PROBES in pod.annotations for pod in await lab.ready("ours", REPLICAS))
+
+    dependency.stop()
+    await asyncio.sleep(OUTAGE_SECONDS)
+    waiting = sum(
+        keys.REQUEST_PREFIX + "web" in pod.annotations
+        and keys.GRANT_PREFIX + "web" not in pod.annotations
+        for pod in await lab.pods("ours")
+    )
+    await dependency.start()
+
+    async def recovered() -> bool:
+        return not any(keys.REQUEST_PREFIX + "web" in p.annotations for p in await lab.pods("ours"))
+
+    await until("every probe to pass again", recovered)
+    stock, ours = [[restarts(pod) for pod in await lab.pods(app)] for app in ("stock", "ours")]
+    dependency.stop()
+    simulated = (
+        "the probes are real, against local processes; the stock kubelet's part is simulated"
+    )
+    return Finding(
+        f"{sum(map(bool, stock))} of {REPLICAS} replicas restart",
+        f"{sum(map(bool, ours))} of {REPLICAS} restarts; {waiting} wait for a slot, recover and are spared",
+        passed=moved and sum(map(bool, ours)) == 1 and waiting == REPLICAS - 1,
+        remarks=() if layout.real else (simulated,),
+    )
+
+
+SCENE = Scene(
+    "liveness", f"A dependency of {REPLICAS} replicas is down for {OUTAGE_SECONDS} s.", _play
+)

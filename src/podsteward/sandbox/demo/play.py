@@ -1,0 +1,51 @@
+"""Runs the scenes on a sandbox of their own."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from podsteward.core.errors import Problem
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
+from podsteward.sandbox import stewards
+from podsteward.sandbox.cluster import Sandbox, temporary_sandbox
+from podsteward.sandbox.demo import drain, gang, liveness
+from podsteward.sandbox.demo.scene import Finding, Scene
+from podsteward.sandbox.lab import Lab
+
+SCENES = (gang.SCENE, liveness.SCENE, drain.SCENE)
+
+
+def play(
+    scenes: Sequence[Scene],
+    *,
+    simulate: bool,
+    bin_dir: Path | None,
+    say: Callable[[str], None],
+    announce: Callable[[Scene], None],
+    show: Callable[[Finding], None],
+) -> bool:
+    """Whether every scene passed."""
+    passed = True
+    with temporary_sandbox(simulate=simulate, bin_dir=bin_dir, say=say) as sandbox:
+        stewards.start_run(sandbox, {})
+        for node in sandbox.layout.node_names:
+            stewards.start_agent(sandbox, node, {})
+        say("podsteward is running, with its default configuration")
+        for scene in scenes:
+            announce(scene)
+            show(finding := asyncio.run(_play_one(scene, sandbox)))
+            passed &= finding.passed
+    return passed
+
+
+async def _play_one(scene: Scene, sandbox: Sandbox) -> Finding:
+    async with Client(sandbox.connection(), rate=200, burst=200) as client:
+        try:
+            lab = await Lab.open(client, scene.name)
+            finding = await scene.play(lab, sandbox.layout)
+            await lab.close()
+        except (ApiError, Problem) as error:
+            log = sandbox.daemons.log("podsteward").read_text().splitlines()[-5:]
+            return Finding("not measured", str(error), passed=False, remarks=tuple(log))
+        return finding

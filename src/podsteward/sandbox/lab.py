@@ -1,0 +1,124 @@
+"""A namespace to experiment in, and the manifests that the demo and the tests put there."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Self, TypeVar, overload
+
+from podsteward.core.errors import Problem
+from podsteward.core.objects import Json, Object
+from podsteward.core.pod import Pod
+from podsteward.kube.client import Client
+from podsteward.kube.resources import (
+    DEPLOYMENTS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    SERVICE_ACCOUNTS,
+    Resource,
+)
+from podsteward.sandbox.images import BUSYBOX_IMAGE, WEB_COMMAND, WEB_IMAGE
+
+T = TypeVar("T")
+
+GPU = "example.com/gpu"
+
+
+@overload
+async def until(what: str, check: Callable[[], Awaitable[T | None]], seconds: float = ...) -> T: ...
+@overload
+async def until(what: str, check: Callable[[], T | None], seconds: float = ...) -> T: ...
+async def until(what: str, check: Callable[[], Any], seconds: float = 120) -> Any:
+    """Poll until `check` gives something true, and return that."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    while True:
+        outcome = check()
+        found = await outcome if inspect.isawaitable(outcome) else outcome
+        if found:
+            return found
+        if asyncio.get_running_loop().time() > deadline:
+            raise Problem(f"waited {seconds:.0f} s in vain for {what}")
+        await asyncio.sleep(0.1)
+
+
+class Lab:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self.client, self.namespace = client, namespace
+
+    @classmethod
+    async def open(cls, client: Client, namespace: str) -> Self:
+        await client.create(NAMESPACES.at(), NAMESPACES.manifest({"name": namespace}))
+        account = SERVICE_ACCOUNTS.at(namespace, "default")
+        await until("the default ServiceAccount", lambda: client.find(account, Object))
+        return cls(client, namespace)
+
+    async def close(self) -> None:
+        """Workloads go with the namespace. Its pods are let through, as it is terminating."""
+        await self.client.delete(NAMESPACES.at(name=self.namespace))
+
+    async def create(self, resource: Resource, name: str, **fields: Json) -> Json:
+        metadata = fields.pop("metadata", {}) | {"name": name}
+        return await self.client.create(
+            resource.at(self.namespace), resource.manifest(metadata, **fields)
+        )
+
+    async def deploy(
+        self, name: str, template: Json, kind: Resource = DEPLOYMENTS, **spec: object
+    ) -> None:
+        labels = template["metadata"].get("labels", {}) | {"app": name}
+        template = template | {"metadata": template["metadata"] | {"labels": labels}}
+        selector = {} if kind.kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
+        await self.create(kind, name, spec={"template": template, **selector, **spec})
+
+    async def roll(self, name: str, kind: Resource = DEPLOYMENTS) -> None:
+        """As `kubectl rollout restart` does."""
+        stamp = {"annotations": {"rolled": str(asyncio.get_running_loop().time())}}
+        await self.client.patch(
+            kind.at(self.namespace, name), {"spec": {"template": {"metadata": stamp}}}
+        )
+
+    async def pods(self, app: str = "") -> list[Pod]:
+        selector = {"labelSelector": f"app={app}" if app else ""}
+        return await self.client.list_all(PODS.at(self.namespace), Pod, selector)
+
+    async def ready(self, app: str, count: int, *, none_of: set[str] | None = None) -> list[Pod]:
+        """Wait until there are exactly `count` pods, all Ready, and none with a UID in `none_of`."""
+
+        async def check() -> list[Pod] | None:
+            pods = await self.pods(app)
+            good = all(p.ready and p.active and p.uid not in (none_of or ()) for p in pods)
+            return pods if good and len(pods) == count else None
+
+        return await until(f"{count} Ready pods of {app}", check, 240)
+
+    async def set_gpus(self, node: str, count: int) -> None:
+        amount = {GPU: str(count)}
+        patch = {"status": {"capacity": amount, "allocatable": amount}}
+        await self.client.patch(NODES.at("", node, "status"), patch)
+
+
+def template(
+    container: Json, *, labels: Json | None = None, annotations: Json | None = None, **spec: object
+) -> Json:
+    return {
+        "metadata": {"labels": labels or {}, "annotations": annotations or {}},
+        "spec": {"containers": [container], "terminationGracePeriodSeconds": 5, **spec},
+    }
+
+
+def web(*args: str, **fields: object) -> Json:
+    """The demo's server. The startup probe keeps it from being Ready before it listens."""
+    listening = {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 60}
+    container = {"name": "web", "image": WEB_IMAGE, "command": WEB_COMMAND, "args": args}
+    return {**container, "startupProbe": listening, **fields}
+
+
+def idle(**fields: object) -> Json:
+    """A container that does nothing, and ends at once when asked to."""
+    command = ["sh", "-c", "trap 'exit 0' TERM; sleep 86400 & wait"]
+    return {"name": "main", "image": BUSYBOX_IMAGE, "command": command, **fields}
+
+
+def restarts(pod: Pod) -> int:
+    statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    return sum(status.restart_count for status in statuses)

@@ -1,0 +1,150 @@
+"""Simulated nodes: they report status and finish deletions, each under its node's own identity.
+
+Pods get loopback addresses, so that nothing which dials one can leave the machine.
+"""
+
+import asyncio
+import ipaddress
+import itertools
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from grpclib.server import Server
+
+from podsteward.app.process import running
+from podsteward.core.objects import Json, Key, Object, micro_timestamp, timestamp, without_nulls
+from podsteward.features.liveness.agent.http import HttpProber
+from podsteward.kube.client import Client
+from podsteward.kube.config import find_cluster
+from podsteward.kube.errors import ApiError
+from podsteward.kube.resources import LEASES, NODES, PODS
+from podsteward.runtime import clock
+from podsteward.runtime.informer import Informer
+from podsteward.runtime.queue import WorkQueue
+from podsteward.sandbox.binaries import KUBERNETES
+from podsteward.sandbox.layout import Layout
+from podsteward.sandbox.simulated_runtime import CriService, SimulatedContainer
+
+SIMULATED_LABEL = "podsteward.io/simulated"
+_CAPACITY = {"cpu": "8", "memory": "32Gi", "pods": "110"}
+_HEARTBEAT_SECONDS = 10
+
+
+class _WholePod(Object, frozen=True):
+    spec: Json = {}
+    status: Json = {}
+
+
+class SimulatedNode:
+    def __init__(self, name: str, number: int, client: Client, http: HttpProber) -> None:
+        self._name, self._client, self._http = name, client, http
+        self._pods = Informer(client, PODS, _WholePod, fields=f"spec.nodeName={name}")
+        self._queue: WorkQueue[Key] = WorkQueue(name, self._reconcile, workers=4)
+        self._containers: dict[str, list[SimulatedContainer]] = {}
+        self._ips: dict[str, str] = {}
+        # The process ID keeps two sandboxes' servers from meeting on one address.
+        first = ipaddress.ip_address(f"127.{1 + os.getpid() % 250}.{number * 16}.1")
+        self._addresses = (str(first + n) for n in itertools.cycle(range(4000)))
+
+    async def run(self, socket: Path) -> None:
+        socket.parent.mkdir(parents=True)
+        with suppress(OSError):  # The path may be too long. Only an agent would miss the socket.
+            await Server([CriService(self._containers)]).start(path=str(socket))
+        await self._register()
+        self._pods.subscribe(self._changed)
+        async with running(self._pods.run, self._queue.run):
+            while True:
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                with suppress(ApiError):
+                    renewal = {"spec": {"renewTime": micro_timestamp(clock.now())}}
+                    await self._client.patch(LEASES.at("kube-node-lease", self._name), renewal)
+
+    async def _register(self) -> None:
+        labels = {
+            "kubernetes.io/hostname": self._name,
+            "kubernetes.io/os": "linux",
+            SIMULATED_LABEL: "true",
+        }
+        ready = {"type": "Ready", "status": "True", "reason": "Simulated"}
+        status = {
+            "capacity": _CAPACITY,
+            "allocatable": _CAPACITY,
+            "conditions": [ready | {"lastHeartbeatTime": timestamp(clock.now())}],
+            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES}-simulated"},
+        }
+        node = NODES.manifest({"name": self._name, "labels": labels}, status=status)
+        await self._client.create(NODES.at(), node)
+        lease = {"holderIdentity": self._name, "leaseDurationSeconds": 4 * _HEARTBEAT_SECONDS}
+        await self._client.create(
+            LEASES.at("kube-node-lease"), LEASES.manifest({"name": self._name}, spec=lease)
+        )
+
+    def _changed(self, old: _WholePod | None, new: _WholePod | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self._end(old.uid)
+        if new:
+            self._queue.add(new.key)
+
+    def _end(self, uid: str) -> None:
+        self._ips.pop(uid, None)
+        for container in self._containers.pop(uid, ()):
+            container.task.cancel()
+
+    async def _reconcile(self, key: Key) -> None:
+        if (pod := self._pods.get(key)) is None:
+            return
+        finished = pod.status.get("phase") in ("Succeeded", "Failed")
+        if pod.terminating or finished:
+            self._end(pod.uid)
+            if not finished:
+                await self._report(pod, {"phase": "Succeeded"}, ready=False)
+            elif pod.terminating:
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+                await self._client.delete(PODS.at(*key), options)
+            return
+        if pod.uid not in self._containers:
+            ip = self._ips[pod.uid] = next(self._addresses)
+            self._containers[pod.uid] = [
+                SimulatedContainer(spec, ip, self._http, lambda: self._queue.add(key))
+                for spec in pod.spec["containers"]
+            ]
+        containers = self._containers[pod.uid]
+        up = all(container.id for container in containers)
+        true = {
+            each["type"] for each in pod.status.get("conditions", ()) if each["status"] == "True"
+        }
+        gates_open = all(
+            gate["conditionType"] in true for gate in pod.spec.get("readinessGates", ())
+        )
+        status = {
+            "phase": "Running" if up else pod.status.get("phase", "Pending"),
+            "podIP": self._ips[pod.uid],
+            "containerStatuses": without_nulls([container.status() for container in containers]),
+        }
+        await self._report(pod, status, ready=up and gates_open)
+
+    async def _report(self, pod: _WholePod, status: Json, *, ready: bool) -> None:
+        news = {name: value for name, value in status.items() if pod.status.get(name) != value}
+        condition = {"type": "Ready", "status": str(ready)}
+        if not any(condition.items() <= each.items() for each in pod.status.get("conditions", ())):
+            news["conditions"] = [condition | {"lastTransitionTime": timestamp(clock.now())}]
+        if news:
+            patch = {"metadata": pod.unchanged, "status": news}
+            await self._client.patch(PODS.at(*pod.key, "status"), patch, "strategic-merge")
+
+
+async def _simulate(layout: Layout) -> None:
+    http = HttpProber()
+
+    async def node(number: int, name: str) -> None:
+        async with Client(find_cluster(layout.kubeconfig(name)), rate=500, burst=500) as client:
+            await SimulatedNode(name, number, client, http).run(layout.cri_socket(name))
+
+    await asyncio.gather(*itertools.starmap(node, enumerate(layout.node_names, 1)))
+
+
+if __name__ == "__main__":
+    asyncio.run(_simulate(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Layout)))

@@ -1,0 +1,41 @@
+"""The demo's server. It exits at once on SIGTERM, as too many servers do.
+
+/live fails while the dependency named by the first argument (HOST:PORT) takes no connection.
+It runs as a bare script, and so imports only the standard library.
+"""
+
+import os
+import signal
+import socket
+import socketserver
+import sys
+
+
+def _dependency_up() -> bool:
+    host, _, port = sys.argv[1].rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=0.5).close()
+    except OSError:
+        return False
+    return True
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    def handle(self) -> None:
+        request = self.rfile.readline()
+        while self.rfile.readline().strip():
+            pass
+        broken = b" /live" in request and len(sys.argv) > 1 and not _dependency_up()
+        status = b"503 Dependency Down" if broken else b"200 OK"
+        if request:
+            self.wfile.write(b"HTTP/1.0 " + status + b"\r\nContent-Length: 0\r\n\r\n")
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 128
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    _Server((os.environ.get("POD_IP", ""), 8080), _Handler).serve_forever()
