@@ -14,6 +14,8 @@ GATE = "pod.kusionstack.io/service-ready"
 WITHDRAW_PREFIX = "withdraw.podsteward.io/"  # Keep this pod out of traffic; it is not leaving.
 HOLD_PREFIX = "hold.podsteward.io/"  # Do not count this pod as drained yet.
 
+UNDER_WAY = "is under way and needs no retry"  # In the 429 that answers a DELETE which drains.
+
 # Reasons on the gate's condition. They also tell our False from anybody else's.
 SERVING = "PodstewardServing"
 DRAINING = "PodstewardDraining"

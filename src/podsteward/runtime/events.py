@@ -21,6 +21,7 @@ from podsteward.runtime.logs import Log
 MAX_NOTE_BYTES = 1024
 MAX_REMEMBERED = 4096
 MAX_WAITING = 1000
+REMIND_SECONDS = 1800  # Half the life of an Event.
 
 log = Log(__name__)
 
@@ -33,6 +34,7 @@ class _Series:
     note: str = ""
     name: str = ""
     count: int = 0
+    told: float = 0
 
 
 class Recorder:
@@ -52,7 +54,7 @@ class Recorder:
         field_path: str = "",
         once: bool = False,
     ) -> None:
-        """With `once`, a notice that repeats the last is dropped: it tells of a lasting state."""
+        """With `once`, a notice that repeats a recent one is dropped: it tells of a lasting state."""
         key = (about.uid, field_path, notice.reason)
         series = self._series.pop(key, None) or _Series()
         self._series[key] = series
@@ -61,7 +63,8 @@ class Recorder:
         note = (
             printable(notice.note).encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore")
         )
-        if once and note == series.note:
+        now = asyncio.get_running_loop().time()
+        if once and note == series.note and now < series.told + REMIND_SECONDS:
             return
         if self._outbox.full() or not series.allowance.take():
             metrics.EVENTS_DROPPED.labels("overflow" if self._outbox.full() else "rate").inc()
@@ -69,7 +72,7 @@ class Recorder:
         if note != series.note:
             series.note, series.count = note, 0
             series.name = f"{about.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"
-        series.count += 1
+        series.count, series.told = series.count + 1, now
         stamp = micro_timestamp(clock.now())
         regarding = {"namespace": about.namespace, "fieldPath": field_path}
         self._outbox.put_nowait(

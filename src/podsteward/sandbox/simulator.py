@@ -78,6 +78,8 @@ class SimulatedNode:
         node = NODES.manifest({"name": self._name, "labels": labels}, status=status)
         await self._client.create(NODES.at(), node)
         lease = {"holderIdentity": self._name, "leaseDurationSeconds": 4 * _HEARTBEAT_SECONDS}
+        # The node controller never sees a renewal of a Lease that began without this.
+        lease["renewTime"] = micro_timestamp(clock.now())
         await self._client.create(
             LEASES.at("kube-node-lease"), LEASES.manifest({"name": self._name}, spec=lease)
         )

@@ -1,11 +1,12 @@
 """What the admitter does to pods and their owners."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from podsteward.core.objects import Json, micro_timestamp
+from podsteward.core import traffic
+from podsteward.core.objects import micro_timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
@@ -23,42 +24,39 @@ _AT_ONCE = 32
 
 class Effects:
     def __init__(self, client: Client, pods: Store[Pod], workloads: Workloads) -> None:
-        self._client, self._workloads = client, workloads
-        self._done: set[str] = set()  # Pods written to, until the cache has news of them.
+        self._client, self._pods, self._workloads = client, pods, workloads
+        self._done: dict[str, str] = {}  # The version of each pod that we have acted on, by UID.
         self._wakes: dict[str, tuple[int, datetime]] = {}  # By owner: how often, and when next.
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        pods.subscribe(lambda old, _: self._done.discard(old.uid) if old else None)
+        pods.subscribe(lambda old, _: self._forget(old) if old else None)
+
+    def _forget(self, pod: Pod) -> None:
+        self._done.pop(pod.uid, None)
 
     async def release(self, pod: Pod) -> None:
         """Remove our gate alone, from this very pod."""
-        index = [gate.name for gate in pod.spec.scheduling_gates].index(keys.GATE)
-        patch: list[Json] = [
-            {"op": "test", "path": "/metadata/uid", "value": pod.uid},
-            {"op": "test", "path": f"/spec/schedulingGates/{index}/name", "value": keys.GATE},
-            {"op": "remove", "path": f"/spec/schedulingGates/{index}"},
-        ]
-        if pod.uid not in self._done:
-            await self._once(pod, self._client.patch(PODS.at(*pod.key), patch, "json"))
+        others = [gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE]
+        patch = {"metadata": pod.unchanged, "spec": {"schedulingGates": others}}
+        await self._once(pod, lambda path: self._client.patch(path, patch))
 
     async def delete(self, pod: Pod) -> None:
-        if pod.uid not in self._done:
-            options = {"preconditions": {"uid": pod.uid}}
-            await self._once(pod, self._client.delete(PODS.at(*pod.key), options))
+        async def send(path: str) -> None:
+            try:
+                await self._client.delete(path, {"preconditions": {"uid": pod.uid}})
+            except TooManyRequests as refusal:
+                if traffic.UNDER_WAY not in str(refusal):
+                    raise
 
-    async def _once(self, pod: Pod, write: Awaitable[None]) -> None:
-        self._done.add(pod.uid)
-        try:
+        await self._once(pod, send)
+
+    async def _once(self, pod: Pod, send: Callable[[str], Awaitable[None]]) -> None:
+        """Later passes may come before the cache shows the write."""
+        if self._done.get(pod.uid) != pod.metadata.resource_version:
             async with self._slots:
-                await write
-        except (NotFound, Conflict):
-            pass
-        except TooManyRequests as refusal:
-            if "needs no retry" not in str(refusal):  # That is drain, taking the pod out.
-                self._done.discard(pod.uid)
-                raise
-        except BaseException:
-            self._done.discard(pod.uid)
-            raise
+                with suppress(NotFound, Conflict):
+                    await send(PODS.at(*pod.key))
+            if self._pods.get(pod.key) is pod:
+                self._done[pod.uid] = pod.metadata.resource_version
 
     async def set_suspended(self, job: Workload, suspended: bool) -> None:
         """The note and the switch change together, so we resume only what we suspended."""

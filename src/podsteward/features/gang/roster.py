@@ -81,7 +81,7 @@ class Roster:
     def gangs(self) -> list[Gang]:
         for group in self.groups:
             if (name := "/".join(group.key)) not in self._gangs:
-                self._gangs[name] = Gang(group, list(self._members[name]), self._owners_of(name))
+                self._gangs[name] = Gang.gather(group, self._members[name], self._owners_of(name))
         return list(self._gangs.values())
 
     def groupless(self) -> Iterator[tuple[Key, list[Pod], list[Owner]]]:

@@ -126,7 +126,7 @@ def _refusal(pod: Pod, mark: Mark, settings: DrainSettings, now: datetime) -> De
     waits = ", ".join(progress(pod, settings, now=now).waiting_for)
     return Deny(
         "Draining",
-        f"the deletion of pod {pod.name} is under way and needs no retry: it is leaving traffic "
+        f"the deletion of pod {pod.name} {traffic.UNDER_WAY}: it is leaving traffic "
         f"first, and goes by {timestamp(mark.deadline)} at the latest. Waiting for {waits}",
         code=429,  # The one refusal that kubectl drain outlasts.
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from podsteward.core.node import Node
+from podsteward.core.objects import EPOCH
 from podsteward.core.quantity import BadQuantity, amounts
 from podsteward.core.verdict import Notice
 from podsteward.features.gang import keys
@@ -22,7 +23,8 @@ from podsteward.features.gang.rules.shape import Shape, Usage, total
 from podsteward.features.gang.settings import GangSettings
 
 # The scheduler places pods its own way, so gangs that could take each other's nodes go one at a
-# time. A gang that takes longer than this keeps its reservation, but no longer its turn.
+# time. A gang's turn ends when the scheduler has tried its pods, or when they have not even been
+# created after this long. It keeps its reservation either way.
 TURN = timedelta(seconds=10)
 WAITING_FOR_TURN = Wait("WaitingForTurn", "fits, and waits until the gang before it is placed")
 
@@ -62,7 +64,7 @@ class _Pass:
 
     def run(self) -> Outcome:
         rulings = []
-        for gang in self._snapshot.gangs:
+        for gang in sorted(self._snapshot.gangs, key=_claim_on_room):
             record = gang.group.admission
             try:
                 ruling = advance(gang, record, self._settings, now=self._now) if record else None
@@ -136,24 +138,32 @@ class _Pass:
         if ruling and not placing:  # These are about to be released.
             coming += gang.surplus
         packing = self._unbound.pack(coming, self._reserved) if coming else None
+        lands = self._unbound.candidates(*coming) if placing else 0
         if ruling and placing and not ruling.record.released and len(gang.core) == gang.required:
             # It was sized from templates. Now the pods exist, and they may differ.
             if packing and not packing.complete and self._checks_nodes(gang):
                 return back_in_line(
                     gang, ruling.record, "its pods need more room than was reserved"
                 )
-            ruling.record = replace(ruling.record, released=self._now)
+            if not lands & self._placing:
+                ruling.record = replace(ruling.record, released=self._now)
         usage = total(gang.bound + coming)
         if placing:
             usage |= Counter(gang.floor)
         self._limits.charge(group.queue, usage, group.namespace, unborn)
         for node, taken in packing.taken.items() if packing else ():
             self._reserved[node].update(taken)
-        began = ruling and placing and (ruling.record.released or ruling.record.admitted)
-        if ruling and began and self._now < began + TURN:
-            self._placing |= self._unbound.candidates(*coming)
-            ruling.wake_at = min(began + TURN, ruling.wake_at or began + TURN)
+        if ruling and placing and self._has_turn(ruling):
+            self._placing |= lands
         return ruling
+
+    def _has_turn(self, ruling: Ruling) -> bool:
+        if ruling.record.released:
+            return ruling.wait is None and ruling.gang.untried
+        ends = (ruling.record.admitted or self._now) + TURN
+        if self._now < ends:
+            ruling.wake_at = min(ends, ruling.wake_at or ends)
+        return self._now < ends
 
     def _rank(self, ruling: Ruling) -> tuple[int, int, datetime, str, str]:
         group = ruling.gang.group
@@ -229,6 +239,14 @@ class _Pass:
             if full or self._limits.queues[queue].spec.capability:
                 self._kept_queues.add(queue)
         return wait
+
+
+def _claim_on_room(gang: Gang) -> tuple[bool, datetime]:
+    """Pods that the scheduler has already cannot be called back, so they reserve first."""
+    record = gang.group.admission
+    if record is None or record.phase != "Inqueue":
+        return (False, EPOCH)
+    return (record.released is None, record.admitted or EPOCH)
 
 
 def _malformed(error: BadQuantity) -> Wait:

@@ -1,11 +1,13 @@
 """One group with its pods and their owners: who is there, and who is still to come."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from typing import Self
 
-from podsteward.core.objects import Object
+from podsteward.core.objects import Condition, Object
 from podsteward.core.pod import Pod
 from podsteward.core.quantity import amounts
 from podsteward.core.workload import Workload
@@ -61,6 +63,24 @@ class Gang:
     group: PodGroup
     pods: Sequence[Pod] = ()
     owners: Sequence[Owner] = ()
+
+    @classmethod
+    def gather(cls, group: PodGroup, pods: Iterable[Pod], owners: Iterable[Owner]) -> Self:
+        """Leave out what ended before the group was made: it belonged to an earlier namesake."""
+
+        def earlier(conditions: Iterable[Condition], created: datetime) -> bool:
+            changes = (each.last_transition_time or created for each in conditions)
+            return max(changes, default=created) < group.created
+
+        return cls(
+            group,
+            [p for p in pods if not (p.finished and earlier(p.status.conditions, p.created))],
+            [
+                o
+                for o in owners
+                if not (o.finished and earlier(o.workload.status.conditions, o.workload.created))
+            ],
+        )
 
     @cached_property
     def active(self) -> list[Pod]:
@@ -128,6 +148,12 @@ class Gang:
     def unplaced(self) -> Counter[Shape]:
         """The core members that have no node yet."""
         return Counter(shape_of(pod) for pod in self.core if not pod.spec.node_name)
+
+    @cached_property
+    def untried(self) -> bool:
+        """Is there a core member that the scheduler has neither placed nor given up on?"""
+        verdicts = (pod.condition("PodScheduled") for pod in self.core if not pod.spec.node_name)
+        return any(each is None or each.reason != "Unschedulable" for each in verdicts)
 
     @cached_property
     def scheduling(self) -> Counter[Shape]:

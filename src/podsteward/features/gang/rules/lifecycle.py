@@ -125,5 +125,5 @@ def _backing_off(gang: Gang, record: Admission, now: datetime) -> Ruling:
 def _retry_wait(record: Admission) -> Wait:
     when = f" at {timestamp(record.retry_at)}" if record.retry_at else ""
     return Wait(
-        "RolledBack", f"attempt {record.attempt} was not placed in time; it is tried again{when}"
+        "BackingOff", f"attempt {record.attempt} was not placed in time; it is tried again{when}"
     )

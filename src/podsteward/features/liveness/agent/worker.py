@@ -101,7 +101,7 @@ class Worker:
         if container_id is None:
             return
         if bare_id(container_id) != bare_id(self._container_id) and self._adopt(container_id):
-            await self._stop("resumed")
+            await self._resume_stop()
         self._container_id = container_id
         if self._stopped:
             return
@@ -143,6 +143,14 @@ class Worker:
         self._failures = self._target.probe.failure_threshold if request else 0
         self._tools.solitude.forget(self)
         return request is not None and request.stopping(clock.now())
+
+    async def _resume_stop(self) -> None:
+        """The status may be behind, and an HTTP hook would then reach the replacement."""
+        with suppress(CriError):
+            running = await self._tools.runtime.running(self._pod.uid, self._target.name)
+            self._stopped = running is None or running.id != bare_id(self._container_id)
+        if not self._stopped:
+            await self._stop("resumed")
 
     async def _seek_restart(self) -> None:
         pod, container_id, now = self._pod, self._container_id, clock.now()
