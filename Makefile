@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.sandbox
+	@$(BIN)/podsteward demo
+
+test: $(VENV)/.sandbox $(VENV)/.test
+	$(BIN)/pytest $(TESTS)
+
+lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/.sandbox $(VENV)/.test
+	$(BIN)/python -m benchmarks $(BENCH)
+
+# One stamp for each extra, so that the demo does not wait for the linters to install.
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing podsteward[$*] into $(VENV)"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("podsteward needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv $(VENV)

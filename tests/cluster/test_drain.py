@@ -1,0 +1,250 @@
+"""The way out, for a single pod."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+import pytest
+
+from podsteward.core import traffic
+from podsteward.core.objects import timestamp
+from podsteward.kube.errors import Invalid
+from podsteward.kube.resources import PODS, POLICIES, POLICY_BINDINGS, VALIDATING_WEBHOOKS
+from podsteward.runtime import clock
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import (
+    DRAINED,
+    PROTECTOR,
+    TO_DELETE,
+    edit,
+    event,
+    fresh,
+    gate,
+    marked,
+    ready_pod,
+    refused,
+)
+
+MARK = "podsteward.io/drain-mark"
+
+
+@pytest.fixture(autouse=True)
+def running(steward):
+    steward.run(drain={"seconds": 1})
+
+
+async def serving(lab, name="p", *, protected=False, labels=DRAINED, **annotations):
+    tuning = {
+        f"podsteward.io/drain-{key.replace('_', '-')}": value for key, value in annotations.items()
+    }
+    pod = await ready_pod(lab, name, template(idle(), labels=labels, annotations=tuning))
+    if protected:
+        await edit(lab.client, pod, finalizers=[PROTECTOR])
+    return pod
+
+
+async def barrier(lab, history):
+    """Lets a whole drain go by, so that "nothing happened" has had its chance to."""
+    other = await serving(lab, "barrier")
+    await refused(lab.client.delete(PODS.at(*other.key)))
+    await history.gone(other)
+
+
+async def set_gate(lab, pod, status):
+    condition = {"type": traffic.GATE, "status": status, "reason": "Maintenance"}
+    await lab.client.patch(
+        PODS.at(*pod.key, "status"), {"status": {"conditions": [condition]}}, "strategic-merge"
+    )
+
+
+@pytest.mark.parametrize(
+    "labels", [DRAINED, {"kusionstack.io/control": "true"}], ids=["ours", "kusionstack"]
+)
+async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, history, labels):
+    pod = await serving(lab, labels=labels, seconds="2")
+    await history.restart(ready=1)
+    assert "under way and needs no retry" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    await history.gone(pod)
+    steps = (marked, lambda p: gate(p) == "False", lambda p: not p.ready, lambda p: p.terminating)
+    times = [history.when(pod, step) for step in steps]
+    assert times == sorted(times) and times[3] - times[2] >= 1.9
+    assert "asked for by admin" in (await event(lab, "Draining"))["note"]
+
+
+async def test_many_deletes_make_one_mark_and_a_finalizer_holds_the_pod(lab, history):
+    pod = await serving(lab, protected=True)
+    answers = await asyncio.gather(
+        *(refused(lab.client.delete(PODS.at(*pod.key))) for _ in range(8))
+    )
+    await barrier(lab, history)
+    answers.append(await refused(lab.client.delete(PODS.at(*pod.key))))
+    assert all(PROTECTOR in answer for answer in answers)
+    versions = [p for _, pods in history.moments for p in pods if p.uid == pod.uid and marked(p)]
+    ((stamp, _),) = {(p.labels[TO_DELETE], p.annotations[MARK]) for p in versions}
+    assert len(stamp) == 19 and not history.now(pod).terminating
+    await edit(lab.client, pod, finalizers=[])
+    await history.gone(pod)
+
+
+async def test_the_callers_grace_period_and_propagation_policy_are_kept(lab, history):
+    pod = await serving(lab)
+    await edit(lab.client, pod, finalizers=["example.com/keep"])
+    options = {"gracePeriodSeconds": 777, "propagationPolicy": "Foreground"}
+    await refused(lab.client.delete(PODS.at(*pod.key), options))
+    await history.reaches(pod, lambda each: each.terminating)
+    first = next(p for _, pods in history.moments for p in pods if p.terminating)
+    assert first.metadata.deletion_timestamp > clock.now() + timedelta(seconds=600)
+    assert "foregroundDeletion" in first.metadata.finalizers
+    await edit(lab.client, pod, finalizers=[])
+
+
+async def test_at_the_deadline_it_deletes_anyway_and_names_who_held_it(lab, history):
+    pod = await serving(lab, protected=True, deadline_seconds="3")
+    await refused(lab.client.delete(PODS.at(*pod.key)))
+    warning = await event(lab, "DrainDeadlineExceeded")
+    assert warning["type"] == "Warning" and PROTECTOR in warning["note"]
+    assert (await fresh(lab, pod)).terminating
+    await edit(lab.client, pod, finalizers=[])
+
+
+async def test_removing_the_label_cancels(lab, history):
+    pod = await serving(lab, seconds="60")
+    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await until("the pod to be unready", lambda: marked(p := history.now(pod)) and not p.ready)
+    await edit(lab.client, pod, labels={TO_DELETE: None})
+    (back,) = await lab.ready("p", 1)
+    assert back.uid == pod.uid and MARK not in back.annotations
+
+
+async def test_a_hold_delays_a_drain_and_a_withdrawal_ends_by_itself(lab, history):
+    pod = await serving(lab, seconds="0")
+
+    def claim(seconds):
+        until_ = clock.now() + timedelta(seconds=seconds)
+        return until_.timestamp() - 1, json.dumps({"uid": pod.uid, "until": timestamp(until_)})
+
+    await edit(lab.client, pod, annotations={"withdraw.podsteward.io/test": claim(5)[1]})
+    await history.reaches(pod, traffic.withdrawn)
+    await lab.ready("p", 1)
+    ends, hold = claim(5)
+    await edit(lab.client, pod, annotations={"hold.podsteward.io/test": hold})
+    assert "hold.podsteward.io/test" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    await history.gone(pod)
+    assert history.when(pod, lambda each: each.terminating) >= ends
+
+
+async def test_stay_offline_is_honoured(lab, history):
+    pod, label = await serving(lab), "podopslifecycle.kusionstack.io/stay-offline"
+    await edit(lab.client, pod, labels={label: "1"})
+    await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
+    await edit(lab.client, pod, labels={label: None})
+    await lab.ready("p", 1)
+
+
+async def test_a_false_that_we_did_not_write_stands(lab, history):
+    pod = await serving(lab)
+    await set_gate(lab, pod, "False")
+    await barrier(lab, history)
+    assert (await fresh(lab, pod)).condition(traffic.GATE).reason == "Maintenance"
+
+
+async def test_a_copied_mark_is_dropped(lab, history):
+    original = await serving(lab, seconds="60")
+    await refused(lab.client.delete(PODS.at(*original.key)))
+    original = await fresh(lab, original)
+    copy = await ready_pod(
+        lab, "copy", template(idle(), labels=original.labels, annotations=original.annotations)
+    )
+    assert not marked(copy) and MARK not in copy.annotations
+
+
+async def test_a_mark_that_came_past_the_webhook_is_dropped_too(steward, lab):
+    steward.stop()
+    gated = template(
+        idle(),
+        labels=DRAINED | {TO_DELETE: "true", "app": "p"},
+        readinessGates=[{"conditionType": traffic.GATE}],
+    )
+    await lab.create(PODS, "p", **gated)
+    steward.run(drain={"seconds": 1})
+    assert not marked((await lab.ready("p", 1))[0])
+    await event(lab, "CopiedMark")
+
+
+async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab, history):
+    with pytest.raises(Invalid, match=r'podsteward.io/drain-seconds is "5s"'):
+        await serving(lab, seconds="5s")
+    pod = await serving(lab)
+    await edit(lab.client, pod, annotations={"podsteward.io/drain-deadline-seconds": "soon"})
+    assert "drain-deadline-seconds" in (await event(lab, "BadDrainAnnotation"))["note"]
+    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await history.gone(pod)
+
+
+async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history):
+    pod = await serving(lab)
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["pods"],
+    }
+    here = {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "validations": [{"expression": "false"}],
+    }
+    await lab.client.create(POLICIES.at(), POLICIES.manifest({"name": "frozen"}, spec=spec))
+    binding = {"policyName": "frozen", "validationActions": ["Deny"]}
+    await lab.client.create(
+        POLICY_BINDINGS.at(), POLICY_BINDINGS.manifest({"name": "frozen"}, spec=binding)
+    )
+
+    async def frozen():
+        try:
+            await edit(lab.client, pod, labels={"try": str(len(history.moments))})
+        except Invalid:
+            return True
+        return False
+
+    try:
+        await until("the policy", frozen)
+        await lab.client.delete(PODS.at(*pod.key))
+    finally:
+        for kind in (POLICY_BINDINGS, POLICIES):
+            await lab.client.delete(kind.at(name="frozen"))
+    await history.gone(pod)
+    assert not history.ever(marked)
+
+
+async def test_where_kusionstack_runs_its_pods_are_left_to_it(lab, history):
+    theirs = {"kusionstack.io/control": "true"}
+    before = await serving(lab, "before", labels=theirs)
+    hook = {
+        "name": "validating-pod.apps.kusionstack.io",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+    }
+    hook |= {
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }  # With no rules, it is never called.
+    await lab.client.create(
+        VALIDATING_WEBHOOKS.at(),
+        VALIDATING_WEBHOOKS.manifest({"name": "kuperator"}, webhooks=[hook]),
+    )
+
+    async def left_alone():
+        pod = PODS.manifest({"name": "new", "labels": theirs}, spec=template(idle())["spec"])
+        return (
+            "readinessGates"
+            not in (await lab.client.create(PODS.at(lab.namespace), pod, {"dryRun": "All"}))["spec"]
+        )
+
+    try:
+        await until("the operator to be seen", left_alone)
+        await edit(lab.client, before, labels={TO_DELETE: "true"})
+        await barrier(lab, history)  # Pods with our own label are still drained.
+        assert history.now(before).ready and MARK not in history.now(before).annotations
+        await lab.client.delete(PODS.at(*before.key))
+    finally:
+        await lab.client.delete(VALIDATING_WEBHOOKS.at(name="kuperator"))

@@ -1,0 +1,250 @@
+"""Everybody who deletes pods, each the real one."""
+
+
+import pytest
+
+from podsteward.kube.resources import (
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    JOBS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
+from podsteward.sandbox.lab import GPU, Lab, idle, template, until
+from tests.support.api import (
+    DRAINED,
+    edit,
+    fresh,
+    gate,
+    kubectl,
+    marked,
+    ready_pod,
+    refused,
+    scale,
+)
+from tests.support.history import History
+
+SLOW = {"podsteward.io/drain-seconds": "80"}  # If such a pod goes, it was let through.
+COST = "controller.kubernetes.io/pod-deletion-cost"
+
+
+@pytest.fixture(autouse=True)
+def running(steward):
+    steward.run(drain={"seconds": 1})
+
+
+def drained(annotations=None, container=None, **spec):
+    return template(container or idle(), labels=DRAINED, annotations=annotations, **spec)
+
+
+def assert_all_drained(history, pods):
+    assert history.ever(marked) >= {pod.uid for pod in pods}
+    assert not history.ever(lambda pod: pod.terminating and pod.ready)
+
+
+async def test_scaling_six_to_four_removes_exactly_two(lab, history):
+    await lab.deploy("web", drained(), replicas=6)
+    before = {pod.uid for pod in await lab.ready("web", 6)}
+    await history.restart(ready=6)
+    await scale(lab, DEPLOYMENTS, "web", 4)
+    after = {pod.uid for pod in await lab.ready("web", 4)}
+    assert after < before and history.ever(lambda pod: gate(pod) == "False") == before - after
+    assert history.ever(lambda _: True) == before
+
+
+async def test_a_rollout_keeps_its_availability(lab, history):
+    await lab.deploy(
+        "web",
+        drained(),
+        replicas=3,
+        strategy={"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 2}},
+    )
+    old = await lab.ready("web", 3)
+    await history.restart(ready=3)
+    await lab.roll("web")
+    await lab.ready("web", 3, none_of={pod.uid for pod in old})
+    assert_all_drained(history, old)
+    assert min(history.counts(lambda pod: pod.ready)) == 3
+
+
+@pytest.mark.parametrize("kind", [DEPLOYMENTS, STATEFUL_SETS], ids=lambda kind: kind.kind)
+async def test_a_reversed_scale_down_puts_the_pod_back_in_service(lab, history, kind):
+    await lab.deploy("web", drained(SLOW | {COST: "7"}), kind, replicas=3)
+    before = {pod.uid for pod in await lab.ready("web", 3)}
+    await scale(lab, kind, "web", 2)
+    await until(
+        "a pod to leave traffic", lambda: history.ever(lambda pod: marked(pod) and not pod.ready)
+    )
+    await scale(lab, kind, "web", 3)
+    # A DELETE still on its way may mark the pod once more. That mark is taken back too.
+    await until("the pod's return", lambda: all(p.ready and not marked(p) for p in history.pods))
+    after = list(history.pods)
+    assert {pod.uid for pod in after} == before
+    assert [(marked(pod), pod.annotations[COST]) for pod in after] == [(False, "7")] * 3
+
+
+async def test_a_persons_delete_stands_when_the_owner_changes_its_mind(lab, history):
+    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), REPLICA_SETS, replicas=2)
+    await lab.ready("web", 2)
+    await scale(lab, REPLICA_SETS, "web", 1)
+    (victim,) = await until("a mark", lambda: [pod for pod in history.pods if marked(pod)])
+    await refused(lab.client.delete(PODS.at(*victim.key)))
+    await scale(lab, REPLICA_SETS, "web", 2)
+    await history.gone(victim)
+
+
+async def test_an_ordered_statefulset_update_goes_one_pod_at_a_time(lab, history):
+    await lab.deploy("db", drained(), STATEFUL_SETS, replicas=3)
+    old = await lab.ready("db", 3)
+    await history.restart(ready=3)
+    await lab.roll("db", STATEFUL_SETS)
+    await lab.ready("db", 3, none_of={pod.uid for pod in old})
+    assert_all_drained(history, old)
+    assert min(history.counts(lambda pod: pod.ready)) == 2
+
+
+async def test_a_daemonset_update_stays_within_max_unavailable(lab, history):
+    await lab.deploy("daemon", drained(), DAEMON_SETS)
+    for _ in range(3):  # The DaemonSet draws its victims at random.
+        old = await lab.ready("daemon", 2)
+        await history.restart(ready=2)
+        await lab.roll("daemon", DAEMON_SETS)
+        await lab.ready("daemon", 2, none_of={pod.uid for pod in old})
+        assert_all_drained(history, old)
+        assert min(history.counts(lambda pod: pod.ready and gate(pod) == "True")) == 1
+
+
+@pytest.mark.parametrize("policy", ["Background", "Foreground"])
+async def test_the_garbage_collectors_deletes_are_drained(lab, history, policy):
+    await lab.deploy("web", drained(), replicas=2)
+    pods = await lab.ready("web", 2)
+    await lab.client.delete(DEPLOYMENTS.at(lab.namespace, "web"), {"propagationPolicy": policy})
+    await history.gone(*pods)
+    assert_all_drained(history, pods)
+
+
+async def test_a_collection_delete_drains_too(lab, history):
+    pod = await ready_pod(lab, "p", drained())
+    await refused(lab.client.delete(PODS.at(lab.namespace)))
+    await history.gone(pod)
+    assert_all_drained(history, [pod])
+
+
+async def test_kubectl_delete_explains_and_force_and_dry_run_pass(sandbox, lab, history):
+    pod = await ready_pod(lab, "p", drained(SLOW))
+    delete = ("-n", lab.namespace, "delete", "pod", "p")
+    await kubectl(sandbox, *delete, "--dry-run=server")
+    assert not marked(await fresh(lab, pod))
+    done = await kubectl(sandbox, *delete, "--now", check=False)
+    assert done.returncode == 1 and "needs no retry" in done.stderr
+    await kubectl(sandbox, *delete, "--force")
+    assert await lab.pods() == []
+
+
+async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):
+    pod = await ready_pod(lab, "p", drained(terminationGracePeriodSeconds=0))
+    await refused(lab.client.delete(PODS.at(*pod.key)))
+
+
+async def test_pods_that_serve_nobody_or_have_no_gate_go_at_once(sandbox, lab, history):
+    await lab.create(PODS, "pending", **drained(SLOW, schedulerName="nobody"))
+    finished = await ready_pod(lab, "finished", drained(SLOW))
+    await lab.client.patch(PODS.at(*finished.key, "status"), {"status": {"phase": "Succeeded"}})
+    await edit(lab.client, await ready_pod(lab, "older", template(idle())), labels=DRAINED)
+    done = await kubectl(sandbox, "-n", lab.namespace, "delete", "pods", "--all")
+    assert "older is older than its opt-in" in done.stderr and not history.ever(marked)
+
+
+async def test_a_suspended_jobs_pods_go_at_once(lab, history):
+    await lab.deploy("job", drained(SLOW, restartPolicy="Never"), JOBS)
+    (pod,) = await lab.ready("job", 1)
+    await lab.client.patch(JOBS.at(lab.namespace, "job"), {"spec": {"suspend": True}})
+    await history.gone(pod)
+    assert not history.ever(marked)
+
+
+async def test_namespace_deletion_waits_for_no_drain(lab):
+    doomed = await Lab.open(lab.client, f"{lab.namespace}-x")
+    async with History.of(doomed) as history:
+        first, second = [await ready_pod(doomed, name, drained(SLOW)) for name in ("a", "b")]
+        await refused(lab.client.delete(PODS.at(*first.key)))
+        await lab.client.delete(NAMESPACES.at(name=doomed.namespace))
+        await until("the pods to go", lambda: len(history.pods) == 0, 70)
+        assert second.uid not in history.ever(marked)
+
+
+async def test_preemption_is_let_through(lab, history):
+    await lab.set_gpus("node1", 1)
+    await lab.client.create(
+        PRIORITY_CLASSES.at(), PRIORITY_CLASSES.manifest({"name": lab.namespace}, value=100)
+    )
+    greedy = idle(resources={"limits": {GPU: "1"}})
+    where = {"nodeSelector": {"kubernetes.io/hostname": "node1"}}
+    victim = await ready_pod(lab, "victim", drained(SLOW, greedy, **where))
+    await ready_pod(lab, "urgent", template(greedy, priorityClassName=lab.namespace, **where))
+    await history.gone(victim)
+    assert not history.ever(marked)
+
+
+async def test_taint_eviction_is_let_through(lab, history):
+    pod = await ready_pod(lab, "p", drained(SLOW))
+    node = NODES.at(name=pod.spec.node_name)
+    await lab.client.patch(node, {"spec": {"taints": [{"key": "test", "effect": "NoExecute"}]}})
+    try:
+        await history.gone(pod)
+    finally:
+        await lab.client.patch(node, {"spec": {"taints": None}})
+    assert not history.ever(marked)
+
+
+async def test_the_kubelets_own_delete_is_let_through(sandbox, lab, history):
+    pod = await ready_pod(lab, "p", drained(SLOW))
+    as_node = f"--kubeconfig={sandbox.layout.kubeconfig(pod.spec.node_name)}"
+    await kubectl(sandbox, as_node, "-n", lab.namespace, "delete", "pod", "p", "--wait=false")
+    await history.gone(pod)
+    assert not history.ever(marked)
+
+
+async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
+    await lab.create(PODS, "p", **drained(SLOW, nodeName="vanished"))
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    await lab.client.patch(
+        PODS.at(lab.namespace, "p", "status"), {"status": status}, "strategic-merge"
+    )
+    await history.gone(*await until("the pod", lambda: list(history.pods)))
+    assert not history.ever(marked)
+
+
+async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_extra(
+    steward, lab, history
+):
+    config = {"drain": {"seconds": 1}}
+    await lab.deploy("web", drained(), replicas=4)
+    before = {pod.uid for pod in await lab.ready("web", 4)}
+    lone = await ready_pod(lab, "lone", drained())
+
+    def here(method, path, body):
+        return f"/{lab.namespace}/pods" in path
+
+    async with (
+        steward.webhook_alone(lab.client, **config),
+        steward.crashing(
+            lab.client, "podsteward-leader", "controller", after=here, config=config
+        ) as deaths,
+    ):
+        await scale(lab, DEPLOYMENTS, "web", 2)
+        after = {pod.uid for pod in await lab.ready("web", 2)}
+        await edit(lab.client, lone, labels={"collaset.kusionstack.io/to-delete": "1"})
+        await history.gone(lone)
+        await ready_pod(lab, "newcomer", drained())
+    assert after < before and not history.ever(lambda pod: pod.terminating and pod.ready)
+    assert history.ever(lambda pod: gate(pod) == "False") == before - after | {lone.uid}
+    assert {(method, path.endswith("/status")) for method, path, _ in deaths} == {
+        ("PATCH", False),
+        ("PATCH", True),
+        ("DELETE", False),
+    }

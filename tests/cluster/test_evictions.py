@@ -1,0 +1,136 @@
+import asyncio
+
+import pytest
+
+from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
+from podsteward.kube.resources import DISRUPTION_BUDGETS, NODES, PODS, STATEFUL_SETS
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import DRAINED, evict, fresh, gate, kubectl, marked, ready_pod, refused
+
+QUICK = {"seconds": 1, "handOffSeconds": 8}
+
+
+@pytest.fixture(autouse=True)
+async def running(steward, client):
+    steward.run(drain=QUICK)
+    yield
+    for node in steward.sandbox.layout.node_names:
+        await client.patch(NODES.at(name=node), {"spec": {"unschedulable": False}})
+
+
+async def budget(lab, app, allows, **spec):
+    await lab.create(
+        DISRUPTION_BUDGETS, app, spec={"selector": {"matchLabels": {"app": app}}, **spec}
+    )
+
+    async def counted():
+        status = (await lab.client.get(DISRUPTION_BUDGETS.at(lab.namespace, app), dict))["status"]
+        return status.get("observedGeneration") and status["disruptionsAllowed"] == allows
+
+    await until("the budget's status", counted)
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+async def test_an_evictor_that_retries_ends_the_pod_itself(lab, history, version):
+    """As cluster-autoscaler does, by name, and Karpenter, by UID."""
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    options = {"preconditions": {"uid": pod.uid}} if version == "v1" else {}
+    await refused(evict(lab.client, pod, version, **options))
+
+    async def accepted():
+        try:
+            await evict(lab.client, pod, version, **options)
+        except TooManyRequests:
+            return False
+        except NotFound:  # To an evictor, that is done too.
+            pass
+        return True
+
+    await until("the eviction", accepted)
+    await history.gone(pod)
+    assert not history.ever(lambda each: each.terminating and each.ready)
+
+
+async def test_an_evictor_that_gives_up_is_finished_for_after_the_hand_off(lab, history):
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    await refused(evict(lab.client, pod))
+    await history.gone(pod)
+    assert history.when(pod, lambda each: each.terminating) - history.when(pod, marked) >= 8
+
+
+async def test_concurrent_evictions_take_only_the_budgets_slots(lab, history):
+    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=5)
+    pods = await lab.ready("web", 5)
+    await budget(lab, "web", 2, minAvailable=3)
+    answers = await asyncio.gather(*(refused(evict(lab.client, pod)) for pod in pods))
+    assert sum("under way" in answer for answer in answers) == 2
+    assert sum("disruption budget" in answer for answer in answers) == 3
+    for pod, answer in zip(pods, answers, strict=True):
+        assert marked(now := await fresh(lab, pod)) == ("under way" in answer)
+        assert marked(now) or gate(now) == "True"
+
+
+async def test_dry_runs_and_wrong_preconditions_touch_nothing(sandbox, lab):
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    await evict(lab.client, pod, dryRun=["All"])
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "p"}}
+    await lab.client.create(PODS.at(*pod.key, "eviction"), eviction, {"dryRun": "All"})
+    with pytest.raises(Conflict):
+        await evict(lab.client, pod, preconditions={"uid": "another"})
+    assert not marked(now := await fresh(lab, pod)) and now.active
+
+
+async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor(
+    sandbox, lab, history
+):
+    """Once unready, this pod could never pass the API server's own look at the budget."""
+    await lab.deploy("db", template(idle(), labels=DRAINED), STATEFUL_SETS)
+    (pod,) = await lab.ready("db", 1)
+    await budget(lab, "db", 1, maxUnavailable=1)
+    await kubectl(sandbox, "drain", pod.spec.node_name, "--pod-selector=app=db")
+    (successor,) = await lab.ready("db", 1, none_of={pod.uid})
+    assert history.ever(marked) == {pod.uid} and history.ever(lambda _: True) == {
+        pod.uid,
+        successor.uid,
+    }
+
+
+async def test_a_late_retry_by_name_does_not_hit_the_successor(lab):
+    hasty = {"podsteward.io/drain-deadline-seconds": "2"}
+    await lab.deploy("db", template(idle(), labels=DRAINED, annotations=hasty), STATEFUL_SETS)
+    (pod,) = await lab.ready("db", 1)
+    await lab.client.patch(NODES.at(name=pod.spec.node_name), {"spec": {"unschedulable": True}})
+    await refused(evict(lab.client, pod))
+    (successor,) = await lab.ready("db", 1, none_of={pod.uid})
+    with pytest.raises(NotFound, match="successor"):
+        await evict(lab.client, pod)
+    assert not marked(await fresh(lab, successor))
+    await lab.client.patch(
+        NODES.at(name=successor.spec.node_name), {"spec": {"unschedulable": True}}
+    )
+    await refused(evict(lab.client, successor))  # Now its own node is being drained.
+
+
+async def test_eviction_handling_can_be_switched_off(steward, lab, history):
+    steward.run(drain=QUICK | {"evictions": False})
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    await evict(lab.client, pod)
+    await history.gone(pod)
+    assert not history.ever(marked)
+
+
+async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab, history):
+    async with steward.webhook_alone(lab.client):
+        await lab.create(PODS, "p", **template(idle(), labels=DRAINED | {"app": "p"}))
+        (pod,) = await until(
+            "the pod to run", lambda: [p for p in history.pods if p.status.phase == "Running"]
+        )
+        assert not pod.ready  # A new gated pod waits for the controller.
+        open_gate = {"conditions": [{"type": "pod.kusionstack.io/service-ready", "status": "True"}]}
+        await lab.client.patch(
+            PODS.at(*pod.key, "status"), {"status": open_gate}, "strategic-merge"
+        )
+        await lab.ready("p", 1)
+        sandbox.daemons.kill("podsteward-webhook")
+        await kubectl(sandbox, "drain", pod.spec.node_name, "--pod-selector=app=p", "--force")
+    assert not history.ever(marked)

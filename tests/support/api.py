@@ -1,0 +1,139 @@
+"""Small things that cluster tests do all the time."""
+
+import asyncio
+import subprocess
+from contextlib import asynccontextmanager
+
+import aiohttp
+import msgspec
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from podsteward.core import traffic
+from podsteward.core.pod import Pod
+from podsteward.kube.client import Client
+from podsteward.kube.config import Connection
+from podsteward.kube.errors import TooManyRequests
+from podsteward.kube.resources import EVENTS, PODS, Resource
+from podsteward.sandbox.lab import until
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles")
+CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
+
+DRAINED = {"podsteward.io/drain": "true"}
+PROBED = {"podsteward.io/liveness": "true"}
+TO_DELETE = "podopslifecycle.kusionstack.io/to-delete"
+PROTECTOR = "prot.podopslifecycle.kusionstack.io/test"
+
+
+def gate(pod):
+    condition = pod.condition(traffic.GATE)
+    return condition and condition.status
+
+
+def marked(pod):
+    return TO_DELETE in pod.labels
+
+
+async def fresh(lab, pod):
+    return await lab.client.get(PODS.at(*pod.key), Pod)
+
+
+async def ready_pod(lab, name, pod):
+    pod["metadata"]["labels"] = pod["metadata"]["labels"] | {"app": name}
+    await lab.create(PODS, name, **pod)
+    return (await lab.ready(name, 1))[0]
+
+
+async def edit(client, pod, *subresource, **metadata):
+    await client.patch(PODS.at(*pod.key, *subresource), {"metadata": metadata})
+
+
+async def scale(lab, kind, name, replicas):
+    await lab.client.patch(kind.at(lab.namespace, name), {"spec": {"replicas": replicas}})
+
+
+async def refused(call):
+    """The message of the 429 with which a drain answers."""
+    with pytest.raises(TooManyRequests) as refusal:
+        await call
+    return str(refusal.value)
+
+
+async def evict(client, pod, version="v1", **options):
+    body = {"apiVersion": f"policy/{version}", "kind": "Eviction", "deleteOptions": options}
+    await client.create(PODS.at(*pod.key, "eviction"), body | {"metadata": {"name": pod.name}})
+
+
+async def events(lab, reason, name=None):
+    found = await lab.client.list_all(EVENTS.at(lab.namespace), dict)
+    return [
+        e for e in found if e.get("reason") == reason and name in (None, e["regarding"]["name"])
+    ]
+
+
+async def event(lab, reason, name=None):
+    return (await until(f"the Event {reason}", lambda: events(lab, reason, name)))[0]
+
+
+async def kubectl(sandbox, *argv, check=True):
+    done = await asyncio.to_thread(
+        subprocess.run,
+        ["kubectl", *argv],
+        env=sandbox.environment(),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+async def metric(address, name, **labels):
+    async with (
+        aiohttp.ClientSession() as session,
+        session.get(f"http://{address}/metrics") as reply,
+    ):
+        families = text_string_to_metric_families(await reply.text())
+    samples = [s for family in families for s in family.samples if s.name == name]
+    return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+
+async def writes(address):
+    """A process's API writes so far, Lease renewals included."""
+    return sum(
+        [
+            await metric(address, "rest_client_requests_total", method=m)
+            for m in ("POST", "PATCH", "PUT", "DELETE")
+        ]
+    )
+
+
+@asynccontextmanager
+async def as_user(sandbox, lab, name, *rules):
+    """A client with only these rights. Each rule is (API group, resources, verbs)."""
+    name = f"{lab.namespace}-{name}"
+    rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
+    rules.append({"nonResourceURLs": ["/logs"], "verbs": ["get"]})
+    await lab.client.create(CLUSTER_ROLES.at(), CLUSTER_ROLES.manifest({"name": name}, rules=rules))
+    binding = CLUSTER_ROLE_BINDINGS.manifest(
+        {"name": name},
+        roleRef={"kind": "ClusterRole", "name": name},
+        subjects=[{"kind": "User", "name": name}],
+    )
+    await lab.client.create(CLUSTER_ROLE_BINDINGS.at(), binding)
+    review = {"spec": {"user": name, "nonResourceAttributes": {"path": "/logs", "verb": "get"}}}
+
+    async def in_force():
+        answer = await lab.client.create(
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews", review
+        )
+        return answer["status"]["allowed"]
+
+    await until("the role binding", in_force)
+    admin = sandbox.connection()
+    async with Client(
+        Connection(admin.cluster, msgspec.structs.replace(admin.user, as_user=name))
+    ) as client:
+        yield client

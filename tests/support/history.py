@@ -1,0 +1,51 @@
+import time
+from contextlib import asynccontextmanager
+
+from podsteward.app.process import running
+from podsteward.core.pod import Pod
+from podsteward.kube.resources import PODS
+from podsteward.runtime.informer import Informer
+from podsteward.sandbox.lab import until
+
+
+class History:
+    """Every state that a namespace's pods went through, so that a test can say "never"."""
+
+    def __init__(self, pods):
+        self.pods = pods
+        self.moments = []  # The time, and all pods as they then were.
+        pods.subscribe(lambda *_: self.moments.append((time.time(), list(pods))))
+
+    @classmethod
+    @asynccontextmanager
+    async def of(cls, lab):
+        pods = Informer(lab.client, PODS, Pod, namespace=lab.namespace)
+        async with running(pods.run):
+            await pods.synced.wait()
+            yield cls(pods)
+
+    async def restart(self, *, ready):
+        """Forget the past, once this watch too has seen so many pods Ready."""
+        await until("the history", lambda: sum(pod.ready for pod in self.pods) == ready)
+        self.moments = [(time.time(), list(self.pods))]
+
+    def now(self, pod):
+        return next((each for each in self.pods if each.uid == pod.uid), None)
+
+    def counts(self, matches):
+        return [sum(bool(matches(pod)) for pod in pods) for _, pods in self.moments]
+
+    def ever(self, matches):
+        return {pod.uid for _, pods in self.moments for pod in pods if matches(pod)}
+
+    def when(self, pod, matches):
+        for moment, pods in self.moments:
+            if any(each.uid == pod.uid and matches(each) for each in pods):
+                return moment
+        raise AssertionError(f"{pod.name} never came to that")
+
+    async def reaches(self, pod, matches):
+        await until(f"pod {pod.name} to change", lambda: pod.uid in self.ever(matches))
+
+    async def gone(self, *pods):
+        await until("pods to go", lambda: not any(map(self.now, pods)))

@@ -1,0 +1,83 @@
+"""Builders for the unit tier."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import jsonpatch
+import msgspec
+
+from podsteward.app import wiring
+from podsteward.app.config import Config
+from podsteward.core.objects import timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.review import decode_review
+from podsteward.runtime.store import Store
+
+DATA = Path(__file__).parents[1] / "data"
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def at(seconds):
+    return NOW + timedelta(seconds=seconds)
+
+
+def view(kind, value):
+    return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+
+
+def owner(kind, uid="owner", api_version="apps/v1"):
+    return [{"apiVersion": api_version, "kind": kind, "name": uid, "uid": uid, "controller": True}]
+
+
+def condition(kind, status, seconds=-100, reason=""):
+    return {
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "lastTransitionTime": timestamp(at(seconds)),
+    }
+
+
+def pod(name="p", *, spec=None, status=None, kind=Pod, **metadata):
+    identity = {
+        "name": name,
+        "namespace": "ns",
+        "uid": name,
+        "resourceVersion": "1",
+        "creationTimestamp": at(-1000),
+    }
+    return view(kind, {"metadata": identity | metadata, "spec": spec or {}, "status": status or {}})
+
+
+def merged(target, patch):
+    """The view after a JSON merge patch."""
+
+    def merge(old, new):
+        if not isinstance(new, dict):
+            return new
+        old = old if isinstance(old, dict) else {}
+        return {
+            k: merge(old.get(k), new[k]) if k in new else old[k]
+            for k in old | new
+            if new.get(k, 0) is not None
+        }
+
+    return view(type(target), merge(msgspec.to_builtins(target), patch))
+
+
+def review(created, **request):
+    request = {"uid": "u", "operation": "CREATE", "namespace": "ns", "object": created} | request
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+
+
+async def admit(created, *, agents=None, groups=(), phase="mutate", **config):
+    """The pod after admission, patched by an independent library, and the outcome."""
+    store = Store()
+    for group in groups:
+        store.put(group.key, group)
+    pipeline = wiring.offline_pipeline(msgspec.convert(config, Config), groups=store, agents=agents)
+    outcome = await pipeline.review(
+        phase, decode_review(json.dumps(review(created)).encode()).request
+    )
+    return jsonpatch.apply_patch(created, json.loads(msgspec.json.encode(outcome.patch))), outcome

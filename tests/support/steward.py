@@ -1,0 +1,145 @@
+"""podsteward's processes, as the tests run them."""
+
+import asyncio
+import base64
+import json
+import os
+import signal
+import socket
+from contextlib import asynccontextmanager, suppress
+
+from podsteward.app.config import load_config
+from podsteward.app.install import Installation
+from podsteward.core.lease import LEADER_LEASE
+from podsteward.kube.errors import NotFound
+from podsteward.kube.resources import LEASES
+from podsteward.runtime import pki
+from podsteward.sandbox import stewards
+from tests.support.proxy import FaultProxy
+
+HOME = "podsteward-system"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Steward:
+    """Keeps `podsteward run`, and agents, going from test to test while the settings are the same."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.metrics = {}
+        self._configs = {}
+
+    def run(self, **config):
+        self._ensure(
+            "podsteward", config, lambda *flags: stewards.start_run(self.sandbox, config, *flags)
+        )
+
+    def agents(self, **config):
+        for node in self.sandbox.layout.node_names:
+            self.agent(node, **config)
+
+    def agent(self, node, **config):
+        def start(*flags):
+            stewards.start_agent(self.sandbox, node, config, *flags)
+
+        real = self.sandbox.layout.real
+        self._ensure(
+            f"{node}-agent", config, start, f"10.77.0.1{node[-1]}" if real else "127.0.0.1"
+        )
+
+    def _ensure(self, name, config, start, host="127.0.0.1"):
+        if self._configs.get(name) != config or not self.sandbox.daemons.pid(name):
+            self.stop(name)
+            self.metrics[name] = f"{host}:{free_port()}"
+            start("--metrics-listen", self.metrics[name])
+            self._configs[name] = config
+
+    def stop(self, name="podsteward"):
+        daemons = self.sandbox.daemons
+        if pid := daemons.pid(name):
+            os.kill(pid, signal.SIGTERM)
+            daemons.wait_for(f"{name} to end", lambda: daemons.pid(name) is None)
+        daemons.kill(name)
+
+    def stop_agents(self):
+        for node in self.sandbox.layout.node_names:
+            self.stop(f"{node}-agent")
+
+    def crashes(self):
+        logs = (self.sandbox.layout.state / "log").glob("*.log")
+        ours = (
+            log
+            for log in logs
+            if any(part in log.name for part in ("podsteward", "agent", "simulator"))
+        )
+        return [
+            line for log in ours for line in log.read_text().splitlines() if "Traceback" in line
+        ]
+
+    @asynccontextmanager
+    async def webhook_alone(self, client, **config):
+        """`podsteward webhook` in the API server's path, with no controller."""
+        self.stop()
+        layout, authority, port = self.sandbox.layout, pki.new_authority("test"), free_port()
+        pki.issue(authority, "webhook", hosts=[layout.host]).save(layout.state, "tls")
+        flags = ("--listen", f"{layout.host}:{port}", "--tls-cert-dir", str(layout.state))
+        (layout.state / "test.json").write_text(json.dumps(config))
+        installation = Installation(client, load_config(layout.state / "test.json"))
+        await installation.prepare()
+        stewards.start_role(
+            self.sandbox, "podsteward-webhook", "webhook", *flags, config=config, until="serving"
+        )
+        bundle = base64.b64encode(authority.certificate_pem).decode()
+        try:
+            await installation.enter(
+                lambda path: {"url": f"https://{layout.host}:{port}{path}", "caBundle": bundle}
+            )
+            yield
+        finally:
+            await installation.leave()
+            self.sandbox.daemons.kill("podsteward-webhook")
+
+    @asynccontextmanager
+    async def crashing(self, client, name, *argv, after, config):
+        """A role that gets SIGKILL each time a write of its has landed, before it hears so.
+
+        `after(method, path, body)` picks the writes. The role is started again at once, and the
+        block gets the list of writes that it died of.
+        """
+        daemons, deaths, died = self.sandbox.daemons, [], asyncio.Event()
+
+        def landed(method, path, body):
+            if method != "GET" and "/leases" not in path and after(method, path, body):
+                deaths.append((method, path, body))
+                daemons.kill(name)
+                died.set()
+
+        async def keep_alive(kubeconfig):
+            file = self.sandbox.layout.state / f"{name}.json"
+            file.write_text(json.dumps(config))
+            while True:
+                if (
+                    argv[0] == "controller"
+                ):  # Spares each successor the wait for the Lease to lapse.
+                    with suppress(NotFound):
+                        await client.delete(LEASES.at(HOME, LEADER_LEASE))
+                died.clear()
+                flags = ("--config", str(file), "--kubeconfig", str(kubeconfig))
+                self.sandbox.spawn(name, [*stewards.PODSTEWARD, *argv, *flags])
+                await died.wait()
+
+        async with FaultProxy.before(self.sandbox) as proxy:
+            proxy.landed = landed
+            task = asyncio.create_task(keep_alive(proxy.kubeconfig()))
+            try:
+                yield deaths
+            finally:
+                task.cancel()
+                daemons.kill(name)
+                if argv[0] == "controller":
+                    with suppress(NotFound):
+                        await client.delete(LEASES.at(HOME, LEADER_LEASE))

@@ -1,0 +1,204 @@
+import pytest
+
+from podsteward.core import traffic
+from podsteward.core.review import Request
+from podsteward.core.verdict import Allow, Deny
+from podsteward.core.workload import Workload
+from podsteward.features.drain import keys
+from podsteward.features.drain.rules.cap import owner_wants
+from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
+from podsteward.features.drain.rules.mark import Mark
+from podsteward.features.drain.rules.plan import Annotate, Delete, SetGate, plan_drain
+from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
+from podsteward.features.drain.settings import DrainSettings
+from tests.support.objects import NOW, at, condition, owner, pod, view
+
+SETTINGS = DrainSettings()
+FINALIZER = [f"{keys.FINALIZER_PREFIX}/lb"]
+
+
+def gated(
+    name="p",
+    *,
+    closed=None,
+    unready=None,
+    marked=None,
+    verb="delete",
+    by_owner=False,
+    conditions=(),
+    **metadata,
+):
+    """`closed`, `unready` and `marked` are when that happened, in seconds from now."""
+    labels, annotations = {keys.OPT_IN: "true"}, {}
+    if marked is not None:
+        labels[keys.TO_DELETE] = "1"
+        annotations[keys.MARK] = Mark(
+            name, at(marked), at(marked + 90), verb, by_owner=by_owner
+        ).encode()
+    gate = (
+        ("True", -100, traffic.SERVING) if closed is None else ("False", closed, traffic.DRAINING)
+    )
+    ready = ("True",) if unready is None else ("False", unready)
+    return pod(
+        name,
+        labels=labels,
+        annotations=annotations,
+        spec={"nodeName": "n", "readinessGates": [{"conditionType": traffic.GATE}]},
+        status={
+            "phase": "Running",
+            "conditions": [condition(traffic.GATE, *gate), condition("Ready", *ready), *conditions],
+        },
+        **metadata,
+    )
+
+
+def answer(subject, *, evicts=False):
+    request = (
+        {"operation": "CREATE", "subResource": "eviction", "object": {}}
+        if evicts
+        else {"operation": "DELETE"}
+    )
+    request = view(Request, request | {"uid": "u"})
+    return admit_removal(
+        subject, request, SETTINGS, namespace_terminating=False, kusionstack_runs=False, now=NOW
+    )
+
+
+@pytest.mark.parametrize(
+    ("subject", "kind"),
+    [
+        (gated(), Begin),
+        (gated(unready=-1), Allow),
+        (gated(unready=-1, finalizers=FINALIZER), Begin),
+        (gated(closed=-1, unready=-1), Begin),  # Just withdrawn for a restart: traffic still comes.
+        (gated(closed=-60, unready=-60), Allow),
+        (
+            gated(
+                conditions=[condition("DisruptionTarget", "True", reason="EvictionByEvictionAPI")]
+            ),
+            Begin,
+        ),
+        (gated(ownerReferences=owner("Job", api_version="batch.volcano.sh/v1alpha1")), Begin),
+        (gated(marked=-20), Deny),
+        (gated(marked=-20, closed=-20), Deny),
+        (gated(marked=-20, closed=-20, unready=-5), Deny),  # Times are cut to seconds.
+        (gated(marked=-20, closed=-20, unready=-6), Allow),
+        (gated(marked=-20, closed=-2, unready=-600), Deny),  # The node's clock is behind.
+        (gated(marked=-89, closed=-80, unready=-80, finalizers=FINALIZER), Deny),
+        (gated(marked=-90, finalizers=FINALIZER), Allow),
+    ],
+)
+def test_the_answer_to_a_delete(subject, kind):
+    assert type(answer(subject)) is kind
+
+
+def test_an_overdue_eviction_is_finished_by_delete_only_if_the_budget_no_longer_counts_the_pod():
+    assert type(answer(gated(marked=-200, closed=-200, unready=-200), evicts=True)) is Finish
+    assert type(answer(gated(marked=-200), evicts=True)) is Allow
+
+
+@pytest.mark.parametrize(
+    ("subject", "facts", "step", "wake"),
+    [
+        (gated(), {}, None, None),
+        (gated(marked=0), {}, SetGate, 90),
+        (gated(marked=-3, closed=-3, unready=-2), {}, None, 4),
+        (gated(marked=-9, closed=-9, unready=-9), {}, Delete, None),
+        (
+            gated(marked=-9, closed=-9, unready=-9, verb="evict"),
+            {"drained_since": at(-3)},
+            None,
+            12,
+        ),
+        (
+            gated(marked=-85, closed=-9, unready=-9, verb="evict"),
+            {},
+            None,
+            5,
+        ),  # Inside the deadline.
+        (
+            gated(marked=-101, verb="evict"),
+            {},
+            Annotate,
+            None,
+        ),  # Its slot in the budget has lapsed.
+        (gated(marked=-1, by_owner=True), {"wanted": False}, None, 1),
+        (gated(marked=-2, by_owner=True), {"wanted": False}, Annotate, None),
+        (gated(marked=-9, closed=-9, unready=-9, by_owner=True), {"wanted": False}, Annotate, None),
+        (gated(closed=-9), {}, SetGate, None),
+    ],
+)
+def test_the_next_step(subject, facts, step, wake):
+    plan = plan_drain(subject, SETTINGS, now=NOW, **facts)
+    assert (plan.step and type(plan.step), plan.wake_at) == (step, wake and at(wake))
+
+
+def wanted(kind, workload, *pods, closing=()):
+    pods = [
+        gated(name, by_owner=facts.pop("by_owner", True), ownerReferences=owner(kind), **facts)
+        for name, facts in pods
+    ]
+    parent = view(Workload, workload)
+    return [
+        p.name
+        for p in pods
+        if keys.MARK in p.annotations and owner_wants(p, parent, pods, closing=closing, now=NOW)
+    ]
+
+
+def test_a_replicaset_gets_only_its_surplus_and_drains_that_cannot_be_undone_count_first():
+    def pods(**c):
+        return ("a", {"marked": -3}), ("b", {"marked": -2}), ("c", {"marked": -1, **c}), ("d", {})
+
+    two = {"spec": {"replicas": 2}}
+    assert wanted("ReplicaSet", two, *pods()) == ["a", "b"]
+    assert wanted("ReplicaSet", two, *pods(closed=0)) == ["a", "c"]
+    assert wanted("ReplicaSet", two, *pods(), closing={"c"}) == ["a", "c"]
+    assert wanted("ReplicaSet", two, *pods(by_owner=False)) == ["a", "c"]
+    assert wanted("ReplicaSet", {"spec": {"replicas": 4}}, *pods()) == []
+
+
+@pytest.mark.parametrize(
+    ("rolling", "misscheduled", "other", "expected"),
+    [
+        ({"maxUnavailable": 1}, 0, {}, ["a"]),
+        ({"maxUnavailable": "50%"}, 0, {}, ["a", "b"]),
+        ({"maxUnavailable": 1}, 0, {"unready": -1}, []),
+        ({"maxUnavailable": 1}, 0, {"closed": 0}, []),
+        ({"maxUnavailable": 1}, 1, {"unready": -1}, ["a"]),
+        ({"maxUnavailable": 0, "maxSurge": 2}, 0, {}, ["a", "b"]),
+    ],
+)
+def test_a_daemonset_stays_within_max_unavailable(rolling, misscheduled, other, expected):
+    status = {"desiredNumberScheduled": 3, "numberMisscheduled": misscheduled}
+    daemons = {"spec": {"updateStrategy": {"rollingUpdate": rolling}}, "status": status}
+    assert (
+        wanted(
+            "DaemonSet", daemons, ("a", {"marked": -2}), ("b", {"marked": -1}), ("c", dict(other))
+        )
+        == expected
+    )
+
+
+def budget(selector=None, generation=0, **status):
+    spec = {"selector": {"matchLabels": selector or {}}}
+    return view(
+        DisruptionBudget, {"metadata": {"generation": generation}, "spec": spec, "status": status}
+    )
+
+
+@pytest.mark.parametrize(
+    ("subject", "budgets", "kind"),
+    [
+        (gated(), [budget({"other": "app"}), DisruptionBudget()], type(None)),
+        (gated(), [budget(disruptionsAllowed=1)], Reserve),
+        (gated(), [budget()], Deny),
+        (gated(), [budget(generation=2, observedGeneration=1, disruptionsAllowed=1)], Deny),
+        (gated(), [budget(disruptedPods={"p": "earlier"})], Reserve),
+        (gated(), [budget(disruptionsAllowed=1)] * 2, Allow),
+        (gated(unready=-1), [budget(currentHealthy=2, desiredHealthy=2)], type(None)),
+        (gated(unready=-1), [budget(currentHealthy=1, desiredHealthy=2)], Deny),
+    ],
+)
+def test_the_slot_in_a_disruption_budget(subject, budgets, kind):
+    assert type(claim_slot(subject, budgets, now=NOW)) is kind

@@ -1,0 +1,130 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from podsteward.core.documents import parse_documents
+from podsteward.sandbox.cluster import PODSTEWARD
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+POD = {
+    "metadata": {
+        "labels": {"podsteward.io/drain": "true", "podsteward.io/liveness": "true"},
+        "creationTimestamp": None,
+    },
+    "spec": {
+        "containers": [{"name": "a", "livenessProbe": {"tcpSocket": {"port": 1}}}],
+        "future": {"kept": "y"},
+    },
+}
+TEMPLATES = {
+    "v1 Pod": [],
+    "v1 PodTemplate": ["template"],
+    "batch/v1 CronJob": ["spec", "jobTemplate", "spec", "template"],
+    "v1 ReplicationController": ["spec", "template"],
+    "batch/v1 Job": ["spec", "template"],
+} | {
+    f"apps/v1 {kind}": ["spec", "template"]
+    for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+}
+
+
+def preview(text, *flags):
+    return subprocess.run(
+        [*PODSTEWARD, "preview", "-f", "-", *flags], input=text, capture_output=True, text=True
+    )
+
+
+def manifest(kind, pod=POD):
+    for step in reversed(TEMPLATES[kind]):
+        pod = {step: pod}
+    return dict(zip(("apiVersion", "kind"), kind.split(), strict=True)) | pod
+
+
+def test_every_workloads_template_comes_out_in_one_flat_list():
+    other = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "1e3", "b": "n"}}
+    nested = {"apiVersion": "v1", "kind": "List", "items": [*map(manifest, TEMPLATES)]}
+    text = json.dumps(nested) + "\n---\n" + json.dumps(other)
+    done = preview(text, "-o", "json")
+    *items, last = (listing := json.loads(done.stdout))["items"]
+    assert (done.returncode, listing["kind"], last) == (
+        0,
+        "List",
+        other,
+    ) and "null" not in done.stdout
+    for item, path in zip(items, TEMPLATES.values(), strict=True):
+        for step in path:
+            item = item[step]
+        assert item["spec"] == {
+            "containers": [{"name": "a"}],
+            "future": {"kept": "y"},
+            "readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}],
+        }
+        assert (
+            '"periodSeconds":10'
+            in item["metadata"]["annotations"]["apps.kruise.io/container-probe-context"]
+        )
+    as_yaml = preview(text, "-o", "yaml").stdout
+    assert (
+        yaml.safe_load(as_yaml) == parse_documents(as_yaml.encode(), source="")[0].value == listing
+    )
+
+
+def test_the_examples_give_a_diff_and_no_remark_of_trouble():
+    done = subprocess.run([*PODSTEWARD, "preview", "-f", EXAMPLES], capture_output=True, text=True)
+    assert done.returncode == 0 and "warning" not in done.stderr
+    for change in ("-        livenessProbe:", "+      readinessGates:", "+      schedulingGates:"):
+        assert change in done.stdout
+
+
+def test_a_refusal_exits_with_1_and_a_group_in_the_file_counts(tmp_path):
+    (tmp_path / "c.yaml").write_text("gang: {hold: strict}")
+    group = {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"name": "g"},
+    }
+    pod = {
+        "metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}},
+        "spec": POD["spec"] | {"schedulerName": "volcano"},
+    }
+    for phase, code in (("Pending", 1), ("Inqueue", 0)):
+        text = json.dumps([group | {"status": {"phase": phase}}, manifest("v1 Pod", pod)])
+        done = preview(text, "--config", str(tmp_path / "c.yaml"))
+        assert done.returncode == code and ("podgroup phase is Pending" in done.stderr) == bool(
+            code
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no object"),
+        ("just words", "expected a Kubernetes object"),
+        ("kind: Pod", "no apiVersion"),
+        ("apiVersion: apps/v1\nkind: Deployment\nspec: 3", "spec.template.spec.containers"),
+        (
+            "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: 3",
+            "stdin:5: spec.containers[0].name",
+        ),
+        (
+            "apiVersion: v1\nkind: Pod\nmetadata:\n  labels:\n    podsteward.io/drain: true",
+            'stdin:5: metadata.labels["podsteward.io/drain"]: must be text; write it in quotes: "true"',
+        ),
+    ],
+)
+def test_bad_input_exits_with_2_and_names_the_place(text, message):
+    done = preview(text)
+    assert (
+        (done.returncode, done.stdout) == (2, "")
+        and message in done.stderr
+        and "Traceback" not in done.stderr
+    )
+
+
+def test_a_manifest_cannot_drive_the_terminal():
+    pod = manifest("v1 Pod", POD | {"metadata": POD["metadata"] | {"name": "\x1b[2J[red]x"}})
+    done = preview(json.dumps(pod))
+    assert "\x1b" not in done.stdout + done.stderr and "[red]x" in done.stdout

@@ -1,0 +1,204 @@
+"""`podsteward webhook` over real TLS, with no cluster."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import ssl
+import subprocess
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+
+from podsteward.core.errors import Problem
+from podsteward.runtime import pki
+from podsteward.runtime.address import Address
+from podsteward.runtime.certificates import ServingCertificate
+from podsteward.runtime.pipeline import Pipeline, Stage
+from podsteward.runtime.server import AdmissionServer
+from podsteward.sandbox.cluster import PODSTEWARD
+from podsteward.sandbox.lab import until
+from tests.support.objects import DATA, review
+from tests.support.steward import free_port
+
+AUTHORITY = pki.new_authority("test")
+TLS = ssl.create_default_context(cadata=AUTHORITY.certificate_pem.decode())
+BODY = (DATA / "http-probe.request.json").read_bytes()
+
+
+def mount(folder, name, *, mismatched=False):
+    """Publish a new pair as the kubelet does: in a new folder, behind one symlink."""
+    (folder / name).mkdir()
+    pki.issue(AUTHORITY, name, hosts=["127.0.0.1", "::1"]).save(folder / name, "tls")
+    if mismatched:
+        (folder / name / "tls.key").write_bytes(AUTHORITY.key_pem)
+    (folder / "..new").symlink_to(name)
+    os.replace(folder / "..new", folder / "..data")
+    for file in ("tls.crt", "tls.key"):
+        if not (folder / file).is_symlink():
+            (folder / file).symlink_to(f"..data/{file}")
+
+
+async def served_name(port, host="127.0.0.1"):
+    try:
+        _, writer = await asyncio.open_connection(host, port, ssl=TLS)
+    except OSError:
+        return None
+    writer.close()
+    return writer.get_extra_info("peercert")["subject"][0][0][1]
+
+
+async def post(port, data=BODY, path="/mutate", method="POST"):
+    async with aiohttp.request(
+        method, f"https://127.0.0.1:{port}{path}", data=data, ssl=TLS
+    ) as reply:
+        return reply.status, await reply.text()
+
+
+@asynccontextmanager
+async def webhook(folder, *flags, listen="127.0.0.1:{}", with_pair=True):
+    if with_pair:
+        mount(folder, "first")
+    port, log = free_port(), folder / "log"
+    argv = [
+        *PODSTEWARD,
+        "webhook",
+        "-listen",
+        listen.format(port),
+        f"-tls-cert-dir={folder}",
+        *flags,
+    ]
+    env = os.environ | {"KUBECONFIG": os.devnull, "KUBERNETES_SERVICE_HOST": ""}
+    with log.open("w") as stderr, subprocess.Popen(argv, stderr=stderr, env=env) as process:
+        try:
+            await until("the server", lambda: '"serving"' in log.read_text())
+            yield process, port
+        finally:
+            process.kill()
+    assert "Traceback" not in log.read_text()
+
+
+async def test_a_symlink_swap_loses_no_request_and_a_broken_pair_is_not_taken(tmp_path):
+    async with webhook(tmp_path) as (_, port):
+
+        async def serves(name):
+            assert (await post(port))[0] == 200
+            return await served_name(port) == name
+
+        assert await serves("first")
+        mount(tmp_path, "second")
+        await until("the new pair", lambda: serves("second"))
+        mount(tmp_path, "broken", mismatched=True)
+        await until(
+            "a complaint", lambda: "keeping the last good pair" in (tmp_path / "log").read_text()
+        )
+        assert await serves("second")
+        mount(tmp_path, "third")
+        await until("the next good pair", lambda: serves("third"))
+
+
+async def test_it_is_unready_until_it_has_a_pair(tmp_path):
+    health = f"127.0.0.1:{free_port()}"
+
+    async def status(path):
+        async with aiohttp.request("GET", f"http://{health}{path}") as reply:
+            return reply.status
+
+    async with webhook(tmp_path, "--metrics-listen", health, with_pair=False) as (_, port):
+        assert [await status(path) for path in ("/healthz", "/readyz", "/metrics")] == [
+            200,
+            503,
+            200,
+        ]
+        mount(tmp_path, "late")
+        await until("the pair", lambda: served_name(port))
+        assert await status("/readyz") == 200
+
+
+@pytest.mark.parametrize("listen", [":{}", "[::]:{}", "localhost:{}"])
+async def test_listen_forms(tmp_path, listen):
+    async with webhook(tmp_path, listen=listen) as (_, port):
+        assert await served_name(port) == "first"
+
+
+@pytest.mark.parametrize("text", ["8080", "host", "host:http", ":65536", "::1:80", ":-1", ""])
+def test_a_bad_address_shows_the_forms(text):
+    with pytest.raises(Problem, match=r"\[::\]:8080"):
+        Address.parse(text)
+
+
+async def test_bad_requests_get_a_4xx_and_harm_nothing(tmp_path):
+    def nested(field):
+        return json.dumps(review({"spec": {"containers": [{field: "@"}]}})).replace(
+            '"@"', "[" * 200_000 + "]" * 200_000
+        )
+
+    async def chunks():
+        for _ in range(8):
+            yield b" " * (1 << 20)
+
+    malformed = [
+        b"",
+        b"{",
+        b"[]",
+        b"null",
+        b"\xff\xfe",
+        b'{"request":{}}',
+        BODY[:-20],
+        BODY.replace(b"web-", b"\xff"),
+    ]
+    malformed += [
+        nested("unknown"),
+        nested("livenessProbe"),
+        json.dumps(review({"spec": {"containers": 1}})),
+    ]
+    async with webhook(tmp_path) as (_, port):
+        assert [(await post(port, body))[0] for body in malformed] == [400] * len(malformed)
+        assert (await post(port, BODY.ljust(7 << 20)))[0] == 200
+        assert (await post(port, BODY.ljust((7 << 20) + 1)))[0] == 413
+        assert (await post(port, chunks()))[0] == 413
+        assert (await post(port, path="/other"))[0] == 404
+        assert (await post(port, method="GET"))[0] == 405
+        assert (await post(port, json.dumps(review({"metadata": {"labels": None}}))))[0] == 200
+        reply = json.loads((await post(port))[1])["response"]
+        assert (reply["uid"], reply["patchType"]) == (
+            json.loads(BODY)["request"]["uid"],
+            "JSONPatch",
+        )
+        assert "patch" not in json.loads((await post(port, path="/validate"))[1])["response"]
+
+
+async def test_sigterm_keeps_serving_for_a_while_and_finishes_what_has_begun(tmp_path):
+    async with webhook(tmp_path, "--shutdown-delay", "3") as (process, port):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
+        writer.write(
+            f"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(BODY)}\r\n\r\n".encode()
+            + BODY[:100]
+        )
+        process.send_signal(signal.SIGTERM)
+        assert (await post(port))[0] == 200
+
+        async def closed():
+            return await served_name(port) is None
+
+        await until("the listener to close", closed)
+        writer.write(BODY[100:])
+        head = await reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200") and b"Connection: close" in head
+        assert await asyncio.to_thread(process.wait) == 0
+        writer.close()
+
+
+async def test_our_own_crash_is_a_500_and_never_a_denial(tmp_path):
+    class Broken(Stage):
+        async def mutate(self, pod, request):
+            raise ValueError("a bug")
+
+    mount(tmp_path, "first")
+    server = AdmissionServer(Pipeline([(Broken(), "enforce")], exempt=()))
+    listener = socket.create_server(("127.0.0.1", 0))
+    async with server.serving(listener, ServingCertificate(tmp_path).context):
+        status, text = await post(listener.getsockname()[1])
+    assert status == 500 and "allowed" not in text
