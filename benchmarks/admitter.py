@@ -1,0 +1,95 @@
+"""One admission pass, from nothing, on a cluster so full that every group has to be turned down."""
+
+import gc
+import random
+import statistics
+import time
+from collections import Counter
+
+from podsteward.core.node import Node
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.admit import Snapshot, admission_pass
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.report import group_patch
+from podsteward.features.gang.settings import GangSettings
+from tests.support.objects import NOW, at, condition, pod, view
+
+NODES, ROUNDS = 2000, 5
+GPU = "example.com/gpu"
+
+
+def cluster(chance):
+    status = {
+        "conditions": [condition("Ready", "True")],
+        "allocatable": {"cpu": 64, "memory": "256Gi", GPU: 8, "pods": 110},
+    }
+    labels = (
+        {"zone": f"z{n % 5}", "rack": f"r{n % 100}", "kubernetes.io/hostname": f"n{n}"}
+        for n in range(NODES)
+    )
+    nodes = [
+        view(Node, {"metadata": {"name": f"n{n}", "labels": each}, "status": status})
+        for n, each in enumerate(labels)
+    ]
+    used = {
+        node.name: Counter(
+            {
+                "cpu": chance.randint(0, 60_000),
+                "memory": chance.randint(0, 200 << 30),
+                GPU: chance.randint(7, 8),
+            }
+        )
+        for node in nodes
+    }
+    return nodes, used
+
+
+def waiting_group(number, chance):
+    """Groups differ in size, requests and selector, so that no answer can be reused."""
+    size = chance.randint(2, 8)
+    requests = {
+        "cpu": f"{chance.randint(100, 8000)}m",
+        "memory": f"{chance.randint(1, 9999)}Mi",
+        GPU: chance.randint(2, 8),
+    }
+    selector = chance.choice([None, {"zone": f"z{number % 5}"}, {"rack": f"r{number % 100}"}])
+    spec = {
+        "containers": [{"resources": {"requests": requests}}],
+        "nodeSelector": selector,
+        "schedulingGates": [{"name": keys.GATE}],
+    }
+    metadata = {
+        "name": f"g{number}",
+        "uid": f"g{number}",
+        "creationTimestamp": at(-chance.randint(0, 1200)),
+    }
+    return view(PodGroup, {"metadata": metadata, "spec": {"minMember": size}}), [
+        pod(f"g{number}-{n}", spec=spec) for n in range(size)
+    ]
+
+
+def seconds(groups, nodes, used):
+    settings = GangSettings()
+    gc.collect()
+    started = time.process_time()
+    snapshot = Snapshot([Gang(*each) for each in groups], nodes, used, used)
+    rulings = admission_pass(snapshot, settings, now=NOW).rulings
+    patches = [group_patch(ruling, settings, now=NOW) for ruling in rulings]
+    spent = time.process_time() - started
+    assert all(patches) and {ruling.wait.reason for ruling in rulings} == {"NotEnoughResources"}
+    return spent
+
+
+def one_pass():
+    chance = random.Random(1)
+    nodes, used = cluster(chance)
+    groups = [waiting_group(number, chance) for number in range(10_000)]
+    rounds = [
+        (seconds(groups[:1000], nodes, used), seconds(groups, nodes, used)) for _ in range(ROUNDS)
+    ]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"  {NODES} nodes: 1,000 groups {small:.2f} s of CPU, "
+        f"10,000 groups {large:.2f} s ({large / small:.1f} times)"
+    )

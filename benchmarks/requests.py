@@ -1,0 +1,69 @@
+"""Lost requests and rollout time: stock, a preStop sleep, and podsteward, side by side."""
+
+import asyncio
+import random
+import time
+
+from podsteward.sandbox.lab import template, web
+from tests.support.api import DRAINED, gate
+from tests.support.history import History
+from tests.support.serving import under_load
+
+REPLICAS, ROLLOUTS = 4, 2
+
+
+async def _side(lab, history, app, pod, *, lag, hold):
+    await lab.deploy(app, pod, replicas=REPLICAS)
+    async with under_load(lab, app, REPLICAS, lag=lag, hold=hold) as (load, balancer):
+        started, old = time.monotonic(), []
+        for _ in range(ROLLOUTS):
+            old += await lab.pods(app)
+            await lab.roll(app)
+            await lab.ready(app, REPLICAS, none_of={each.uid for each in old})
+        took = (time.monotonic() - started) / ROLLOUTS
+    print(f"  {app}: {load.lost} of {load.sent} lost, {took:.0f} s a rollout")
+    if hold:
+        waits = [
+            history.when(p, lambda each: each.terminating) - balancer.released[p.uid].timestamp()
+            for p in old
+        ]
+        opens = [
+            history.when(p, lambda each: gate(each) == "True") - history.when(p, lambda _: True)
+            for p in old
+        ]
+        print(
+            f"    from release to deletion at most {max(waits):.2f} s; "
+            f"from creation to an open gate at most {max(opens):.2f} s"
+        )
+
+
+async def _compare(lab, steward, *, lags, sleeps, hold):
+    steward.run()
+    timing = {"podsteward.io/drain-seconds": "0"} if hold else {}
+    sides = {"stock": template(web())}
+    for seconds in sleeps:
+        hook = {"preStop": {"sleep": {"seconds": seconds}}}
+        sides[f"sleep-{seconds}"] = template(web(lifecycle=hook), terminationGracePeriodSeconds=30)
+    sides["podsteward"] = template(web(), labels=DRAINED, annotations=timing)
+    async with History.of(lab) as history:
+        await asyncio.gather(
+            *(
+                _side(lab, history, app, pod, lag=lags(), hold=hold and app == "podsteward")
+                for app, pod in sides.items()
+            )
+        )
+
+
+async def fixed_lag(lab, steward):
+    """A balancer that lags 3 s and says nothing."""
+    await _compare(lab, steward, lags=lambda: lambda: 3, sleeps=[5], hold=False)
+
+
+async def random_lag(lab, steward):
+    """A balancer that takes 1 to 20 s, the same draws for each side, and holds a finalizer."""
+
+    def lags():
+        chance = random.Random(1)
+        return lambda: chance.uniform(1, 20)
+
+    await _compare(lab, steward, lags=lags, sleeps=[5, 21], hold=True)
