@@ -1,6 +1,5 @@
 """Everybody who deletes pods, each the real one."""
 
-
 import pytest
 
 from podsteward.kube.resources import (

@@ -12,6 +12,7 @@ import pytest
 
 from podsteward.core import traffic
 from podsteward.features.liveness.agent.cri import Runtime
+from podsteward.features.liveness.rules.restart import RestartGrant
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime import clock
 from podsteward.sandbox import stewards
@@ -98,7 +99,10 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
 
         agent = steward.metrics["node1-agent"]
         await until("the spared to be told", lambda: events(lab, "RestartSpared"))
-        probes, written = await metric(agent, "podsteward_probes_total"), await writes(agent)
+        probes, written = (
+            await metric(agent, "podsteward_probes_total", result="success"),
+            await writes(agent),
+        )
 
         async def many_more():
             return await metric(agent, "podsteward_probes_total", result="success") > probes + 40
@@ -127,7 +131,9 @@ async def test_a_long_outage_makes_slow_progress_across_both_replicasets(
         assert len({pod.controller.uid for pod in await lab.ready("web", 2)}) == 2
         dependency.stop()
         await until("each to have had a turn", lambda: all(map(restarts, history.pods)))
-    assert max(history.counts(has("grant"))) == 1
+    for moment, pods in history.moments:  # A grant that has run out may linger for an instant.
+        grants = [RestartGrant.read(pod, "restart-grant.podsteward.io/web") for pod in pods]
+        assert sum(grant.expires.timestamp() > moment for grant in grants if grant) <= 1
 
 
 async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab, history, witness):

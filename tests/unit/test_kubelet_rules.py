@@ -117,7 +117,8 @@ def test_a_container_that_the_kubelet_probes_is_not_probed_twice():
     [
         ("", "/"),
         ("live?a=%2F#x", "/live?a=%2F"),
-        ("/a b/%41", "/a%20b/%41"),
+        ("/a b/%41(", "/a%20b/A%28"),
+        ("/%41(", "/%41("),
         ("/100%?x", "/100%25%3Fx"),
         ("//evil.example/x", "/x"),
         ("http://evil.example/x", "/x"),

@@ -100,7 +100,8 @@ class Recorder:
                 await self._send(event)
             except (ApiError, Problem) as error:
                 metrics.EVENTS_DROPPED.labels("error").inc()
-                log.info("an Event was not recorded", reason=event["reason"], error=str(error))
+                write = log.debug if "being terminated" in str(error) else log.warning
+                write("an Event was not recorded", reason=event["reason"], error=str(error))
 
     async def _send(self, event: Json) -> None:
         namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from podsteward.core.objects import Json, Object
+from msgspec.structs import replace
+
+from podsteward.core.objects import Json, OwnerReference
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
@@ -16,32 +18,20 @@ def automatic_group(
     name: str, pods: Sequence[Pod], owners: Sequence[Owner], settings: GangSettings
 ) -> tuple[Json, Json] | None:
     """The metadata and spec of the group to make. A template counts, as refused pods never exist."""
-    parent: Object
-    if owners:
-        owner = owners[0]
-        if not owner.wants:
-            return None
-        parent, source = (
-            owner.workload,
-            Pod(owner.workload.spec.template.metadata, owner.workload.spec.template.spec),
-        )
-        api_version, kind = "batch/v1" if owner.kind == "Job" else "apps/v1", owner.kind
-        reference = {
-            "apiVersion": api_version,
-            "kind": kind,
-            "name": parent.name,
-            "uid": parent.uid,
-        }
-    elif active := [pod for pod in pods if pod.active]:
+    active = [pod for pod in pods if pod.active]
+    if owners and owners[0].wants:
+        kind, workload = owners[0].kind, owners[0].workload
+        source = Pod(workload.spec.template.metadata, workload.spec.template.spec)
+        api_version = "batch/v1" if kind == "Job" else "apps/v1"
+        parent = OwnerReference(api_version, kind, workload.name, workload.uid)
+    elif active and not owners:
         source = active[0]
-        reference = {"apiVersion": "v1", "kind": "Pod", "name": source.name, "uid": source.uid}
-        if above := source.controller:
-            reference = {"apiVersion": above.api_version, "kind": above.kind}
-            reference |= {"name": above.name, "uid": above.uid}
+        parent = source.controller or OwnerReference("v1", "Pod", source.name, source.uid)
     else:
         return None
     if not wants_automatic_group(source.metadata, settings):
         return None
+    reference = replace(parent, controller=False)
     metadata = {"name": name, "labels": {keys.MANAGED_BY: keys.US}, "ownerReferences": [reference]}
     spec = {
         "minMember": asked_min_member(source.metadata) or 1,

@@ -3,8 +3,9 @@
 import asyncio
 import re
 import ssl
+import string
 from collections.abc import Iterable
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 import aiohttp
 from multidict import CIMultiDict
@@ -19,7 +20,8 @@ MAX_REQUESTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _SCHEME_AND_HOST = re.compile(r"^([A-Za-z][-+.A-Za-z0-9]*:)?//[^/?#]*")
-_KEPT = "/:@!$&'()*+,;=[]"
+_ENCODED = re.compile(r"[-\w.~/:@!$&'()*+,;=\[\]%]*", re.ASCII)
+_KEPT = "/:@$&+,;="
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
@@ -36,7 +38,9 @@ def probe_url(scheme: str, ip: str, port: int, path: str) -> URL:
     if _BAD_ESCAPE.search(plain) or not path.isprintable():  # Go cannot parse it: a plain path.
         target = quote(path, safe=_KEPT)
     else:
-        target = quote(plain, safe=f"{_KEPT}%") + mark + quote(query, safe=f'{_KEPT}%?{{}}|"')
+        if not _ENCODED.fullmatch(plain):  # Go keeps a path as written, or encodes it all afresh.
+            plain = quote(unquote_to_bytes(plain), safe=_KEPT)
+        target = plain + mark + quote(query, safe=string.punctuation)
     host = f"[{ip}]" if ":" in ip else ip
     return URL(f"{scheme.lower()}://{host}:{port}/{target.removeprefix('/')}", encoded=True)
 

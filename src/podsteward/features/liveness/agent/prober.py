@@ -85,7 +85,7 @@ class Prober:
         )
 
     async def pre_stop(self, pod: Pod, target: Target, container_id: str, seconds: int) -> bool:
-        """Run the hook for `seconds` at most. False if it failed; running out of time is not that."""
+        """Run the hook for `seconds` at most. Whether it ended well in that time."""
         hook = target.container.lifecycle.pre_stop
         if hook is None or seconds <= 0:
             return True
@@ -99,9 +99,7 @@ class Prober:
                     result = await self._exec(container_id, hook.exec.command, seconds + 60)
                     return result.outcome == "success"
                 return hook.http_get is not None and await self._call(pod, target, hook.http_get)
-        except TimeoutError:
-            return True
-        except _CannotProbe:
+        except (TimeoutError, _CannotProbe):
             return False
 
     async def _call(self, pod: Pod, target: Target, action: Action) -> bool:
