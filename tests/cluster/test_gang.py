@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from podsteward.core.objects import Object
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.kube.errors import Invalid
@@ -374,7 +375,7 @@ async def test_deny_checks_the_quota_of_pods_that_do_not_exist_yet(steward, lab)
     await bare_gang(lab, "barrier", 1, gpus=0)
     await lab.ready("barrier", 1)
     await lab.deploy("a", member(lab, "a", annotations={MIN_MEMBER: "3"}), REPLICA_SETS, replicas=3)
-    assert "2 free in ResourceQuota small" in (await event(lab, "QuotaExceeded"))["note"]
+    assert "2 in all in ResourceQuota small" in (await event(lab, "NeverFits"))["note"]
     await lab.client.delete(RESOURCE_QUOTAS.at(lab.namespace, "small"))
     await lab.ready("a", 3)
 
@@ -409,6 +410,18 @@ async def test_strict_is_volcanos_original_rule_and_wakes_owners_with_the_admitt
     await set_phase(lab, "g", "Inqueue")
     assert await answer("f", "g") == "allowed"
     await until("its pods", lambda: lab.pods("rs"))
+    await lab.create(POD_GROUPS, "h", spec={"minMember": 2}, status={"phase": "Pending"})
+    unfit = member(lab, "h", schedulerName="volcano", serviceAccountName="absent")
+    await lab.deploy(
+        "stuck", unfit, REPLICA_SETS, replicas=2
+    )  # Its own retries cannot pre-empt ours.
+    await set_phase(lab, "h", "Inqueue")
+
+    async def woken():
+        owner = await lab.client.get(REPLICA_SETS.at(lab.namespace, "stuck"), Object)
+        return "podsteward.io/woken" in owner.annotations
+
+    await until("the wake-up", woken)
 
 
 async def test_a_leader_killed_after_every_write_overbooks_nothing(steward, lab, history):
@@ -449,3 +462,36 @@ async def test_a_recreated_group_does_not_count_its_namesakes_finished_pods(stew
 
 async def _says(lab, name, text):
     return text in await state(lab, name, "Pending", "NotEnoughTasks")
+
+
+@pytest.mark.parametrize("kind", [JOBS, REPLICA_SETS], ids=lambda kind: kind.kind)
+async def test_two_half_created_gangs_do_not_deadlock_on_a_quota(steward, lab, history, kind):
+    steward.run()
+    await lab.create(RESOURCE_QUOTAS, "four", spec={"hard": {f"requests.{lab.gpu}": "4"}})
+    size, policy = ("parallelism", "Never") if kind is JOBS else ("replicas", "Always")
+    for name in "ab":
+        await lab.create(POD_GROUPS, name, spec={"minMember": 3})
+        await lab.deploy(name, member(lab, name, restartPolicy=policy), kind, **{size: 2})
+    await until("two pods each", lambda: len(history.pods) == 4)
+    for name in "ab":
+        await lab.client.patch(kind.at(lab.namespace, name), {"spec": {size: 3}})
+    (first,) = await until(
+        "a winner", lambda: [n for n in "ab" if history.counts(placed(n))[-1] == 3]
+    )
+    second = "b" if first == "a" else "a"
+    await state(lab, second, "Pending", "QuotaExceeded")
+    await lab.client.delete(kind.at(lab.namespace, first), {"propagationPolicy": "Background"})
+    await lab.ready(second, 3)
+
+
+async def test_an_automatic_group_follows_its_template_or_says_why_it_cannot_be_made(steward, lab):
+    steward.run()
+    nameless = {MIN_MEMBER: "1", "scheduling.volcano.sh/queue-name": "q" * 300}
+    await lab.deploy("bad", member(lab, "bad", annotations=nameless), REPLICA_SETS)
+    assert "spec.queue" in (await event(lab, "GroupWriteRefused", "bad"))["note"]
+    pod = member(lab, "db", annotations={MIN_MEMBER: "30"})
+    await lab.deploy("db", pod, STATEFUL_SETS, replicas=2, podManagementPolicy="Parallel")
+    await event(lab, "CannotReachMinMember")
+    fewer = {"spec": {"template": {"metadata": {"annotations": {MIN_MEMBER: "2"}}}}}
+    await lab.client.patch(STATEFUL_SETS.at(lab.namespace, "db"), fewer)
+    await lab.ready("db", 2)

@@ -42,7 +42,7 @@ def test_quantities_are_exact(text, value):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "1K", "1ki", "Gi", "1 Gi", "1e", "1e99999", "1_0", "\u0661", "1\n", "nan"]
+    "text", ["", "1K", "1ki", "Gi", "1 Gi", "1e", "1_0", "\u0661", "1\n", "nan"]
 )
 def test_what_is_no_quantity(text):
     with pytest.raises(BadQuantity):
@@ -56,6 +56,7 @@ def test_an_amount_reads_back_as_it_is_spelled(resource, number):
 
 def test_amounts_round_up():
     assert (amount("cpu", "1u"), amount("memory", "100m")) == (1, 1)
+    assert (amount("memory", "1e1002"), amount("memory", "1e-999999999999")) == (2**63 - 1, 1)
 
 
 def cpu(quantity, kind="requests", **fields):

@@ -37,6 +37,7 @@ class Job:
     members: list = field(default_factory=list)
     started: int | None = None
     partial_for: int = 0
+    haste: float = 0.8  # A slow owner outlasts its turn, and has only its reservation then.
 
 
 class World:
@@ -44,7 +45,7 @@ class World:
         self.random = chance = random.Random(seed)
         rooms = rooms or [chance.randint(1, 8) for _ in range(chance.randint(2, 5))]
         self.nodes = {f"n{n}": (room, chance.choice("xy")) for n, room in enumerate(rooms)}
-        self.capability = chance.choice([sum(rooms), 999])
+        self.capability = chance.choice([999, sum(rooms), sum(rooms) * 2 // 3])
         self.settings = GangSettings(
             hold=hold, placement_seconds=PLACEMENT, backoff_seconds=4, starvation_seconds=starvation
         )
@@ -68,6 +69,7 @@ class World:
             self.random.choice([None, None, "x", "y"]),
             self.random.randint(2, 20),
         )
+        self.jobs[f"g{self.now}"].haste = self.random.choice([0.8, 0.15])
 
     def used(self):
         used = Counter()
@@ -107,7 +109,7 @@ class World:
             missing = Counter(job.sizes) - Counter(member.size for member in job.members)
             refused = self.settings.hold == "deny" and job.group.waiting
             for size in () if refused else missing.elements():
-                if self.random.random() < 0.8:
+                if self.random.random() < job.haste:
                     self.serial += 1
                     job.members.append(Member(f"p{self.serial:05}", size))
 
@@ -147,7 +149,7 @@ class World:
                     "conditions": [condition("PodScheduled", "False", reason="Unschedulable")]
                     * m.unschedulable
                 },
-                ownerReferences=owner("ReplicaSet", parent(m.size)),
+                ownerReferences=owner("Job", parent(m.size)),
                 spec=spec(m.size)
                 | {"nodeName": m.node, "schedulingGates": [{"name": keys.GATE}] * m.gated},
             )
@@ -157,13 +159,13 @@ class World:
             view(
                 Workload,
                 {
-                    "metadata": {"uid": parent(size)},
-                    "spec": {"replicas": n, "template": {"spec": spec(size)}},
+                    "metadata": {"uid": parent(size), "creationTimestamp": job.group.created},
+                    "spec": {"parallelism": n, "template": {"spec": spec(size)}},
                 },
             )
             for size, n in Counter(job.sizes).items()
         ]
-        return Gang(job.group, pods, [Owner("ReplicaSet", each) for each in owners])
+        return Gang(job.group, pods, [Owner("Job", each) for each in owners])
 
     def admit(self):
         """Nothing is carried from pass to pass, so a crash is a pass that loses some of its writes."""
@@ -199,7 +201,7 @@ class World:
             for member in list(job.members) if stored else ():
                 if member.name in {each.name for each in ruling.release} and lands():
                     member.gated = False
-                if member.name in {each.name for each in ruling.delete} and lands():
+                if ruling.suspend and not member.gated and lands():
                     job.members.remove(member)
         admitted = sum(sum(job.sizes) for job in self.jobs.values() if not job.group.waiting)
         assert admitted <= self.capability
@@ -229,6 +231,7 @@ def test_a_partial_gang_is_undone_when_the_scheduler_fragments_the_nodes():
     retried = 0
     for seed in range(25):
         world = World(seed, mixed=True, rooms=[4, 3, 2])
+        world.capability = 9
         world.submit("tight", [4, 2, 2, 1])
         job = world.jobs["tight"]
         for step in range(120):
@@ -243,6 +246,7 @@ def test_a_partial_gang_is_undone_when_the_scheduler_fragments_the_nodes():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_stream_of_small_gangs_starves_a_large_one_only_without_the_guard(seed, starvation, runs):
     world = World(seed, rooms=[4, 4], starvation=starvation)
+    world.capability = 8
     for step in range(90):
         if step % 6 == 0:
             world.submit(f"small{step}", [1], lasts=40)

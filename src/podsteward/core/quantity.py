@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from podsteward.core.text import quoted
 
-_FORM = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([-+]?[0-9]{1,3})|([a-zA-Z]{0,2}))")
+_FORM = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([-+]?[0-9]{1,19})|([a-zA-Z]{0,2}))")
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {
     suffix.strip(): Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", -3)
@@ -23,11 +23,16 @@ class BadQuantity(ValueError):
 
 def parse_quantity(value: str | float) -> Fraction:
     text = str(value)
-    match = _FORM.fullmatch(text) if len(text) <= 64 else None
+    match = _FORM.fullmatch(text) if len(text) <= 256 else None
     if match is None or (match[3] or "") not in _SUFFIXES:
         raise BadQuantity(f"{quoted(value)} is not a quantity such as 2, 500m or 1Gi")
-    scale = Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES[match[3]]
+    scale = Fraction(10) ** _exponent(match[2]) if match[2] else _SUFFIXES[match[3]]
     return Fraction(match[1]) * scale
+
+
+def _exponent(digits: str) -> int:
+    """Beyond this, an amount is capped or rounded up to 1 anyway. The true power could take hours."""
+    return max(-300, min(int(digits), 300))
 
 
 @lru_cache(maxsize=4096)

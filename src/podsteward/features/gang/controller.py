@@ -3,25 +3,24 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from prometheus_client import Gauge
 
 from podsteward.core.node import Node
-from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.effects import Effects
+from podsteward.features.gang.groups import GroupKeeper
 from podsteward.features.gang.presence import Presence
+from podsteward.features.gang.refusals import Refusals
 from podsteward.features.gang.reporter import Reporter
 from podsteward.features.gang.roster import Roster
 from podsteward.features.gang.rules.admit import WAITING_FOR_TURN, Outcome, Snapshot, admission_pass
-from podsteward.features.gang.rules.automatic import automatic_group, misplaced_min_member, obsolete
 from podsteward.features.gang.rules.gang import Gang, Owner
 from podsteward.features.gang.rules.lifecycle import Ruling
 from podsteward.features.gang.rules.membership import group_of, named_group
@@ -29,8 +28,7 @@ from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queu
 from podsteward.features.gang.rules.report import group_patch, queue_patch
 from podsteward.features.gang.settings import GangSettings
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Conflict, NotFound
-from podsteward.kube.resources import PODS, Resource
+from podsteward.kube.resources import Resource
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue, all_of
@@ -67,11 +65,20 @@ class GangController:
         capacity: Capacity,
         presence: Presence,
     ) -> None:
-        self._settings, self._client, self._events = settings, client, events
+        self._settings, self._events = settings, events
         self._workloads, self._capacity, self._presence = workloads, capacity, presence
         self._roster = Roster(settings, pods, groups, workloads)
         self._effects = Effects(client, pods, workloads)
         self._unseen = UnseenWrites(client, POD_GROUPS, groups)
+        self._refusals = Refusals(events)
+        self._groups = GroupKeeper(
+            settings,
+            client=client,
+            events=events,
+            roster=self._roster,
+            workloads=workloads,
+            refusals=self._refusals,
+        )
         self._reporter = Reporter(client)
         self._queue: WorkQueue[None] = WorkQueue("gang", self._reconcile)
         self._rest = _REST_SECONDS
@@ -86,7 +93,7 @@ class GangController:
             store.subscribe(wake)
         self._presence.crd.subscribe(wake)
         self._presence.schedulers.subscribe(wake)
-        self._workloads.subscribe(self._check_annotation)
+        self._workloads.subscribe(self._workload_changed)
         wake()
         with metrics.reporting(
             {
@@ -102,16 +109,14 @@ class GangController:
     def _active(self) -> bool:
         return self._settings.mode == "enforce" and self._presence.admitter_active
 
-    def _check_annotation(
-        self, resource: Resource, _: Workload | None, new: Workload | None
-    ) -> None:
-        if new and self._active and (notice := misplaced_min_member(new)):
-            self._events.record(resource, new, notice, once=True)
+    def _workload_changed(self, kind: Resource, _: Workload | None, new: Workload | None) -> None:
+        if new and self._active:
+            self._groups.check_annotation(kind, new)
 
     async def _reconcile(self, _: None) -> datetime | None:
         await asyncio.sleep(self._rest)
         effects: list[Awaitable[None]] = []
-        moments: list[datetime | None] = []
+        moments = [self._refusals.expire(clock.now())]
         # Until the cache shows our last admission, its room could be given away again.
         if not self._unseen:
             loop, now = asyncio.get_running_loop(), clock.now()
@@ -120,9 +125,13 @@ class GangController:
             outcome = self._pass(gangs, now) if self._active else Outcome([], {})
             self._report(outcome, now)
             effects += self._carry_out(gangs, outcome.rulings, now)
-            moments = [self._effects.next_wake, *(ruling.wake_at for ruling in outcome.rulings)]
+            moments += [self._effects.next_wake, *(ruling.wake_at for ruling in outcome.rulings)]
             self._rest = max(_REST_SECONDS, 2 * (loop.time() - started))  # The loop has other work.
-        await all_of([*map(self._unseen.send, self._unseen.targets()), *effects])
+        for group in self._unseen.targets():
+            effects.append(
+                self._refusals.attempt(group.key, self._unseen.send(group), POD_GROUPS, group)
+            )
+        await all_of(effects)
         return min(filter(None, moments), default=None)
 
     def _pass(self, gangs: list[Gang], now: datetime) -> Outcome:
@@ -135,11 +144,12 @@ class GangController:
             gangs,
             nodes,
             used={name: everybody for name, (everybody, _) in usage.items()},
-            used_by_gangs={name: members for name, (_, members) in usage.items()},
+            passing={name: passing for name, (_, passing) in usage.items()},
             queues=list(capacity.queues),
             quotas=list(capacity.quotas),
             priorities={each.name: each.value for each in capacity.priorities},
             volcano_runs=self._presence.volcano_runs,
+            unwritable=self._refusals,
         )
         return admission_pass(snapshot, self._settings, now=now)
 
@@ -147,7 +157,8 @@ class GangController:
         patches = {}
         for ruling in outcome.rulings:
             group, wait = ruling.gang.group, ruling.wait
-            if (patch := group_patch(ruling, self._settings, now=now)) is None:
+            patch = group_patch(ruling, self._settings, now=now)
+            if patch is None or group.key in self._refusals:
                 continue
             if ruling.record == group.admission:
                 patches[POD_GROUPS.at(*group.key)] = patch
@@ -191,7 +202,7 @@ class GangController:
 
         yield from self._effects.wake((o for gang in gangs for o in self._refused(gang)), now)
         if self._settings.mode == "enforce":
-            yield from self._keep_groups(gangs)
+            yield from self._groups.keep(gangs, active=self._active)
 
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
         """A gate that outlived its reason: the feature is off, or nobody will make the group."""
@@ -204,29 +215,8 @@ class GangController:
     def _refused(self, gang: Gang) -> list[Owner]:
         """Owners that we may have sent into back-off, and that may now create their pods."""
         refuses = self._settings.hold != "gate" or keys.VOLCANO in gang.schedulers
+        record = gang.group.admission
+        refuses |= record is not None and record.phase == "Inqueue" and not record.released
         if gang.group.waiting or not refuses:
             return []
         return [owner for owner, _ in gang.lacking]
-
-    def _keep_groups(self, gangs: list[Gang]) -> Iterator[Awaitable[None]]:
-        for (namespace, name), pods, owners in self._roster.groupless():
-            made = automatic_group(name, pods, owners, self._settings) if self._active else None
-            if made:
-                yield self._create(namespace, POD_GROUPS.manifest(made[0], spec=made[1]))
-                continue
-            note = f"The pod waits for PodGroup {name}, which does not exist; create it"
-            for pod in pods:
-                if pod.spec.scheduling_gates and named_group(pod.metadata, self._settings):
-                    self._events.record(PODS, pod, Notice("GroupNotFound", note, True), once=True)
-        for gang in filter(obsolete, gangs) if self._active else ():
-            yield self._remove(gang.group)
-
-    async def _create(self, namespace: str, manifest: Json) -> None:
-        with suppress(Conflict):
-            await self._client.create(POD_GROUPS.at(namespace), manifest)
-
-    async def _remove(self, group: PodGroup) -> None:
-        with suppress(Conflict, NotFound):
-            await self._client.delete(
-                POD_GROUPS.at(*group.key), {"preconditions": {"uid": group.uid}}
-            )

@@ -16,7 +16,7 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
-OWNER_KINDS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet")
+_SERVICE_KINDS = ("ReplicaSet", "StatefulSet", "DaemonSet")
 
 
 def _occupies(pod: Pod | None) -> str | None:
@@ -33,7 +33,7 @@ class Roster:
         workloads: Workloads,
     ) -> None:
         self._settings, self._pods, self.groups = settings, pods, groups
-        self._stores = {kind: workloads.informers[kind] for kind in OWNER_KINDS}
+        self._stores = {kind: workloads.informers[kind] for kind in ("Job", *_SERVICE_KINDS)}
         self._members = pods.index(self._group_of_pod)
         self._on_node = pods.index(_occupies)
         self._gated = pods.index(lambda pod: "" if pod.active and gated(pod) else None)
@@ -98,11 +98,13 @@ class Roster:
         return list(self._suspended[""])
 
     def usage(self, node: str) -> tuple[Usage, Usage]:
-        """What all pods on a node request, and what members of gangs do."""
+        """What all pods on a node request, and what those of gangs that will end do."""
         if node not in self._used:
-            everybody, members = self._used[node] = (Counter[str](), Counter[str]())
+            everybody, passing = Counter[str](), Counter[str]()
             for pod in self._on_node[node]:
                 everybody.update(requests := effective_requests(pod))
-                if self._group_of_pod(pod):
-                    members.update(requests)
+                serves = pod.controller is not None and pod.controller.kind in _SERVICE_KINDS
+                if self._group_of_pod(pod) and not serves:
+                    passing.update(requests)
+            self._used[node] = (everybody, passing)
         return self._used[node]

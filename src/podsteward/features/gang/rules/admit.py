@@ -1,32 +1,34 @@
 """One admission pass over every group."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
 
 from msgspec.structs import replace
 
 from podsteward.core.node import Node
 from podsteward.core.objects import EPOCH
-from podsteward.core.quantity import BadQuantity, amounts
 from podsteward.core.verdict import Notice
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.lifecycle import Ruling, advance, back_in_line
+from podsteward.features.gang.rules.lifecycle import Ruling, advance, back_in_line, yield_quota
 from podsteward.features.gang.rules.limits import Limits
 from podsteward.features.gang.rules.muster import Wait, too_few, unreachable
-from podsteward.features.gang.rules.nodes import Eligibility, NodeSet, Pool
+from podsteward.features.gang.rules.nodes import NodeSet
 from podsteward.features.gang.rules.objects import Admission, Queue, ResourceQuota
+from podsteward.features.gang.rules.room import Room
 from podsteward.features.gang.rules.shape import Shape, Usage, total
+from podsteward.features.gang.rules.starvation import Kept, waiting_since
 from podsteward.features.gang.settings import GangSettings
 
 # The scheduler places pods its own way, so gangs that could take each other's nodes go one at a
-# time. A gang's turn ends when the scheduler has tried its pods, or when they have not even been
-# created after this long. It keeps its reservation either way.
-TURN = timedelta(seconds=10)
+# time. A gang's turn ends when the scheduler has tried its pods, or when its owner or the scheduler
+# has let this long go by. It keeps its reservation either way.
+TO_CREATE, TO_SCHEDULE = timedelta(seconds=10), timedelta(seconds=60)
 WAITING_FOR_TURN = Wait("WaitingForTurn", "fits, and waits until the gang before it is placed")
+
+_MALFORMED = (ValueError, ArithmeticError)  # A quantity or a time that is out of all range.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +36,12 @@ class Snapshot:
     gangs: Sequence[Gang]
     nodes: Sequence[Node] = ()
     used: Mapping[str, Usage] = field(default_factory=dict)  # By node: every unfinished pod on it.
-    used_by_gangs: Mapping[str, Usage] = field(default_factory=dict)
+    passing: Mapping[str, Usage] = field(default_factory=dict)  # The part of gangs that will end.
     queues: Sequence[Queue] = ()
     quotas: Sequence[ResourceQuota] = ()
     priorities: Mapping[str, int] = field(default_factory=dict)
     volcano_runs: bool = False
+    unwritable: Container[tuple[str, str]] = ()  # Groups whose last write the API server refused.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +57,12 @@ def admission_pass(snapshot: Snapshot, settings: GangSettings, *, now: datetime)
 class _Pass:
     def __init__(self, snapshot: Snapshot, settings: GangSettings, now: datetime) -> None:
         self._snapshot, self._settings, self._now = snapshot, settings, now
-        self._nodes = [n for n in snapshot.nodes if n.ready and not n.spec.unschedulable]
+        self._room = Room(snapshot.nodes, snapshot.used, snapshot.passing)
         self._limits = Limits(snapshot.queues, snapshot.quotas)
-        self._reserved: dict[int, Usage] = defaultdict(Counter)
+        self._lasting = Limits(snapshot.queues, ())  # Charged only with gangs that are services.
+        self._busy: set[str] = set()  # Namespaces with an admitted gang that will end.
         self._placing: NodeSet = 0  # Where the gangs whose turn it is may land.
-        # Nodes and queues that are kept for a gang that has waited too long.
-        self._kept_nodes: NodeSet = 0
-        self._kept_queues: set[str] = set()
+        self._kept = Kept()
 
     def run(self) -> Outcome:
         rulings = []
@@ -69,7 +71,7 @@ class _Pass:
             try:
                 ruling = advance(gang, record, self._settings, now=self._now) if record else None
                 ruling = self._account(gang, ruling)
-            except BadQuantity as error:
+            except _MALFORMED as error:
                 ruling = Ruling(gang, record, _malformed(error)) if record else None
             if ruling:
                 rulings.append(ruling)
@@ -77,93 +79,72 @@ class _Pass:
         for ruling in sorted(line, key=self._rank):
             try:
                 ruling.wait = self._consider(ruling)
-            except BadQuantity as error:
+            except _MALFORMED as error:
                 ruling.wait = _malformed(error)
         return Outcome(rulings, self._limits.allocated)
-
-    @cached_property
-    def _eligibility(self) -> Eligibility:
-        return Eligibility(self._nodes)
-
-    @cached_property
-    def _allocatable(self) -> list[dict[str, int]]:
-        return [amounts(node.status.allocatable) for node in self._nodes]
-
-    def _pool(self, *, freed: Mapping[str, Usage]) -> Pool:
-        none: Usage = Counter()
-        room = []
-        for node, has in zip(self._nodes, self._allocatable, strict=True):
-            used, back = self._snapshot.used.get(node.name, none), freed.get(node.name, none)
-            room.append(
-                {name: n - used.get(name, 0) + back.get(name, 0) for name, n in has.items()}
-            )
-        return Pool(self._eligibility, room)
-
-    @cached_property
-    def _unbound(self) -> Pool:
-        return self._pool(freed={})
-
-    @cached_property
-    def _free(self) -> Pool:
-        """It stays true for the whole pass, as an admission closes every node that it could touch."""
-        return self._unbound.less(self._reserved)
-
-    @cached_property
-    def _without_gangs(self) -> Pool:
-        return self._pool(freed=self._snapshot.used_by_gangs)
-
-    @cached_property
-    def _empty(self) -> Pool:
-        return Pool(self._eligibility, self._allocatable)
 
     def _checks_nodes(self, gang: Gang) -> bool:
         queue = self._limits.queues.get(gang.group.queue)
         return queue is None or queue.checks_nodes
 
     def _no_scheduler(self, gang: Gang) -> bool:
-        schedulers = gang.schedulers or set(self._settings.scheduler_names)
-        return schedulers == {keys.VOLCANO} and not self._snapshot.volcano_runs
+        only_volcano = self._settings.scheduler_names == (keys.VOLCANO,)
+        return (only_volcano or keys.VOLCANO in gang.schedulers) and not self._snapshot.volcano_runs
 
     def _account(self, gang: Gang, ruling: Ruling | None) -> Ruling | None:
         """Count what a gang holds, and reserve room for its members that are on their way."""
-        group = gang.group
-        admitted = ruling is None or ruling.record.phase in ("Inqueue", "Running")
-        if not admitted or self._no_scheduler(gang):
-            if gang.bound:
-                self._limits.charge(group.queue, total(gang.bound), group.namespace, {})
+        group, stored = gang.group, gang.group.admission
+        # Room is given back only once the stored record says so: this pass's write may be lost.
+        phases = {each.phase for each in (stored, ruling.record if ruling else None) if each}
+        admitted = bool(phases & {"Inqueue", "Running"}) if stored else not gang.group.completed
+        placing = "Inqueue" in phases
+        coming, unborn = Counter[Shape](), Counter[Shape]()
+        if admitted and not self._no_scheduler(gang):
+            unborn = gang.unborn + gang.imagined if placing else gang.unborn
+            coming = gang.unplaced + unborn + gang.scheduling
+            coming += Counter() if placing else gang.surplus
+        elif stored and stored.rolling_back and not stored.refusing:
+            coming = gang.unplaced
+        elif not gang.bound:
             return ruling
-        placing = ruling is not None and ruling.record.phase == "Inqueue"
-        unborn = gang.unborn + gang.imagined if placing else gang.unborn
-        coming = gang.unplaced + unborn + gang.scheduling
-        if ruling and not placing:  # These are about to be released.
-            coming += gang.surplus
-        packing = self._unbound.pack(coming, self._reserved) if coming else None
-        lands = self._unbound.candidates(*coming) if placing else 0
-        if ruling and placing and not ruling.record.released and len(gang.core) == gang.required:
-            # It was sized from templates. Now the pods exist, and they may differ.
-            if packing and not packing.complete and self._checks_nodes(gang):
+
+        usage = total(gang.bound + coming)
+        # A driver's workers, say: the group has asked for their room before they exist.
+        unused = (
+            Counter(gang.floor) - usage if admitted and (coming or gang.bound) else Counter[str]()
+        )
+        self._limits.charge(group.queue, usage + unused, group.namespace, unborn)
+        if gang.is_service:
+            self._lasting.charge(group.queue, usage, group.namespace, {})
+        elif usage:
+            self._busy.add(group.namespace)
+        if self._checks_nodes(gang):
+            self._room.promised.update(unused)
+        fits = not coming or self._room.reserve(coming).complete or not self._checks_nodes(gang)
+        if ruling is None or ruling.record.phase != "Inqueue":
+            return ruling
+        return self._take_turn(ruling, self._room.unbound.candidates(*coming), fits=fits)
+
+    def _take_turn(self, ruling: Ruling, lands: NodeSet, *, fits: bool) -> Ruling:
+        gang = ruling.gang
+        if not ruling.record.released and len(gang.core) == gang.required:
+            if not fits:  # It was sized from templates, and the pods may differ.
                 return back_in_line(
                     gang, ruling.record, "its pods need more room than was reserved"
                 )
             if not lands & self._placing:
                 ruling.record = replace(ruling.record, released=self._now)
-        usage = total(gang.bound + coming)
-        if placing:
-            usage |= Counter(gang.floor)
-        self._limits.charge(group.queue, usage, group.namespace, unborn)
-        for node, taken in packing.taken.items() if packing else ():
-            self._reserved[node].update(taken)
-        if ruling and placing and self._has_turn(ruling):
+        record = ruling.record
+        ends = (
+            record.released + TO_SCHEDULE
+            if record.released
+            else (record.admitted or EPOCH) + TO_CREATE
+        )
+        if ruling.release or (self._now < ends and (gang.untried or not record.released)):
             self._placing |= lands
-        return ruling
-
-    def _has_turn(self, ruling: Ruling) -> bool:
-        if ruling.record.released:
-            return ruling.wait is None and ruling.gang.untried
-        ends = (ruling.record.admitted or self._now) + TURN
         if self._now < ends:
             ruling.wake_at = min(ends, ruling.wake_at or ends)
-        return self._now < ends
+        return ruling
 
     def _rank(self, ruling: Ruling) -> tuple[int, int, datetime, str, str]:
         group = ruling.gang.group
@@ -175,69 +156,79 @@ class _Pass:
         priority = classes.get(group.spec.priority_class_name, max(own, default=0))
         return (-(queue.spec.priority if queue else 0), -priority, group.created, *group.key)
 
+    def _starving(self, ruling: Ruling) -> bool:
+        waited = self._now - waiting_since(ruling.gang, ruling.record)
+        return waited.total_seconds() >= self._settings.starvation_seconds
+
     def _consider(self, ruling: Ruling) -> Wait | None:
         """Admit the gang, or say what it waits for."""
         gang, group = ruling.gang, ruling.gang.group
+        if group.key in self._snapshot.unwritable:
+            return Wait("Unwritable", "the API server refuses our writes to this group", True)
         if self._no_scheduler(gang):
             message = "its pods ask for the scheduler volcano, and none runs; drop schedulerName"
             return Wait("NoScheduler", message, needs_a_person=True)
         # Where pods are refused, waiting for them to exist would be a deadlock.
-        refused = self._settings.hold != "gate" or keys.VOLCANO in gang.schedulers
+        refused = (
+            self._settings.hold != "gate"
+            or ruling.record.refusing
+            or keys.VOLCANO in gang.schedulers
+        )
         unborn = gang.unborn + gang.imagined if refused else Counter[Shape]()
         shapes = gang.unplaced + unborn
-        usage = total(shapes) | (Counter(gang.floor) - total(gang.bound))
-        wait = (
-            unreachable(gang)
-            or self._limits.queue_refusal(group.queue, usage)
-            or self._limits.quota_shortage(group.namespace, unborn or gang.unborn)
-        )
-        if wait or len(gang.core) + unborn.total() < gang.required:
-            return wait or too_few(gang)
-        if wait := self._contend(ruling, shapes, usage):
+        floor = Counter(gang.floor) - total(gang.bound)
+        usage = total(shapes) | floor
+        if wait := unreachable(gang) or self._limits.queue_refusal(group.queue, usage):
+            return wait
+        if wait := self._limits.quota_shortage(group.namespace, unborn or gang.unborn):
+            if not refused:
+                yield_quota(ruling, now=self._now)
+            elif (
+                not wait.needs_a_person and group.namespace in self._busy and self._starving(ruling)
+            ):
+                self._kept.namespaces.setdefault(group.namespace, gang)
+            return wait
+        if len(gang.core) + unborn.total() < gang.required:
+            return too_few(gang)
+        if wait := self._contend(ruling, shapes, floor, usage):
             return wait
 
-        complete = len(gang.core) == gang.required
+        released = self._now if len(gang.core) == gang.required else None
         ruling.record = Admission(
-            group.uid,
-            "Inqueue",
-            ruling.record.attempt + 1,
-            self._now,
-            self._now if complete else None,
+            group.uid, "Inqueue", ruling.record.attempt + 1, self._now, released
         )
         ruling.notice = Notice("Admitted", f"All {group.min_member} members fit")
         self._limits.charge(group.queue, usage, group.namespace, unborn)
-        self._placing |= self._free.candidates(*shapes)
+        self._placing |= self._room.free.candidates(*shapes)
+        if self._checks_nodes(gang):
+            self._room.promised.update(floor - total(shapes))
         return None
 
-    def _contend(self, ruling: Ruling, shapes: Counter[Shape], usage: Usage) -> Wait | None:
+    def _contend(
+        self, ruling: Ruling, shapes: Counter[Shape], floor: Usage, usage: Usage
+    ) -> Wait | None:
         """The checks in which one gang's gain is another's loss."""
-        gang, queue = ruling.gang, ruling.gang.group.queue
-        floor = Counter(gang.floor) - total(gang.bound)
+        gang, queue, room = ruling.gang, ruling.gang.group.queue, self._room
         on_nodes = self._checks_nodes(gang)
-        short = self._free.shortage(shapes, floor, word="free") if on_nodes else None
-        if short and (never := self._empty.shortage(shapes, floor, word="in the whole cluster")):
-            return Wait("NeverFits", never, needs_a_person=True)
+        short = room.free.shortage(shapes, floor, room.promised) if on_nodes else None
+        if short and (never := room.empty.shortage(shapes, floor, {})):
+            return Wait("NeverFits", never.describe("in the whole cluster"), needs_a_person=True)
         full = self._limits.queue_shortage(queue, usage)
-        wait = Wait("NotEnoughResources", short) if short else full
-        candidates = self._free.candidates(*shapes) if on_nodes else 0
-        if wait is None and (candidates & self._kept_nodes or queue in self._kept_queues):
-            wait = Wait(
-                "KeptForAnother", "fits, but the room is kept for a gang that has waited too long"
-            )
-        if wait is None and candidates & self._placing:
-            wait = WAITING_FOR_TURN
+        lands = room.free.candidates(*shapes) if on_nodes else 0
+        wait = Wait("NotEnoughResources", short.describe("free")) if short else full
+        wait = wait or self._kept.wait(gang, usage, lands)
         if wait is None:
-            return None
-
-        since = max(gang.group.created, ruling.record.retry_at or gang.group.created)
-        starving = self._now - since >= timedelta(seconds=self._settings.starvation_seconds)
-        # Holding others back helps only if it is gangs that stand in the way.
-        if starving and not (short and self._without_gangs.shortage(shapes, floor, word="")):
-            self._kept_nodes |= (
-                self._free.eligible(shapes) if on_nodes and (short or not full) else 0
-            )
-            if full or self._limits.queues[queue].spec.capability:
-                self._kept_queues.add(queue)
+            return WAITING_FOR_TURN if lands & self._placing else None
+        # Holding others back helps only if all that is in the way will end.
+        if (
+            self._starving(ruling)
+            and not (short and room.eventually.shortage(shapes, floor, {}))
+            and not self._lasting.queue_shortage(queue, usage)
+        ):
+            if short:
+                self._kept.keep_nodes(gang, short.resources, room.eventually.candidates(*shapes))
+            if full:
+                self._kept.queues.setdefault(queue, gang)
         return wait
 
 
@@ -249,5 +240,6 @@ def _claim_on_room(gang: Gang) -> tuple[bool, datetime]:
     return (record.released is None, record.admitted or EPOCH)
 
 
-def _malformed(error: BadQuantity) -> Wait:
-    return Wait("Malformed", f"spec.minResources: {error}", needs_a_person=True)
+def _malformed(error: Exception) -> Wait:
+    places = f"spec.minResources, the members' resources and the annotation {keys.ADMISSION}"
+    return Wait("Malformed", f"{error}; check {places}", needs_a_person=True)

@@ -41,6 +41,16 @@ def automatic_group(
     return metadata, spec
 
 
+def outdated_spec(gang: Gang, settings: GangSettings) -> Json | None:
+    """A StatefulSet keeps its group when its template changes. A waiting group follows."""
+    group = gang.group
+    if group.labels.get(keys.MANAGED_BY) != keys.US or not group.waiting or not gang.owners:
+        return None
+    made = automatic_group(group.name, (), gang.owners, settings)
+    stored = [group.spec.min_member, group.spec.queue, group.spec.priority_class_name or None]
+    return made[1] if made and list(made[1].values()) != stored else None
+
+
 def obsolete(gang: Gang) -> bool:
     """Ours, and its ReplicaSet or StatefulSet is scaled to 0. Garbage collection takes the others."""
     return (

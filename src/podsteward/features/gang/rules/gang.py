@@ -177,6 +177,20 @@ class Gang:
         return [pod for pod in self.active if gated(pod)]
 
     @cached_property
+    def is_service(self) -> bool:
+        return any(owner.kind != "Job" for owner in self.owners)
+
+    @cached_property
+    def idle(self) -> bool:
+        """It has no pod and wants none, and yet it has not finished."""
+        resting = (o for o in self.owners if o.kind != "Job" or o.workload.spec.suspend)
+        return self.empty and any(not owner.finished for owner in resting)
+
+    @cached_property
+    def empty(self) -> bool:
+        return all(pod.finished for pod in self.pods) and not self.lacking
+
+    @cached_property
     def schedulers(self) -> set[str]:
         specs = [pod.spec for pod in self.pods] + [
             o.workload.spec.template.spec for o in self.owners

@@ -89,7 +89,8 @@ def admit_member(
     phase = record.phase if record else group.status.phase if group else "Pending"
     owner = pod.controller
     retries = owner is not None and (owner.api_version, owner.kind) in _RETRYING_OWNERS
-    if phase == "Pending" and retries and (volcano or settings.hold == "deny"):
+    refusing = volcano or settings.hold == "deny" or (record is not None and record.refusing)
+    if phase == "Pending" and retries and refusing:
         state = "is Pending" if group else "does not exist yet"
         return Deny(
             "GroupPending",

@@ -1,7 +1,7 @@
 """What becomes of a group once it is admitted: placed, rolled back, or finished."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -16,6 +16,10 @@ from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.gang.settings import GangSettings
 
 MAX_BACKOFF_SECONDS = 3600
+# A quota counts a pod before our cache has it, so a shortage is believed only once it has lasted.
+QUOTA_PATIENCE = timedelta(seconds=5)
+
+_IDLE = "its owners are scaled to 0 or suspended"
 
 
 @dataclass(slots=True)
@@ -42,14 +46,14 @@ def advance(gang: Gang, record: Admission, settings: GangSettings, *, now: datet
         return _after_start(gang, record)
     if record.rolling_back or (record.retry_at and now < record.retry_at):
         return _backing_off(gang, record, now)
-    if gang.placed >= gang.group.min_member:
+    if gang.placed >= gang.group.min_member and not gang.idle:
         note = f"{gang.placed} members are placed, of the {gang.group.min_member} needed"
         return Ruling(
             gang, Admission(record.uid, "Running", record.attempt), None, Notice("Placed", note)
         )
     if record.phase == "Inqueue":
         return _placing(gang, record, settings, now)
-    return Ruling(gang, record)
+    return Ruling(gang, record, Wait("NotEnoughTasks", _IDLE) if gang.idle else None)
 
 
 def back_in_line(gang: Gang, record: Admission, why: str) -> Ruling:
@@ -57,12 +61,34 @@ def back_in_line(gang: Gang, record: Admission, why: str) -> Ruling:
     return Ruling(gang, pending, Wait("NotEnoughTasks", why), Notice("Requeued", why))
 
 
+def yield_quota(ruling: Ruling, *, now: datetime) -> None:
+    """Half-created gangs can use up a quota between them, and then wait for each other for ever.
+
+    Such a gang gives its gated pods back, and is refused new ones until it is admitted whole.
+    """
+    gang = ruling.gang
+    stated = (
+        c.last_transition_time for c in gang.group.status.conditions if c.reason == "QuotaExceeded"
+    )
+    owners = [owner.workload for owner in gang.owners if owner.kind != "DaemonSet"]
+    recreated = all(
+        gated(pod) and any(owned_by(pod, each) for each in owners) for pod in gang.active
+    )
+    if not recreated or not (since := next(stated, None)):
+        return
+    if now < (due := datetime.fromisoformat(since).astimezone(UTC) + QUOTA_PATIENCE):
+        ruling.wake_at = due
+    else:
+        ruling.record = replace(ruling.record, refusing=True, rolling_back=True, retry_at=None)
+        ruling.notice = Notice(
+            "YieldedQuota", "Its pods are refused until the quota has room for all"
+        )
+
+
 def _after_start(gang: Gang, record: Admission) -> Ruling:
-    if all(pod.finished for pod in gang.pods) and not gang.lacking:
-        if any(not owner.finished and owner.kind != "Job" for owner in gang.owners) or any(
-            owner.workload.spec.suspend and not owner.finished for owner in gang.owners
-        ):
-            return back_in_line(gang, record, "its owners are scaled to 0 or suspended")
+    if gang.idle:
+        return back_in_line(gang, record, _IDLE)
+    if gang.empty:
         done = replace(record, phase="Completed")
         return Ruling(gang, done, notice=Notice("Completed", "Every member has ended"))
     wait = None
@@ -72,7 +98,9 @@ def _after_start(gang: Gang, record: Admission) -> Ruling:
             f"needs {gang.group.min_member} members, {gang.placed} are placed; the rest run on"
         )
         wait = Wait("MembersLost", message, needs_a_person=True)
-    return Ruling(gang, replace(record, phase="Running"), wait, release=gang.held)
+    note = "New pods passed this finished group unchecked; give each run a group of its own"
+    reused = Notice("GroupReused", note, warning=True) if record.phase == "Completed" else None
+    return Ruling(gang, replace(record, phase="Running"), wait, reused, release=gang.held)
 
 
 def _placing(gang: Gang, record: Admission, settings: GangSettings, now: datetime) -> Ruling:
@@ -85,8 +113,7 @@ def _placing(gang: Gang, record: Admission, settings: GangSettings, now: datetim
     if now < deadline:
         return Ruling(gang, record, release=release, wake_at=deadline)
     late = f"only {gang.placed} of {gang.group.min_member} members were placed in time"
-    bare = any(pod.controller is None for pod in _loose(gang))
-    if bare and gang.group.annotations.get(keys.ROLL_BACK_BARE_PODS) != "true":
+    if not all(_may_delete(gang, pod) for pod in _loose(gang)):
         message = (
             f"{late}, and pods with no owner would never come back; delete them, "
             f'or annotate the group {keys.ROLL_BACK_BARE_PODS}: "true"'
@@ -106,8 +133,14 @@ def _loose(gang: Gang) -> list[Pod]:
     return [pod for pod in gang.pods if not pod.finished and not gated(pod)]
 
 
+def _may_delete(gang: Gang, pod: Pod) -> bool:
+    allowed = gang.group.annotations.get(keys.ROLL_BACK_BARE_PODS) == "true"
+    return allowed or pod.controller is not None
+
+
 def _backing_off(gang: Gang, record: Admission, now: datetime) -> Ruling:
-    loose = _loose(gang) if record.rolling_back else []
+    leaving = gang.held if record.refusing else _loose(gang)
+    loose = [pod for pod in leaving if _may_delete(gang, pod)] if record.rolling_back else []
     # A deleted pod would count against a Job's backoffLimit. A suspension does not.
     jobs = [owner for owner in gang.owners if owner.kind == "Job" and not owner.finished]
     ours = [job for job in jobs if job.suspended_by_us or not job.workload.spec.suspend]
@@ -123,6 +156,8 @@ def _backing_off(gang: Gang, record: Admission, now: datetime) -> Ruling:
 
 
 def _retry_wait(record: Admission) -> Wait:
+    if record.refusing:
+        return Wait("QuotaExceeded", "gives its gated pods back, since the quota cannot take all")
     when = f" at {timestamp(record.retry_at)}" if record.retry_at else ""
     return Wait(
         "BackingOff", f"attempt {record.attempt} was not placed in time; it is tried again{when}"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from podsteward.core.quantity import BadQuantity, amounts
 from podsteward.core.text import quoted
 from podsteward.features.gang.rules.muster import Wait
-from podsteward.features.gang.rules.nodes import needs_text
 from podsteward.features.gang.rules.objects import Queue, ResourceQuota
 from podsteward.features.gang.rules.shape import Shape, Usage
+from podsteward.features.gang.rules.shortage import needs_text
 
 
 class Limits:
@@ -48,8 +48,11 @@ class Limits:
     def quota_shortage(self, namespace: str, unborn: Mapping[Shape, int]) -> Wait | None:
         """Pods that exist, gated or not, have passed the quota already."""
         for quota in self._quotas.get(namespace, ()) if unborn else ():
+            hard, needs = amounts(quota.spec.hard), _quota_usage(unborn)
+            if short := _short(needs, hard, Counter(), "in all"):
+                return Wait("NeverFits", f"{short} in ResourceQuota {quota.name}", True)
             used = Counter(amounts(quota.status.used)) + self._promised[namespace]
-            if short := _short(_quota_usage(unborn), amounts(quota.spec.hard), used, "free"):
+            if short := _short(needs, hard, used, "free"):
                 return Wait("QuotaExceeded", f"{short} in ResourceQuota {quota.name}")
         return None
 

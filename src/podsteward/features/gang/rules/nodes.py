@@ -13,9 +13,9 @@ from typing import TypeAlias
 
 from podsteward.core.node import Node, Taint
 from podsteward.core.pod import Toleration
-from podsteward.core.quantity import spell_amount
 from podsteward.core.selector import NodeSelectorTerm, Requirement
 from podsteward.features.gang.rules.shape import Placement, Shape, total
+from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
 
 NodeSet: TypeAlias = int
 _Index: TypeAlias = Mapping[str, Mapping[str, NodeSet]]  # By key, then by value.
@@ -182,32 +182,18 @@ class Pool:
         return Packing(sum(shapes.values()) - unplaced, not unplaced, taken)
 
     def shortage(
-        self, shapes: Mapping[Shape, int], floor: Mapping[str, int], *, word: str
-    ) -> str | None:
-        """Why the gang does not fit, in numbers, or None. `floor` is the group's minResources."""
+        self, shapes: Mapping[Shape, int], floor: Mapping[str, int], promised: Mapping[str, int]
+    ) -> TooLittle | Fragmented | None:
+        """`floor` is the group's minResources, and `promised` that of others, still unused."""
         needs, among = total(shapes), self.eligible(shapes)
         if not all(self._eligibility.of(shape.placement) for shape in shapes):
-            return "needs a Ready node that matches its selector, affinity and tolerations, 0 found"
+            return TooLittle()
         wanted = [(name, number, self.free(name, among)) for name, number in needs.items()]
-        wanted += [(name, number, self.free(name)) for name, number in floor.items()]
-        short = {name: (number, free) for name, number, free in wanted if number > free}
-        if short:
-            return "; ".join(needs_text(name, *numbers, word) for name, numbers in short.items())
+        for name in (*floor, *(name for name in promised if name in needs)):
+            number = max(needs[name], floor.get(name, 0))
+            wanted.append((name, number, self.free(name) - promised.get(name, 0)))
+        if short := {name: (number, free) for name, number, free in wanted if number > free}:
+            return TooLittle(short)
         if (packing := self.pack(shapes)).complete:
             return None
-        each = ", ".join(
-            f"{spell_amount(name, number)} {name}"
-            for name, number in max(shapes, key=self._size).requests
-            if name != "pods"
-        )
-        return (
-            f"needs room for {sum(shapes.values())} pods of up to {each or '1 slot'}, but what is "
-            f"{word} is split over nodes that take only {packing.placed}"
-        )
-
-
-def needs_text(resource: str, needed: int, there: int, word: str = "free") -> str:
-    return (
-        f"needs {spell_amount(resource, needed)} {resource}, "
-        f"{spell_amount(resource, max(there, 0))} {word}"
-    )
+        return Fragmented(sum(shapes.values()), packing.placed, max(shapes, key=self._size))

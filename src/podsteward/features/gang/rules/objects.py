@@ -16,6 +16,7 @@ class Admission(Record, frozen=True):
     released: Time | None = None  # When minMember pods existed, and their gates began to open.
     rolling_back: bool = False
     retry_at: Time | None = None
+    refusing: bool = False  # Its owners' pods are refused, as under `hold: deny`, to spare quota.
 
 
 class GroupCondition(View, frozen=True):
@@ -23,7 +24,7 @@ class GroupCondition(View, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
-    last_transition_time: str | None = None
+    last_transition_time: str | None = None  # Text, as the CRD does not check it.
 
 
 class GroupSpec(View, frozen=True):
@@ -56,6 +57,10 @@ class PodGroup(Object, frozen=True):
     @property
     def waiting(self) -> bool:
         return self.status.phase in ("", "Pending")
+
+    @property
+    def completed(self) -> bool:
+        return self.status.phase == "Completed"
 
     @property
     def admission(self) -> Admission | None:

@@ -9,7 +9,6 @@ import msgspec
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.quantity import spell_amount
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import WAITING_FOR_TURN
 from podsteward.features.gang.rules.lifecycle import Ruling
 from podsteward.features.gang.rules.objects import GroupCondition, GroupStatus, PodGroup, Queue
 from podsteward.features.gang.rules.shape import Usage
@@ -20,8 +19,6 @@ def group_patch(ruling: Ruling, settings: GangSettings, *, now: datetime) -> Jso
     """None if the group says all this already."""
     gang, old = ruling.gang, ruling.gang.group.status
     moved = ruling.record != gang.group.admission
-    if ruling.wait is WAITING_FOR_TURN and old.phase and not moved:
-        return None  # It passes in a moment, and would be a write for every group in the line.
     phase = ruling.record.phase
     if settings.hold == "strict" and phase == "Pending" and not old.phase:
         phase = ""  # There an empty phase lets pods in, and that is not ours to change.

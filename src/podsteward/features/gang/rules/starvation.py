@@ -1,0 +1,44 @@
+"""What is kept back for gangs that have waited too long."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.muster import Wait
+from podsteward.features.gang.rules.nodes import NodeSet
+from podsteward.features.gang.rules.objects import Admission
+
+
+def waiting_since(gang: Gang, record: Admission) -> datetime:
+    """A group may be made long before its pods, and has not been waiting meanwhile."""
+    arrivals = [each.workload.created for each in gang.owners] or [p.created for p in gang.core]
+    return max(gang.group.created, record.retry_at or gang.group.created, *arrivals)
+
+
+class Kept:
+    """Each entry remembers the first gang that it is kept for, to name it to those that wait."""
+
+    def __init__(self) -> None:
+        self.queues: dict[str, Gang] = {}
+        self.namespaces: dict[str, Gang] = {}
+        self._nodes: dict[str, tuple[NodeSet, Gang]] = {}  # By resource.
+
+    def keep_nodes(self, gang: Gang, resources: Iterable[str], nodes: NodeSet) -> None:
+        for resource in resources:
+            before, first = self._nodes.get(resource, (0, gang))
+            self._nodes[resource] = (before | nodes, first)
+
+    def wait(self, gang: Gang, resources: Iterable[str], nodes: NodeSet) -> Wait | None:
+        """A gang that needs none of what another lacks may pass it."""
+        entries = filter(None, map(self._nodes.get, resources))
+        ahead = (
+            next((first for kept, first in entries if kept & nodes), None)
+            or self.queues.get(gang.group.queue)
+            or self.namespaces.get(gang.group.namespace)
+        )
+        if ahead is None:
+            return None
+        name = "/".join(ahead.group.key)
+        return Wait(
+            "KeptForAnother", f"fits, but the room is kept for {name}, which has waited long"
+        )

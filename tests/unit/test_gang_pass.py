@@ -1,0 +1,197 @@
+"""Single admission passes, on one node with 4 GPUs and one with none."""
+
+from collections import Counter
+
+import pytest
+
+from podsteward.core.node import Node
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.admit import Snapshot, admission_pass
+from podsteward.features.gang.rules.gang import Gang, Owner
+from podsteward.features.gang.rules.objects import Admission, PodGroup, Queue, ResourceQuota
+from podsteward.features.gang.rules.shape import effective_requests
+from podsteward.features.gang.settings import GangSettings
+from tests.support.objects import NOW, at, condition, owner, pod, view
+
+NODES = [
+    view(
+        Node,
+        {
+            "metadata": {"name": name},
+            "status": {
+                "allocatable": has | {"cpu": 8, "pods": 9},
+                "conditions": [condition("Ready", "True")],
+            },
+        },
+    )
+    for name, has in (("big", {"gpu": 4}), ("plain", {}))
+]
+
+
+def spec(requests):
+    return {"containers": [{"resources": {"requests": requests}}]}
+
+
+def gang(
+    name,
+    members,
+    *,
+    requests=None,
+    age=0,
+    record=None,
+    state="gated",
+    kind=None,
+    workload=None,
+    **group,
+):
+    """`state` is that of the pods: gated, loose, bound or absent."""
+    shape, born = spec(requests or {"gpu": 1}), {"creationTimestamp": at(-age)}
+    record = Admission(name, **record or {})
+    metadata = {
+        "name": name,
+        "namespace": "ns",
+        "uid": name,
+        "annotations": {keys.ADMISSION: record.encode()},
+    }
+    where = {"gated": {"schedulingGates": [{"name": keys.GATE}]}, "bound": {"nodeName": "big"}}.get(
+        state, {}
+    )
+    born_of = born | ({"ownerReferences": owner(kind, name)} if kind else {})
+    pods = [
+        pod(f"{name}{n}", spec=shape | where, **born_of)
+        for n in range(members * (state != "absent"))
+    ]
+    wants = {"replicas": members, "parallelism": members, "template": {"spec": shape}}
+    parent = view(Workload, {"metadata": born | {"uid": name}, "spec": wants} | (workload or {}))
+    stored = {
+        "metadata": metadata | born,
+        "spec": {"minMember": members} | group,
+        "status": {"phase": record.phase},
+    }
+    return Gang(view(PodGroup, stored), pods, [Owner(kind, parent)] if kind else [])
+
+
+def rule(*gangs, hold="gate", **facts):
+    def usage(some):
+        return {
+            "big": sum(
+                (effective_requests(p) for g in some for p in g.pods if p.spec.node_name), Counter()
+            )
+        }
+
+    snapshot = Snapshot(
+        gangs, NODES, usage(gangs), usage(g for g in gangs if not g.is_service), **facts
+    )
+    return {
+        r.gang.group.name: r
+        for r in admission_pass(snapshot, GangSettings(hold=hold), now=NOW).rulings
+    }
+
+
+def outcome(*gangs, **facts):
+    """Of the last gang."""
+    ruling = rule(*gangs, **facts)[gangs[-1].group.name]
+    return ruling.wait.reason if ruling.wait else ruling.record.phase
+
+
+def running(members=1, **options):
+    return gang("running", members, record={"phase": "Running"}, state="bound", **options)
+
+
+def capability(gpus):
+    return [view(Queue, {"metadata": {"name": "default"}, "spec": {"capability": {"gpu": gpus}}})]
+
+
+LATE = {"phase": "Inqueue", "attempt": 1, "admitted": at(-301), "released": at(-301)}
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        gang(
+            "slow", 3, record={"phase": "Inqueue", "admitted": at(-60)}, state="absent", kind="Job"
+        ),
+        gang(
+            "late", 3, record=LATE, state="loose", kind="Job"
+        ),  # This pass's rollback may be lost.
+        gang("leaving", 3, record={"rolling_back": True}, state="loose", kind="Job"),
+        running(minResources={"gpu": 3}),  # A driver whose workers do not exist yet.
+    ],
+    ids=lambda each: each.group.name,
+)
+def test_room_that_no_pod_occupies_yet_is_not_given_twice(holder):
+    assert outcome(holder, gang("next", 2)) == "NotEnoughResources"
+    assert outcome(holder, gang("next", 1)) == "Inqueue"
+    assert outcome(holder, gang("next", 1), queues=capability(3)) == "QueueFull"
+
+
+def test_gangs_that_could_take_each_others_nodes_go_one_at_a_time():
+    assert outcome(gang("first", 1, age=1), gang("second", 1)) == "WaitingForTurn"
+    assert (
+        outcome(gang("first", 1, age=1), gang("second", 1), unwritable={("ns", "first")})
+        == "Inqueue"
+    )
+
+
+@pytest.mark.parametrize(
+    ("holder", "large", "small", "expected"),
+    [
+        (running(), gang("large", 4, age=600), gang("small", 1), "KeptForAnother"),
+        (running(), gang("large", 4, age=599), gang("small", 1), "Inqueue"),
+        (running(), gang("large", 4, age=600), gang("small", 1, requests={"cpu": 1}), "Inqueue"),
+        (running(kind="ReplicaSet"), gang("large", 4, age=600), gang("small", 1), "Inqueue"),
+        (running(), gang("large", 5, age=600), gang("small", 1), "Inqueue"),
+    ],
+)
+def test_a_starving_gang_holds_others_back_only_where_that_helps_it(holder, large, small, expected):
+    assert outcome(holder, large, small) == expected
+
+
+def test_a_queue_and_a_quota_are_kept_for_a_starving_gang_too():
+    assert (
+        outcome(running(), gang("large", 3, age=600), gang("small", 1), queues=capability(3))
+        == "KeptForAnother"
+    )
+    quota = view(
+        ResourceQuota,
+        {
+            "metadata": {"namespace": "ns"},
+            "spec": {"hard": {"pods": 3}},
+            "status": {"used": {"pods": 1}},
+        },
+    )
+    large, small = (
+        gang(name, n, age=age, state="absent", kind="Job")
+        for name, n, age in (("large", 3, 600), ("small", 1, 0))
+    )
+    assert outcome(running(), large, small, hold="deny", quotas=[quota]) == "KeptForAnother"
+
+
+def test_a_suspended_job_with_past_successes_comes_to_rest():
+    paused = {
+        "spec": {"suspend": True, "parallelism": 2, "completions": 6},
+        "status": {"succeeded": 2},
+    }
+    for phase in ("Running", "Pending"):
+        resting = gang("a", 2, record={"phase": phase}, state="absent", kind="Job", workload=paused)
+        assert rule(resting)["a"].record.phase == "Pending"
+
+
+def test_a_record_out_of_all_range_affects_only_its_group():
+    broken = gang(
+        "broken", 1, record={"phase": "Inqueue", "admitted": NOW.replace(9999, 12, 31, 23, 59, 59)}
+    )
+    assert (outcome(broken), outcome(broken, gang("fine", 1))) == ("Malformed", "Inqueue")
+
+
+def test_a_bare_pod_is_not_deleted_by_a_rollback_under_way():
+    ruling = rule(gang("a", 2, record={"rolling_back": True, "retry_at": at(9)}, state="loose"))[
+        "a"
+    ]
+    assert (ruling.delete, ruling.record.rolling_back) == ([], False)
+
+
+def test_new_pods_in_a_finished_group_are_reported():
+    ruling = rule(gang("a", 2, record={"phase": "Completed"}, state="loose"))["a"]
+    assert (ruling.record.phase, ruling.notice.reason) == ("Running", "GroupReused")
