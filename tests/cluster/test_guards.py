@@ -1,9 +1,13 @@
+from contextlib import nullcontext
+
 import pytest
 
+from podsteward.kube.client import Client
+from podsteward.kube.config import Connection, User
 from podsteward.kube.errors import Forbidden
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import PODS, SERVICE_ACCOUNTS
 from podsteward.sandbox.lab import idle, template
-from tests.support.api import DRAINED, PROBED, TO_DELETE, as_user, edit, ready_pod
+from tests.support.api import DRAINED, PROBED, TO_DELETE, as_user, edit, grant, ready_pod
 
 PROBES = "apps.kruise.io/container-probe-context"
 REQUEST, GRANT = "restart-request.podsteward.io/main", "restart-grant.podsteward.io/main"
@@ -83,3 +87,31 @@ async def test_only_those_who_may_delete_a_pod_may_label_it_for_deletion(
         pod, lambda each: each.terminating
     )
     assert not history.ever(lambda each: each.terminating and each.ready)
+
+
+async def test_an_agents_token_speaks_only_for_its_own_node(sandbox, lab, pod):
+    rules = [PATCHER, ("podsteward.io", "restartrequests", "write")]
+    account = f"system:serviceaccount:{lab.namespace}:default"
+    await grant(lab, account, *rules)
+    for node in sandbox.layout.node_names:
+        agent = await lab.create(PODS, node, **template(idle(), nodeName=node))
+        bound = {
+            "boundObjectRef": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "name": node,
+                "uid": agent["metadata"]["uid"],
+            }
+        }
+        issued = await lab.client.create(
+            SERVICE_ACCOUNTS.at(lab.namespace, "default", "token"), {"spec": bound}
+        )
+        async with Client(
+            Connection(sandbox.connection().cluster, User(token=issued["status"]["token"]))
+        ) as client:
+            with (
+                nullcontext()
+                if node == pod.spec.node_name
+                else pytest.raises(Forbidden, match="pod's node")
+            ):
+                await edit(client, pod, annotations={REQUEST: node})

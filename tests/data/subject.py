@@ -14,6 +14,8 @@ import sys
 import threading
 import time
 
+from replies import ODD_REPLIES
+
 FLAGS = set(sys.argv[1:])
 host, _, port = os.environ["WITNESS"].rpartition(":")
 witness = socket.create_connection((host, int(port)))
@@ -50,6 +52,9 @@ class Handler(socketserver.StreamRequestHandler):
         head = [line.decode().strip() for line in iter(lambda: self.rfile.readline().strip(), b"")]
         path = head[0].split()[1] if head else "/"
         tell("hook" if path.startswith("/hook") else "probe", head=head)
+        if path.startswith("/odd/"):
+            self.wfile.write(ODD_REPLIES[path.removeprefix("/odd/")][1])
+            return
         code, headers = answer(path.removeprefix("/hook"))
         body = b"x" * 50_000 if path == "/big" else b""
         lines = [f"HTTP/1.0 {code} X", *(f"{name}: {value}" for name, value in headers.items())]

@@ -5,19 +5,21 @@ import json
 import os
 import signal
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
 from podsteward.core import traffic
 from podsteward.features.liveness.agent.cri import Runtime
 from podsteward.features.liveness.rules.restart import RestartGrant
+from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime import clock
 from podsteward.sandbox import stewards
 from podsteward.sandbox.demo.liveness import Dependency
-from podsteward.sandbox.lab import idle, restarts, template, until, web
+from podsteward.sandbox.lab import Lab, idle, restarts, template, until, web
 from tests.support.api import DRAINED, PROBED, edit, event, events, gate, metric, ready_pod, writes
 from tests.support.steward import HOME
 from tests.support.witness import Witness, get
@@ -83,6 +85,15 @@ async def settled(history, total):
     await until(f"{total} restarts, and every probe to pass", done, 240)
 
 
+def assert_one_restart_at_a_time(history):
+    """By the kubelet's word: while one pod has a slot, no other has a new container."""
+    assert max(history.counts(has("grant"))) == 1
+    for (_, before), (_, after) in pairwise(history.moments):
+        counts = {pod.uid: restarts(pod) for pod in before}
+        for pod in (pod for pod in after if restarts(pod) > counts.get(pod.uid, 0)):
+            assert has("grant")(pod)
+
+
 async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab, history):
     async with dependency_of(sandbox) as (dependency, server):
         await lab.deploy(
@@ -93,9 +104,9 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
         dependency.stop()
         await asyncio.sleep(30)  # The outage itself.
         assert await metric(steward.metrics["podsteward"], "podsteward_deferred_restarts") == 9
+        total = sum(map(restarts, history.pods))
         await dependency.start()
         await settled(history, 1)
-        total = sum(map(restarts, history.pods))
 
         agent = steward.metrics["node1-agent"]
         await until("the spared to be told", lambda: events(lab, "RestartSpared"))
@@ -209,6 +220,20 @@ async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab
     async with steward.webhook_alone(lab.client):
         await lab.deploy("w", wedged_once(**ON_NODE1), replicas=2)
         await settled(history, 2)
+        sleeper = await ready_pod(lab, "unguarded", template(idle(), **ON_NODE1))
+    # The guard has left with the installation, and the agent still runs no probe added later.
+    late = json.dumps([{"name": "main", "livenessProbe": {"exec": {"command": ["false"]}}}])
+
+    async def annotated():
+        with suppress(Forbidden):
+            await edit(
+                lab.client, sleeper, annotations={"apps.kruise.io/container-probe-context": late}
+            )
+            return True
+
+    await until("the guard to go", annotated)
+    assert "ignored" in (await event(lab, "BadProbeAnnotation"))["note"]
+    assert not await events(lab, "Unhealthy", "unguarded")
     stopping = history.counts(
         lambda pod: any("stoppingUntil" in text for text in pod.annotations.values())
     )
@@ -240,13 +265,22 @@ async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
 ):
     steward.agents(liveness={"aloneAfterSeconds": 3})
     probe = get("/status/500") | {"failureThreshold": 6}
-    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED))
+    quiet = await Lab.open(lab.client, f"{lab.namespace}-paused")
+    await lab.client.patch(
+        NAMESPACES.at(name=quiet.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
+    )
+    elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+    await quiet.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
+    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
     await witness.sees("p", "probe")
+    await witness.sees("paused", "probe")
     sandbox.daemons.kill("apiserver")
     try:
         await witness.sees("p", "start", life=1)
+        assert not (await witness.sees("paused", "probe", times=16)).all("sigterm")
     finally:
         await asyncio.to_thread(sandbox.start_api_server)
+        await quiet.close()
     await witness.sees("p", "probe", life=1)
 
 
@@ -264,7 +298,8 @@ async def test_killing_the_leader_after_every_write_keeps_the_budget_and_loses_n
     ):
         await lab.deploy("w", wedged_once(), replicas=3)
         await settled(history, 3)
-    assert len(deaths) == 3 and max(history.counts(has("grant"))) == 1
+    assert len(deaths) == 3
+    assert_one_restart_at_a_time(history)
     assert [restarts(pod) for pod in history.pods] == [1, 1, 1]
 
 
@@ -306,7 +341,8 @@ async def test_killing_the_agent_at_each_step_keeps_the_budget_and_loses_no_rest
     ) as deaths:
         await lab.deploy("w", pod, replicas=2)
         await settled(history, 2)
-    assert len(deaths) == 8 and max(history.counts(has("grant"))) == 1
+    assert len(deaths) == 8
+    assert_one_restart_at_a_time(history)
     assert [restarts(pod) for pod in history.pods] == [1, 1]
 
 
@@ -380,3 +416,20 @@ async def test_a_node_whose_agent_dies_is_reported(steward, sandbox, lab):
     sandbox.daemons.kill("node1-agent")
     await event(lab, "NoLivenessAgent", "p")
     assert await metric(steward.metrics["podsteward"], "podsteward_unprobed_pods") >= 1
+
+
+async def test_an_agent_on_another_nodes_runtime_says_so(steward, sandbox, lab):
+    steward.stop("node1-agent")
+    flags = (
+        "agent",
+        "--node-name",
+        "node1",
+        "--cri-socket",
+        str(sandbox.layout.cri_socket("node2")),
+    )
+    stewards.start_role(sandbox, "astray-agent", *flags, config={}, until="probing")
+    try:
+        await lab.create(PODS, "p", **wedged_once(**ON_NODE1))
+        assert "does not run this container" in (await event(lab, "ProbeErroring"))["note"]
+    finally:
+        sandbox.daemons.kill("astray-agent")

@@ -10,6 +10,7 @@ from podsteward.core.pod import Pod
 from podsteward.kube.client import Client
 from podsteward.kube.resources import PODS
 from podsteward.sandbox.lab import Lab, restarts, until
+from tests.data.replies import ODD_REPLIES
 from tests.support.api import PROBED, events
 from tests.support.witness import Witness, get, run
 
@@ -47,7 +48,7 @@ CASES = {
         8, pod=18, pre_stop=run("sh", "-c", f"{CALL}/hook; sleep 10"), hook=10
     ),
     "grace-after-sleep-hook": stubborn(4, pod=14, pre_stop={"sleep": {"seconds": 10}}),
-    "grace-after-hung-hook": stubborn(2, pod=60, probe=4, pre_stop=get("/hook/slow"), hook=4),
+    "grace-after-hung-hook": stubborn(2, pod=60, probe=10, pre_stop=get("/hook/slow"), hook=10),
     "grace-of-probe": stubborn(5, pod=3600, probe=5),
     "grace-of-probe-longer": stubborn(9, pod=3, probe=9),
     "grace-floor": stubborn(2, pod=60, probe=1),
@@ -93,6 +94,11 @@ CASES = {
     "initial-delay": Case(RESTARTS, FAILING | {"initialDelaySeconds": 8}),
     "startup-gate": Case(RESTARTS, FAILING, ("late",)),
     "native-sidecar": Case(RESTARTS, FAILING, options={"sidecar": True}),
+} | {
+    f"odd-{name}": Case(
+        {"success": LIVES, "failure": RESTARTS, "error": ERRS}[outcome], get(f"/odd/{name}")
+    )
+    for name, (outcome, _) in ODD_REPLIES.items()
 }
 
 
@@ -126,7 +132,7 @@ async def _live(lab, witness, name, case, labels):
 
     try:
         await until(f"{name} to come to an end", _slowly(ended), 150)
-        if name.startswith("startup-gate"):
+        if name.startswith(("startup-gate", "initial-delay")):
             await witness.sees(name, "probe", life=1)
         reasons = ("Unhealthy", "Killing", "FailedPreStopHook", "ProbeWarning")
         notes = {
@@ -196,7 +202,7 @@ def test_twins(fates, name):
                 note.startswith("Liveness probe errored") for note in fate.notes["Unhealthy"]
             )
         if case.grace:
-            assert case.grace - 1.5 < life.at("death") - life.at("sigterm") < case.grace + 7
+            assert case.grace - 0.8 < life.at("death") - life.at("sigterm") < case.grace + 7
             assert len(life.all("hook")) == (case.hook is not None)
         if case.hook is not None:
             assert case.hook - 1.5 < life.at("sigterm") - life.at("hook") < case.hook + 7
@@ -224,7 +230,7 @@ def test_the_threshold_is_the_kubelets_plus_one_last_look(fates):
 
 def test_the_initial_delay_and_the_startup_gate_hold_for_each_container(fates):
     for fate in fates["initial-delay"]:
-        started = fate.lives[0].at("start")
-        assert fate.lives[0].at("probe") - started > 4
+        # Without the delay, the first probe would come within 2 s of the start-up.
+        assert all(life.at("probe") - life.at("start") > 4 for life in fate.lives[:2])
     for fate in fates["startup-gate"]:
         assert fate.lives[1].at("started") < fate.lives[1].at("probe")

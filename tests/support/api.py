@@ -110,10 +110,8 @@ async def writes(address):
     )
 
 
-@asynccontextmanager
-async def as_user(sandbox, lab, name, *rules):
-    """A client with only these rights. Each rule is (API group, resources, verbs)."""
-    name = f"{lab.namespace}-{name}"
+async def grant(lab, name, *rules):
+    """Each rule is (API group, resources, verbs)."""
     rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
     rules.append({"nonResourceURLs": ["/logs"], "verbs": ["get"]})
     await lab.client.create(CLUSTER_ROLES.at(), CLUSTER_ROLES.manifest({"name": name}, rules=rules))
@@ -132,6 +130,13 @@ async def as_user(sandbox, lab, name, *rules):
         return answer["status"]["allowed"]
 
     await until("the role binding", in_force)
+
+
+@asynccontextmanager
+async def as_user(sandbox, lab, name, *rules):
+    """A client with only these rights."""
+    name = f"{lab.namespace}-{name}"
+    await grant(lab, name, *rules)
     admin = sandbox.connection()
     async with Client(
         Connection(admin.cluster, msgspec.structs.replace(admin.user, as_user=name))

@@ -1,14 +1,18 @@
-"""What libraries like to do behind one's back, checked on the wire."""
+"""HTTP probes on the wire. The node tier holds the odd replies against a real kubelet too."""
 
 import asyncio
+import resource
 from contextlib import asynccontextmanager
 
-from podsteward.features.liveness.agent.http import HttpProber, probe_headers, probe_url
+import pytest
+
+from podsteward.features.liveness.agent.http import call_hook, probe_headers, probe_http, probe_url
+from tests.data.replies import ODD_REPLIES
 
 
 @asynccontextmanager
 async def peer(answer):
-    requests, prober = [], HttpProber()
+    requests = []
 
     async def serve(reader, writer):
         requests.append(await reader.read(4096))
@@ -16,33 +20,30 @@ async def peer(answer):
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield prober, server.sockets[0].getsockname()[1], requests
-    await prober.close()
+        yield server.sockets[0].getsockname()[1], requests
 
 
-async def probe(answer, *headers, times=1):
-    async with peer(answer) as (prober, port, requests):
-        for _ in range(times):
-            result = await prober.get(
-                probe_url("HTTP", "127.0.0.1", port, "/"),
-                probe_headers(headers, user_agent="ua"),
-                30,
-            )
-    return result, requests
+async def probe(answer, *headers):
+    async with peer(answer) as (port, requests):
+        url = probe_url("HTTP", "127.0.0.1", port, "/")
+        return await probe_http(url, probe_headers(headers, user_agent="ua"), 30), requests
 
 
-async def test_no_proxy_no_compression_and_no_cookies(monkeypatch):
+@pytest.mark.parametrize("name", ODD_REPLIES)
+async def test_odd_replies(name):
+    outcome, answer = ODD_REPLIES[name]
+    assert (await probe(answer))[0].outcome == outcome
+
+
+async def test_the_request_has_only_the_kubelets_headers_and_takes_no_proxy(monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
-    result, requests = await probe(
-        b"HTTP/1.0 200 OK\r\nSet-Cookie: a=b\r\nContent-Encoding: gzip\r\n\r\nplain", times=2
-    )
-    assert result.outcome == "success"
-    assert {line.partition(b":")[0] for line in requests[1].split(b"\r\n")[1:-2]} == {
-        b"Host",
-        b"User-Agent",
-        b"Accept",
-        b"Connection",
-    }
+    _, (request,) = await probe(b"HTTP/1.0 200 OK\r\n\r\n", ("user-agent", "mine"), ("host", "h"))
+    assert sorted(request.split(b"\r\n")[1:-2]) == [
+        b"Accept: */*",
+        b"Connection: close",
+        b"Host: h",
+        b"User-Agent: mine",
+    ]
 
 
 async def test_a_dropped_connection_fails_with_no_second_try():
@@ -56,18 +57,25 @@ async def test_the_tenth_redirect_fails():
 
 
 async def test_neither_a_body_nor_a_header_reaches_the_output():
-    assert (await probe(b"HTTP/1.0 500 No\r\n\r\nsecret"))[
-        0
-    ].output == "HTTP probe failed with statuscode: 500"
-    result, requests = await probe(b"secret\r\n\r\n", ("Token", "secret\r\nX: y"))
-    assert (result.outcome, requests.count(b"")) == (
-        "failure",
-        len(requests),
-    ) and "secret" not in result.output
+    result, _ = await probe(b"HTTP/1.0 500 No\r\n\r\nsecret")
+    assert result.output == "HTTP probe failed with statuscode: 500"
+    result, requests = await probe(b"", ("Token", "secret\r\nX: y"))
+    assert (result.outcome, requests) == ("failure", []) and "secret" not in result.output
+
+
+async def test_running_out_of_descriptors_is_an_error():
+    url, limits = probe_url("HTTP", "127.0.0.1", 1, "/"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    assert (await probe_http(url, [], 30)).outcome == "failure"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        result = await probe_http(url, [], 30)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert result.outcome == "error"
 
 
 async def test_a_hook_falls_back_from_https_without_its_credentials():
-    async with peer(b"HTTP/1.0 500 No\r\n\r\n") as (prober, port, requests):
-        headers = probe_headers([("Authorization", "secret")], user_agent="ua")
-        assert await prober.call_hook(probe_url("HTTPS", "127.0.0.1", port, "/"), headers)
+    async with peer(b"HTTP/1.0 500 No\r\n\r\n") as (port, requests):
+        headers = probe_headers([("authorization", "secret")], user_agent="ua")
+        assert await call_hook(probe_url("HTTPS", "127.0.0.1", port, "/"), headers)
     assert requests[1].startswith(b"GET") and b"secret" not in requests[1]

@@ -69,6 +69,15 @@ async def test_of_several_wake_ups_the_earliest_stands():
     assert woken == [20]
 
 
+async def test_callers_that_give_up_leave_no_debt():
+    bucket = TokenBucket(rate=10, burst=1)
+    for _ in range(20):
+        await asyncio.gather(
+            *(asyncio.wait_for(bucket.wait(), 1) for _ in range(200)), return_exceptions=True
+        )
+    assert bucket.reserve() < 1
+
+
 async def test_the_rate_limit_allows_a_burst_and_then_paces():
     bucket, began = TokenBucket(rate=5, burst=10), now()
     await asyncio.gather(*(bucket.wait() for _ in range(10)))

@@ -1,6 +1,6 @@
 """The role `agent`. It stands apart so that a node pays for none of the other roles' imports."""
 
-from contextlib import aclosing, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from podsteward.app.config import Config
@@ -27,21 +27,15 @@ async def agent(
 ) -> None:
     stop = Stop()
     with closing(await Runtime.find([socket] if socket else SOCKETS)) as runtime:
-        async with (
-            # Every node has an agent, so each takes little of the API server.
-            Client(connection, rate=10, burst=20, observe=metrics.observe_request) as client,
-            aclosing(
-                Agent(
-                    config.liveness,
-                    node=node,
-                    home=config.namespace,
-                    client=client,
-                    runtime=runtime,
-                )
-            ) as agent,
-            health_port(health, stop, lambda: None if agent.pods.listed else "listing pods"),
-        ):
-            with suppress(Unreachable, ServerError):  # Those may pass. A wrong node name will not.
-                await stop.unless_stopped(agent.heartbeat.introduce())
-            log.info("probing", node=node, socket=str(runtime.socket))
-            await stop.unless_stopped(agent.run())
+        # Every node has an agent, so each takes little of the API server.
+        async with Client(connection, rate=10, burst=20, observe=metrics.observe_request) as client:
+            agent = Agent(
+                config.liveness, node=node, home=config.namespace, client=client, runtime=runtime
+            )
+            async with health_port(
+                health, stop, lambda: None if agent.pods.listed else "listing pods"
+            ):
+                with suppress(Unreachable, ServerError):  # Those may pass. A wrong name will not.
+                    await stop.unless_stopped(agent.heartbeat.introduce())
+                log.info("probing", node=node, socket=str(runtime.socket))
+                await stop.unless_stopped(agent.run())

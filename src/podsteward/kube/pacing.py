@@ -26,7 +26,11 @@ class TokenBucket:
 
     async def wait(self) -> None:
         if delay := self.reserve():
-            await asyncio.sleep(delay)
+            try:
+                await asyncio.sleep(delay)
+            except asyncio.CancelledError:
+                self._tokens += 1  # Else callers that time out and retry run up a debt for ever.
+                raise
 
     def _refill(self) -> None:
         now = asyncio.get_running_loop().time()

@@ -15,7 +15,7 @@ from grpclib.const import Cardinality, Handler
 
 from podsteward.core.objects import Json, timestamp
 from podsteward.features.liveness.agent import cri
-from podsteward.features.liveness.agent.http import HttpProber, probe_headers, probe_url
+from podsteward.features.liveness.agent.http import probe_http, probe_url
 from podsteward.features.liveness.agent.messages import MESSAGES
 from podsteward.runtime import clock
 from podsteward.sandbox.images import WEB_COMMAND, WEB_IMAGE, WEB_SCRIPT
@@ -24,10 +24,10 @@ _RESTART_SECONDS = 1  # About what a kubelet takes. Its back-off is not simulate
 
 
 class SimulatedContainer:
-    def __init__(self, spec: Json, ip: str, http: HttpProber, changed: Callable[[], None]) -> None:
+    def __init__(self, spec: Json, ip: str, changed: Callable[[], None]) -> None:
         self.name: str = spec["name"]
         self.id = ""  # Empty while it is not running.
-        self._spec, self._ip, self._http, self._changed = spec, ip, http, changed
+        self._spec, self._ip, self._changed = spec, ip, changed
         self._restarts = 0
         self._started = clock.now()
         self._stop = asyncio.Event()
@@ -90,9 +90,7 @@ class SimulatedContainer:
         failures = 0
         while failures < probe["failureThreshold"] and not self._stop.is_set():
             await asyncio.sleep(probe["periodSeconds"])
-            result = await self._http.get(
-                url, probe_headers((), user_agent=""), probe["timeoutSeconds"]
-            )
+            result = await probe_http(url, [], probe["timeoutSeconds"])
             failures = failures + 1 if result.outcome == "failure" else 0
 
 

@@ -16,7 +16,6 @@ from grpclib.server import Server
 
 from podsteward.app.process import running
 from podsteward.core.objects import Json, Key, Object, micro_timestamp, timestamp, without_nulls
-from podsteward.features.liveness.agent.http import HttpProber
 from podsteward.kube.client import Client
 from podsteward.kube.config import find_cluster
 from podsteward.kube.errors import ApiError
@@ -39,8 +38,8 @@ class _WholePod(Object, frozen=True):
 
 
 class SimulatedNode:
-    def __init__(self, name: str, number: int, client: Client, http: HttpProber) -> None:
-        self._name, self._client, self._http = name, client, http
+    def __init__(self, name: str, number: int, client: Client) -> None:
+        self._name, self._client = name, client
         self._pods = Informer(client, PODS, _WholePod, fields=f"spec.nodeName={name}")
         self._queue: WorkQueue[Key] = WorkQueue(name, self._reconcile, workers=4)
         self._containers: dict[str, list[SimulatedContainer]] = {}
@@ -110,7 +109,7 @@ class SimulatedNode:
         if pod.uid not in self._containers:
             ip = self._ips[pod.uid] = next(self._addresses)
             self._containers[pod.uid] = [
-                SimulatedContainer(spec, ip, self._http, lambda: self._queue.add(key))
+                SimulatedContainer(spec, ip, lambda: self._queue.add(key))
                 for spec in pod.spec["containers"]
             ]
         containers = self._containers[pod.uid]
@@ -139,11 +138,9 @@ class SimulatedNode:
 
 
 async def _simulate(layout: Layout) -> None:
-    http = HttpProber()
-
     async def node(number: int, name: str) -> None:
         async with Client(find_cluster(layout.kubeconfig(name)), rate=500, burst=500) as client:
-            await SimulatedNode(name, number, client, http).run(layout.cri_socket(name))
+            await SimulatedNode(name, number, client).run(layout.cri_socket(name))
 
     await asyncio.gather(*itertools.starmap(node, enumerate(layout.node_names, 1)))
 

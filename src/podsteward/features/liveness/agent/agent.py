@@ -5,21 +5,21 @@ import random
 
 from prometheus_client import Gauge
 
+from podsteward.core.objects import Object
 from podsteward.core.verdict import Notice
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agent.cri import Runtime
 from podsteward.features.liveness.agent.heartbeat import Heartbeat
-from podsteward.features.liveness.agent.http import HttpProber
 from podsteward.features.liveness.agent.load import LagMonitor
 from podsteward.features.liveness.agent.prober import Prober
 from podsteward.features.liveness.agent.solitude import Solitude
 from podsteward.features.liveness.agent.worker import LASTING_ERRORS, Tools, Worker
 from podsteward.features.liveness.rules.budget import involved
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
-from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.informer import Informer
 
@@ -29,8 +29,8 @@ _ERRORING = Gauge(
 )
 
 
-def _identity(pod: NodePod | None) -> tuple[str | None, ...] | None:
-    return (pod.uid, *(pod.annotations.get(key) for key in keys.PROBE_KEYS)) if pod else None
+def _stored(pod: NodePod) -> list[str | None]:
+    return [pod.annotations.get(key) for key in keys.PROBE_KEYS]
 
 
 class Agent:
@@ -44,10 +44,11 @@ class Agent:
             fields=f"spec.nodeName={node}",
             # Dropping a terminating pod ends its workers, and with them any stop under way: from
             # then on the grace period is the deletion's, and the kubelet's to keep.
-            keep=lambda pod: pod.active and has_stored_probes(pod),
+            keep=lambda pod: pod.active,
         )
-        self._http, self._lag = HttpProber(), LagMonitor()
-        prober = Prober(runtime, self._http, self._lag)
+        self._paused = Informer(client, NAMESPACES, Object, keep=paused)
+        self._lag = LagMonitor()
+        prober = Prober(runtime, self._lag)
         self.heartbeat = Heartbeat(
             client,
             node=node,
@@ -61,14 +62,11 @@ class Agent:
             Recorder(client, "agent", rate=10),
             runtime,
             prober,
-            Solitude(settings, client, home),
+            Solitude(settings, client, home, self._paused),
             cut_off=lambda: self.pods.failure is not None,
         )
         self._workers: dict[str, dict[Worker, asyncio.Task[None]]] = {}  # By pod UID.
         self._tasks = asyncio.TaskGroup()
-
-    async def aclose(self) -> None:
-        await self._http.close()
 
     async def run(self) -> None:
         _PROBED.set_function(lambda: sum(map(len, self._workers.values())))
@@ -78,13 +76,20 @@ class Agent:
         tools = self._tools
         async with self._tasks:
             self.pods.subscribe(self._pod_changed)
-            for part in (self.pods, self._lag, tools.events, tools.solitude):
+            for part in (self.pods, self._paused, self._lag, tools.events, tools.solitude):
                 self._tasks.create_task(part.run())
             await self.pods.synced.wait()
             await self.heartbeat.run()
 
     def _pod_changed(self, old: NodePod | None, new: NodePod | None) -> None:
-        if new and _identity(old) == _identity(new):
+        if old and new and old.uid == new.uid:
+            # Probes count as first seen. Where the guard is absent, the right to patch a pod
+            # must still not become the right to run commands in it.
+            if _stored(old) != _stored(new):
+                notice = Notice(
+                    "BadProbeAnnotation", "Stored probes were changed; that is ignored", True
+                )
+                self._tools.events.record(PODS, new, notice)
             for worker in self._workers[new.uid]:
                 worker.update(new)
             return

@@ -10,12 +10,13 @@ from podsteward.core.pod import Pod
 from podsteward.features.liveness.agent.cri import CriError, Runtime, bare_id
 from podsteward.features.liveness.agent.grpc import check_health
 from podsteward.features.liveness.agent.http import (
-    MAX_BODY_BYTES,
-    HttpProber,
+    call_hook,
     probe_headers,
+    probe_http,
     probe_url,
 )
 from podsteward.features.liveness.agent.load import LagMonitor, is_local_fault
+from podsteward.features.liveness.agent.wire import MAX_BODY_BYTES
 from podsteward.features.liveness.rules.kubelet import Action, Result, Target, expand, resolve_port
 
 ATTEMPTS = 3  # For errors only, as in the kubelet.
@@ -26,9 +27,9 @@ class _CannotProbe(Exception):
 
 
 class Prober:
-    def __init__(self, runtime: Runtime, http: HttpProber, lag: LagMonitor) -> None:
+    def __init__(self, runtime: Runtime, lag: LagMonitor) -> None:
         self.version = "1.30"  # The kubelet's major and minor, once the node has told us.
-        self._runtime, self._http, self._lag = runtime, http, lag
+        self._runtime, self._lag = runtime, lag
 
     async def probe(self, pod: Pod, target: Target, container_id: str) -> Result | None:
         """None if the container turns out to have exited: the API's status lags the runtime."""
@@ -61,7 +62,7 @@ class Prober:
             url = probe_url(http.scheme, _address(pod), _port(http.port, target), http.path)
             own = ((header.name, header.value) for header in http.http_headers)
             headers = probe_headers(own, user_agent=f"kube-probe/{self.version}")
-            return await self._http.get(url, headers, seconds)
+            return await probe_http(url, headers, seconds)
         if probe.tcp_socket:
             return await _connect(_address(pod), _port(probe.tcp_socket.port, target), seconds)
         if probe.grpc:
@@ -108,7 +109,7 @@ class Prober:
         own = ((header.name, header.value) for header in action.http_headers)
         headers = probe_headers(own, user_agent=f"kube-lifecycle/{self.version}")
         url = probe_url(action.scheme, _address(pod), _port(action.port, target), action.path)
-        return await self._http.call_hook(url, headers)
+        return await call_hook(url, headers)
 
 
 def _address(pod: Pod) -> str:

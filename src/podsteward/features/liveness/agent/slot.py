@@ -65,7 +65,7 @@ class Slot:
         request = self.request(pod, container_id) or self.new_request(pod, container_id)
         stopping = replace(request, stopping_until=clock.now() + lasts)
         self._asked = True
-        await self._write(pod, {self._request_key: stopping.encode()}, _STOP_NOTICE_SECONDS)
+        await self._write(pod, {self._request_key: stopping.encode()}, urgent=True)
 
     async def give_back(self, pod: Pod) -> None:
         """A probe passed. If nothing was asked for, this writes nothing."""
@@ -80,12 +80,14 @@ class Slot:
             )
 
     async def _write(
-        self, pod: Pod, annotations: dict[str, str | None], seconds: float = _WRITE_SECONDS
+        self, pod: Pod, annotations: dict[str, str | None], *, urgent: bool = False
     ) -> bool:
         """A failure is tried again on the next tick. Probing goes on through an API outage."""
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        client = self._client.unthrottled() if urgent else self._client  # The budget bounds stops.
+        seconds = _STOP_NOTICE_SECONDS if urgent else _WRITE_SECONDS
         try:
-            await asyncio.wait_for(self._client.patch(PODS.at(*pod.key), patch), seconds)
+            await asyncio.wait_for(client.patch(PODS.at(*pod.key), patch), seconds)
         except (ApiError, Problem, TimeoutError) as error:
             log.warning(
                 "cannot write to the pod", object="/".join(pod.key), error=str(error) or "timed out"

@@ -13,14 +13,14 @@ from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError
 from podsteward.kube.pacing import jittered
-from podsteward.kube.resources import LEASES, NAMESPACES
+from podsteward.kube.resources import LEASES
+from podsteward.runtime.store import Store
 
 _READ_SECONDS = 5
 
 
 @dataclass(slots=True)
 class _Waiter:
-    namespace: str
     since: float
     patience: float
 
@@ -28,10 +28,16 @@ class _Waiter:
 class Solitude:
     """A leader that renews its Lease has seen every stored request: its silence means "wait"."""
 
-    def __init__(self, settings: LivenessSettings, client: Client, home: str) -> None:
-        self._settings, self._client, self._home = settings, client, home
+    def __init__(
+        self,
+        settings: LivenessSettings,
+        client: Client,
+        home: str,
+        paused_namespaces: Store[Object],
+    ) -> None:
+        self._settings, self._client, self._home = settings, client.unthrottled(), home
         self._waiters: dict[object, _Waiter] = {}
-        self._paused: set[str] = set()  # Namespaces, as last seen. An outage does not unpause.
+        self._paused = paused_namespaces  # As last seen: an outage does not unpause.
         self._lease_version: str | None = None
         self._leader_seen = float("-inf")
         self._turn: tuple[object, float] | None = None  # Who restarted alone, and until when.
@@ -56,13 +62,13 @@ class Solitude:
         now = asyncio.get_running_loop().time()
         # The jitter keeps the nodes of a cluster from all restarting in the same second.
         patience = jittered(self._settings.alone_after_seconds)
-        waiter = self._waiters.setdefault(who, _Waiter(pod.namespace, now, patience))
+        waiter = self._waiters.setdefault(who, _Waiter(now, patience))
         silent_since = max(waiter.since, self._leader_seen) if heard else waiter.since
         return (
             now - silent_since >= waiter.patience
             and not (self._turn and now < self._turn[1])
             and not (self._settings.paused or paused(pod))
-            and self._paused.isdisjoint((pod.namespace, self._home))
+            and not any(self._paused.get(("", name)) for name in (pod.namespace, self._home))
             and not self._passes_over(who)
         )
 
@@ -90,6 +96,3 @@ class Solitude:
                 if self._lease_version not in (None, version):
                     self._leader_seen = asyncio.get_running_loop().time()
                 self._lease_version = version
-                for name in {self._home, *(each.namespace for each in self._waiters.values())}:
-                    namespace = await self._client.find(NAMESPACES.at(name=name), Object)
-                    (self._paused.add if paused(namespace) else self._paused.discard)(name)

@@ -29,6 +29,7 @@ from podsteward.runtime.logs import Log
 
 LASTING_ERRORS = 3  # In a row. Errors never restart anything, so a broken probe looks healthy.
 _RETRY_STOP_SECONDS = 1
+_STATUS_LAG_SECONDS = 10
 
 _PROBES = Counter("podsteward_probes_total", "Liveness probes run.", ["result"])
 _RESTARTS = Counter("podsteward_restarts_total", "Containers stopped.", ["authority"])
@@ -56,6 +57,7 @@ class Worker:
         self._slot = Slot(tools.client, target)
         self._container_id = ""
         self._failures = 0
+        self._missing_since: float | None = None
         self._stopped = False  # The kubelet's hold: no probing until there is a new container.
         self._alarm: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
@@ -91,6 +93,9 @@ class Worker:
                 try:
                     await self._tick()
                 except Exception:  # One pod's oddity must not end the probing of the others.
+                    self._stopped = (
+                        False  # If it was a stop that broke off, it must be tried again.
+                    )
                     log.fault("a probe crashed", object="/".join(self._pod.key))
                 due = max(due, loop.time())  # After an overrun, missed ticks are dropped.
         finally:
@@ -106,7 +111,7 @@ class Worker:
         if self._stopped:
             return
         result = await self._tools.prober.probe(self._pod, self._target, container_id)
-        if result is None:
+        if (result := self._unless_exited(result)) is None:
             return
         self._report(result)
         if result.outcome == "failure":
@@ -124,23 +129,37 @@ class Worker:
 
     async def _due_container(self) -> str | None:
         now = clock.now()
+        due = due_container(self._pod, self._target, now=now)
         if not self._tools.cut_off():
-            return due_container(self._pod, self._target, now=now)
-        # The status is stale, but the runtime knows of a replacement. Nothing says whether that
-        # one has passed its startup probe, so it gets all the time that it could need.
+            return due
+        # The status is stale, but the runtime knows what runs. Nothing says whether a new container
+        # has passed its startup probe, so it gets all the time that it could need.
         with suppress(CriError):
             running = await self._tools.runtime.running(self._pod.uid, self._target.name)
-            known = self._pod.running_id(self._target.name) or ""
-            if running and running.id != bare_id(known):
+            if running and running.id != bare_id(due or ""):
                 age = (now - running.created).total_seconds()
                 return running.id if age >= self._target.startup_seconds else None
-        return due_container(self._pod, self._target, now=now)
+        return due
+
+    def _unless_exited(self, result: Result | None) -> Result | None:
+        """The API's status lags an exit by moments. If it stays behind, this is the wrong runtime."""
+        now = asyncio.get_running_loop().time()
+        if result or self._tools.cut_off():
+            self._missing_since = None
+            return result
+        self._missing_since = self._missing_since or now
+        if now - self._missing_since < _STATUS_LAG_SECONDS:
+            return None
+        return Result(
+            "error", f"the runtime at {self._tools.runtime.socket} does not run this container"
+        )
 
     def _adopt(self, container_id: str) -> bool:
         """Start on a container, from where an earlier agent left it. True if it was stopping it."""
         request = self._slot.request(self._pod, container_id)
         self._container_id, self._stopped, self.errors = container_id, False, 0
         self._failures = self._target.probe.failure_threshold if request else 0
+        self._missing_since = None
         self._tools.solitude.forget(self)
         return request is not None and request.stopping(clock.now())
 
