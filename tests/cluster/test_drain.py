@@ -2,14 +2,16 @@
 
 import asyncio
 import json
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
 
+from podsteward.app import manifests
 from podsteward.core import traffic
 from podsteward.core.objects import timestamp
 from podsteward.kube.errors import Invalid
-from podsteward.kube.resources import PODS, POLICIES, POLICY_BINDINGS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import PODS, VALIDATING_WEBHOOKS
 from podsteward.runtime import clock
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
@@ -18,6 +20,7 @@ from tests.support.api import (
     TO_DELETE,
     edit,
     event,
+    evict,
     fresh,
     gate,
     marked,
@@ -107,6 +110,14 @@ async def test_at_the_deadline_it_deletes_anyway_and_names_who_held_it(lab, hist
     await edit(lab.client, pod, finalizers=[])
 
 
+async def test_a_drain_that_a_label_started_is_cancelled_by_removing_that_label(lab, history):
+    pod, label = await serving(lab, seconds="60"), "collaset.kusionstack.io/to-delete"
+    await edit(lab.client, pod, labels={label: "true"})
+    await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
+    await edit(lab.client, pod, labels={label: None})
+    await lab.ready("p", 1)
+
+
 async def test_removing_the_label_cancels(lab, history):
     pod = await serving(lab, seconds="60")
     await refused(lab.client.delete(PODS.at(*pod.key)))
@@ -181,40 +192,53 @@ async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab,
     await history.gone(pod)
 
 
-async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history):
-    pod = await serving(lab)
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["UPDATE"],
-        "resources": ["pods"],
-    }
+@asynccontextmanager
+async def forbidden(lab, operation, rehearse):
+    """A policy of somebody else's that refuses `operation` on this namespace's pods."""
     here = {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}}
-    spec = {
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-        "validations": [{"expression": "false"}],
-    }
-    await lab.client.create(POLICIES.at(), POLICIES.manifest({"name": "frozen"}, spec=spec))
-    binding = {"policyName": "frozen", "validationActions": ["Deny"]}
-    await lab.client.create(
-        POLICY_BINDINGS.at(), POLICY_BINDINGS.manifest({"name": "frozen"}, spec=binding)
+    constraints = {"resourceRules": [manifests.rule(operation, "pods")], "namespaceSelector": here}
+    theirs = manifests.policy(
+        "theirs", {"matchConstraints": constraints, "validations": [{"expression": "false"}]}
     )
 
-    async def frozen():
+    async def in_force():
         try:
-            await edit(lab.client, pod, labels={"try": str(len(history.moments))})
+            await rehearse()
         except Invalid:
             return True
         return False
 
     try:
-        await until("the policy", frozen)
-        await lab.client.delete(PODS.at(*pod.key))
+        for kind, body in theirs:
+            await lab.client.create(kind.at(), body)
+        await until("the policy", in_force)
+        yield
     finally:
-        for kind in (POLICY_BINDINGS, POLICIES):
-            await lab.client.delete(kind.at(name="frozen"))
+        for kind, _ in theirs:
+            await lab.client.delete(kind.at(name="theirs"))
+
+
+async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history):
+    pod = await serving(lab)
+    async with forbidden(
+        lab, "UPDATE", lambda: edit(lab.client, pod, labels={"try": str(len(history.moments))})
+    ):
+        await lab.client.delete(PODS.at(*pod.key))
     await history.gone(pod)
     assert not history.ever(marked)
+
+
+async def test_a_pod_that_may_not_be_deleted_stays_in_service_or_returns_to_it(lab, history):
+    pod = await serving(lab)
+    path = PODS.at(*pod.key)
+    async with forbidden(lab, "DELETE", lambda: lab.client.delete(path, {"dryRun": ["All"]})):
+        await evict(
+            lab.client, await serving(lab, "evicted")
+        )  # Stock lets an eviction pass it too.
+        assert not history.ever(marked)
+        await edit(lab.client, pod, labels={TO_DELETE: "true"})
+        assert "theirs" in (await event(lab, "DeleteRefused"))["note"]
+        assert not marked((await lab.ready("p", 1))[0])
 
 
 async def test_where_kusionstack_runs_its_pods_are_left_to_it(lab, history):

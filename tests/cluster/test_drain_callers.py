@@ -17,6 +17,7 @@ from podsteward.sandbox.lab import GPU, Lab, idle, template, until
 from tests.support.api import (
     DRAINED,
     edit,
+    evict,
     fresh,
     gate,
     kubectl,
@@ -84,6 +85,15 @@ async def test_a_reversed_scale_down_puts_the_pod_back_in_service(lab, history, 
     after = list(history.pods)
     assert {pod.uid for pod in after} == before
     assert [(marked(pod), pod.annotations[COST]) for pod in after] == [(False, "7")] * 3
+
+
+async def test_recreate_waits_for_the_drains(lab, history):
+    await lab.deploy("web", drained(), replicas=2, strategy={"type": "Recreate"})
+    old = await lab.ready("web", 2)
+    await lab.roll("web")
+    await lab.ready("web", 2, none_of={pod.uid for pod in old})
+    assert_all_drained(history, old)
+    assert max(history.counts(lambda pod: pod.active)) == 2
 
 
 async def test_a_persons_delete_stands_when_the_owner_changes_its_mind(lab, history):
@@ -221,10 +231,10 @@ async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
 async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_extra(
     steward, lab, history
 ):
-    config = {"drain": {"seconds": 1}}
+    config = {"drain": {"seconds": 1, "handOffSeconds": 2}}
     await lab.deploy("web", drained(), replicas=4)
     before = {pod.uid for pod in await lab.ready("web", 4)}
-    lone = await ready_pod(lab, "lone", drained())
+    lone, evicted = [await ready_pod(lab, name, drained()) for name in ("lone", "evicted")]
 
     def here(method, path, body):
         return f"/{lab.namespace}/pods" in path
@@ -239,9 +249,14 @@ async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_
         after = {pod.uid for pod in await lab.ready("web", 2)}
         await edit(lab.client, lone, labels={"collaset.kusionstack.io/to-delete": "1"})
         await history.gone(lone)
+        await refused(evict(lab.client, evicted))
+        await history.gone(evicted)
         await ready_pod(lab, "newcomer", drained())
     assert after < before and not history.ever(lambda pod: pod.terminating and pod.ready)
-    assert history.ever(lambda pod: gate(pod) == "False") == before - after | {lone.uid}
+    assert history.ever(lambda pod: gate(pod) == "False") == before - after | {
+        lone.uid,
+        evicted.uid,
+    }
     assert {(method, path.endswith("/status")) for method, path, _ in deaths} == {
         ("PATCH", False),
         ("PATCH", True),

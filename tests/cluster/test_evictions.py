@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
+from podsteward.kube.errors import Conflict, Invalid, NotFound, TooManyRequests
 from podsteward.kube.resources import DISRUPTION_BUDGETS, NODES, PODS, STATEFUL_SETS
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, evict, fresh, gate, kubectl, marked, ready_pod, refused
@@ -31,8 +31,9 @@ async def budget(lab, app, allows, **spec):
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
-async def test_an_evictor_that_retries_ends_the_pod_itself(lab, history, version):
+async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history, version):
     """As cluster-autoscaler does, by name, and Karpenter, by UID."""
+    steward.run(drain={"seconds": 1, "handOffSeconds": 900, "deadlineSeconds": 900})
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
     options = {"preconditions": {"uid": pod.uid}} if version == "v1" else {}
     await refused(evict(lab.client, pod, version, **options))
@@ -42,7 +43,7 @@ async def test_an_evictor_that_retries_ends_the_pod_itself(lab, history, version
             await evict(lab.client, pod, version, **options)
         except TooManyRequests:
             return False
-        except NotFound:  # To an evictor, that is done too.
+        except NotFound:  # The node was quick. To an evictor, that is done too.
             pass
         return True
 
@@ -134,3 +135,33 @@ async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab
         sandbox.daemons.kill("podsteward-webhook")
         await kubectl(sandbox, "drain", pod.spec.node_name, "--pod-selector=app=p", "--force")
     assert not history.ever(marked)
+
+
+async def test_a_whole_node_of_evictions_under_one_budget_leaves_no_pod_undrained(lab, history):
+    for number in range(60):
+        await lab.create(PODS, f"p{number}", **template(idle(), labels=DRAINED | {"app": "web"}))
+    pods = await lab.ready("web", 60)
+    await budget(lab, "web", 60, minAvailable=0)
+
+    async def insist(pod):
+        while "under way" not in await refused(evict(lab.client, pod)):
+            await asyncio.sleep(1)
+
+    await asyncio.gather(*map(insist, pods))
+    await history.gone(*pods)
+    assert not history.ever(lambda each: each.terminating and each.ready)
+
+
+async def test_an_eviction_with_bad_options_is_left_to_the_api_server(lab):
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    with pytest.raises(Invalid, match="propagationPolicy"):
+        await evict(lab.client, pod, propagationPolicy="background")
+    assert not marked(await fresh(lab, pod))
+
+
+async def test_kubectl_drain_without_evictions_stops_at_the_first_refusal(sandbox, lab, history):
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    flags = ("--pod-selector=app=p", "--force", "--disable-eviction")
+    done = await kubectl(sandbox, "drain", pod.spec.node_name, *flags, check=False)
+    assert done.returncode == 1 and "needs no retry" in done.stderr
+    await history.gone(pod)

@@ -2,10 +2,12 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
 
 from podsteward.app.process import running
 from podsteward.core.objects import Object, View
 from podsteward.kube.client import Client
+from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import CONFIG_MAPS, Resource
 from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import until
@@ -129,10 +131,20 @@ async def test_one_malformed_object_stops_nothing(sandbox, lab):
 
 
 async def test_a_kind_with_no_crd_is_empty(client):
-    informer = Informer(client, Resource("absent.example.com/v1", "Thing", "things"), Object)
+    informer = Informer(
+        client, Resource("absent.example.com/v1", "Thing", "things"), Object, optional=True
+    )
     async with running(informer.run):
         await informer.synced.wait()
     assert len(informer) == 0
+
+
+async def test_a_404_from_a_gateway_does_not_empty_the_cache(lab, proxy):
+    await add(lab, "kept")
+    async with watching(proxy.connection(), lab, silence=1) as informer:
+        proxy.answer = lambda _: web.Response(status=404)
+        await until("the 404", lambda: isinstance(informer.failure, NotFound))
+        assert len(informer) == 1
 
 
 async def test_it_outlives_a_killed_api_server(sandbox, lab):

@@ -11,9 +11,11 @@ from podsteward.app import manifests
 from podsteward.core import traffic
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.objects import Object
+from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
 from podsteward.kube.errors import Invalid
 from podsteward.kube.resources import CRDS, DEPLOYMENTS, LEASES, PODS, STATEFUL_SETS
+from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, PROBED, event, kubectl, metric, ready_pod, refused, writes
@@ -215,3 +217,45 @@ async def test_require_agent_leaves_the_probe_until_one_runs(steward, lab):
     await until("the agent to be known", moved)
     steward.stop_agents()
     await lab.client.delete(LEASES.at(HOME, "podsteward-agent-node1"))
+
+
+async def test_nothing_is_started_in_an_excluded_namespace(steward, lab):
+    steward.run(excludeNamespaces=[lab.namespace])
+    opted = DRAINED | {"podopslifecycle.kusionstack.io/to-delete": "true"}
+    gang = {"scheduling.volcano.sh/group-min-member": "5"}
+    gates = {
+        "readinessGates": [{"conditionType": traffic.GATE}],
+        "schedulingGates": [{"name": "podsteward.io/gang"}],
+    }
+    await lab.create(POD_GROUPS, "theirs", spec={"minMember": 1})
+    pod = await ready_pod(lab, "p", template(idle(), labels=opted, annotations=gang, **gates))
+    assert pod.labels.items() >= opted.items() and pod.annotations == gang
+    groups = await lab.client.list_all(POD_GROUPS.at(lab.namespace), dict)
+    assert [group.get("status") for group in groups] == [None]
+
+
+async def test_a_second_run_that_fails_or_leaves_does_not_take_the_first_out(
+    steward, sandbox, client
+):
+    steward.run()
+
+    async def target():
+        found = await client.find(resources.MUTATING_WEBHOOKS.at(name="zz-podsteward"), dict)
+        return found and found["webhooks"][0]["clientConfig"]["url"]
+
+    first = await target()
+    argv = [*PODSTEWARD, "run", "--listen", "127.0.0.1:0", "--advertise", "127.0.0.2"]
+    done = await asyncio.to_thread(
+        subprocess.run, argv, env=sandbox.environment(), capture_output=True
+    )
+    assert (done.returncode, await target()) == (2, first)
+    stewards.start_role(sandbox, "podsteward-second", "run", config={}, until="podsteward ready")
+    assert await target() != first
+    steward.stop("podsteward-second")
+
+    async def back():
+        return await target() == first
+
+    await until("the first run to step back in", back)
+    steward.stop()
+    assert await installed(client) == [[], [], [], []]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from podsteward.sandbox import binaries, nodes
+from podsteward.sandbox import binaries, boxes, nodes
 from podsteward.sandbox.cluster import PODSTEWARD
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +22,7 @@ def podsteward(*argv, program=PODSTEWARD, **options):
 
 def leftovers(folder):
     """Processes that mention the folder, and any cgroup of a sandbox."""
-    found = [str(each) for each in Path("/sys/fs/cgroup").glob("*/podsteward-*")]
+    found = [str(each) for parent in boxes.own_cgroups() for each in parent.glob("podsteward-*")]
     for process in Path("/proc").glob("[0-9]*/cmdline"):
         try:
             command = process.read_text()

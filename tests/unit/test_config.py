@@ -68,7 +68,7 @@ def test_bare_on_and_off_are_words(load):
         ("drain: {deadlineSeconds: 0}", "from 1 to"),
         ("liveness: {maxRestarting: 120%}", "a percentage such as 20%"),
         ("liveness: {maxRestarting: -1}", "liveness.maxRestarting"),
-        ("excludeNamespaces: [A]", "a list of namespace names"),
+        ("excludeNamespaces: [a, B]", 'excludeNamespaces[1]: "B" is not valid'),
         ("mesh: {consulAddress: 'consul:8500'}", "no mesh"),
         ("[]", "expected a mapping"),
         ("drain: {}\n---\ngang: {}", "one document"),

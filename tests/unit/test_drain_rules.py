@@ -1,6 +1,7 @@
 import pytest
 
 from podsteward.core import traffic
+from podsteward.core.node import Node
 from podsteward.core.review import Request
 from podsteward.core.verdict import Allow, Deny
 from podsteward.core.workload import Workload
@@ -14,6 +15,7 @@ from podsteward.features.drain.settings import DrainSettings
 from tests.support.objects import NOW, at, condition, owner, pod, view
 
 SETTINGS = DrainSettings()
+SELECTED = {"metadata": {"labels": {"runs": "it"}}}
 FINALIZER = [f"{keys.FINALIZER_PREFIX}/lb"]
 
 
@@ -92,6 +94,15 @@ def test_the_answer_to_a_delete(subject, kind):
     assert type(answer(subject)) is kind
 
 
+def test_a_firmer_request_takes_a_mark_over_and_keeps_its_times():
+    for subject, evicts, verb in (
+        (gated(marked=-5, by_owner=True), True, "evict"),
+        (gated(marked=-5, verb="evict"), False, "delete"),
+    ):
+        assert answer(subject, evicts=evicts).mark == Mark("p", at(-5), at(85), verb)
+    assert type(answer(gated(marked=-5), evicts=True)) is Deny
+
+
 def test_an_overdue_eviction_is_finished_by_delete_only_if_the_budget_no_longer_counts_the_pod():
     assert type(answer(gated(marked=-200, closed=-200, unready=-200), evicts=True)) is Finish
     assert type(answer(gated(marked=-200), evicts=True)) is Allow
@@ -133,7 +144,10 @@ def test_the_next_step(subject, facts, step, wake):
     assert (plan.step and type(plan.step), plan.wake_at) == (step, wake and at(wake))
 
 
-def wanted(kind, workload, *pods, closing=()):
+def wanted(kind, workload, *pods, closing=(), nodes=None):
+    def node_of(each):
+        return view(Node, (nodes or {}).get(each.name, SELECTED))
+
     pods = [
         gated(name, by_owner=facts.pop("by_owner", True), ownerReferences=owner(kind), **facts)
         for name, facts in pods
@@ -142,7 +156,8 @@ def wanted(kind, workload, *pods, closing=()):
     return [
         p.name
         for p in pods
-        if keys.MARK in p.annotations and owner_wants(p, parent, pods, closing=closing, now=NOW)
+        if keys.MARK in p.annotations
+        and owner_wants(p, parent, pods, closing=closing, node_of=node_of, now=NOW)
     ]
 
 
@@ -159,25 +174,34 @@ def test_a_replicaset_gets_only_its_surplus_and_drains_that_cannot_be_undone_cou
 
 
 @pytest.mark.parametrize(
-    ("rolling", "misscheduled", "other", "expected"),
+    ("rolling", "other", "expected"),
     [
-        ({"maxUnavailable": 1}, 0, {}, ["a"]),
-        ({"maxUnavailable": "50%"}, 0, {}, ["a", "b"]),
-        ({"maxUnavailable": 1}, 0, {"unready": -1}, []),
-        ({"maxUnavailable": 1}, 0, {"closed": 0}, []),
-        ({"maxUnavailable": 1}, 1, {"unready": -1}, ["a"]),
-        ({"maxUnavailable": 0, "maxSurge": 2}, 0, {}, ["a", "b"]),
+        ({"maxUnavailable": 1}, {}, ["a"]),
+        ({"maxUnavailable": "50%"}, {}, ["a", "b"]),
+        ({"maxUnavailable": 1}, {"unready": -1}, []),
+        ({"maxUnavailable": 1}, {"closed": 0}, []),
+        ({"maxUnavailable": 0, "maxSurge": 2}, {}, ["a", "b"]),
     ],
 )
-def test_a_daemonset_stays_within_max_unavailable(rolling, misscheduled, other, expected):
-    status = {"desiredNumberScheduled": 3, "numberMisscheduled": misscheduled}
-    daemons = {"spec": {"updateStrategy": {"rollingUpdate": rolling}}, "status": status}
-    assert (
-        wanted(
-            "DaemonSet", daemons, ("a", {"marked": -2}), ("b", {"marked": -1}), ("c", dict(other))
-        )
-        == expected
-    )
+def test_a_daemonset_stays_within_max_unavailable(rolling, other, expected):
+    daemons = {
+        "spec": {"updateStrategy": {"rollingUpdate": rolling}},
+        "status": {"desiredNumberScheduled": 3},
+    }
+    pods = ("a", {"marked": -2}), ("b", {"marked": -1}), ("c", dict(other))
+    assert wanted("DaemonSet", daemons, *pods) == expected
+
+
+@pytest.mark.parametrize(
+    "astray", [{"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}} | SELECTED, {}]
+)
+def test_a_daemon_on_a_node_that_is_not_desired_is_neither_counted_nor_held(astray):
+    daemons = {
+        "spec": {"template": {"spec": {"nodeSelector": {"runs": "it"}}}},
+        "status": {"desiredNumberScheduled": 2},
+    }
+    pods = ("a", {"marked": -3}), ("b", {"marked": -2}), ("c", {"marked": -1})
+    assert wanted("DaemonSet", daemons, *pods, nodes={"c": astray}) == ["a", "c"]
 
 
 def budget(selector=None, generation=0, **status):
@@ -195,6 +219,11 @@ def budget(selector=None, generation=0, **status):
         (gated(), [budget()], Deny),
         (gated(), [budget(generation=2, observedGeneration=1, disruptionsAllowed=1)], Deny),
         (gated(), [budget(disruptedPods={"p": "earlier"})], Reserve),
+        (
+            gated(),
+            [budget(disruptedPods={"p": "earlier"}, currentHealthy=1, desiredHealthy=2)],
+            Deny,
+        ),
         (gated(), [budget(disruptionsAllowed=1)] * 2, Allow),
         (gated(unready=-1), [budget(currentHealthy=2, desiredHealthy=2)], type(None)),
         (gated(unready=-1), [budget(currentHealthy=1, desiredHealthy=2)], Deny),

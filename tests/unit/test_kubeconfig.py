@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from podsteward.core.errors import Problem
+from podsteward.kube.client import Client
 from podsteward.kube.config import Cluster, Connection, Exec, NoCluster, User, find_cluster
 from podsteward.kube.credentials import Credentials
+from podsteward.kube.errors import Unreachable
 from podsteward.kube.proxy import proxy_for
 
 
@@ -114,3 +116,17 @@ async def test_a_token_is_neither_printed_nor_sent_in_the_clear():
     assert identity.headers == (("Authorization", "Bearer secret"),)
     assert "secret" not in repr((secure, identity))
     assert (await Credentials(plain).current()).headers == ()
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        Cluster("https://u:secret@127.0.0.1:1"),
+        Cluster("https://127.0.0.1:1", proxy_url="u:secret@127.0.0.1:1"),
+    ],
+)
+async def test_a_password_in_a_url_reaches_no_message(cluster):
+    with pytest.raises((Problem, Unreachable)) as failure:
+        async with Client(Connection(cluster, User(token="t"))) as client:
+            await client.get("/version", dict)
+    assert "secret" not in str(failure.value)

@@ -128,3 +128,26 @@ def test_a_manifest_cannot_drive_the_terminal():
     pod = manifest("v1 Pod", POD | {"metadata": POD["metadata"] | {"name": "\x1b[2J[red]x"}})
     done = preview(json.dumps(pod))
     assert "\x1b" not in done.stdout + done.stderr and "[red]x" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("metadata", "warning"),
+    [
+        ({"labels": {"podsteward.io/drain": "True"}}, 'only "true" opts in'),
+        ({"labels": {"podsteward.io/drian": "true"}}, "did you mean podsteward.io/drain?"),
+        ({"annotations": {"podsteward.io/liveness": "true"}}, "put it in labels"),
+        ({"namespace": "kube-system"}, "kube-system is excluded"),
+    ],
+)
+def test_a_near_miss_is_explained(metadata, warning):
+    assert warning in preview(json.dumps(manifest("v1 Pod", POD | {"metadata": metadata}))).stderr
+
+
+def test_an_opt_in_on_the_workload_and_a_misspelt_kind_are_explained():
+    deployment = manifest("apps/v1 Deployment", POD | {"metadata": {}}) | {
+        "metadata": POD["metadata"]
+    }
+    assert "put it in the pod template's labels" in preview(json.dumps(deployment)).stderr
+    for mistake in ({"kind": "deployment"}, {"apiVersion": "extensions/v1beta1"}):
+        done = preview(json.dumps(deployment | mistake))
+        assert done.returncode == 2 and "apiVersion: apps/v1, kind: Deployment" in done.stderr

@@ -84,7 +84,8 @@ async def test_a_symlink_swap_loses_no_request_and_a_broken_pair_is_not_taken(tm
     async with webhook(tmp_path) as (_, port):
 
         async def serves(name):
-            assert (await post(port))[0] == 200
+            replies = await asyncio.gather(*(post(port) for _ in range(8)))
+            assert [status for status, _ in replies] == [200] * 8
             return await served_name(port) == name
 
         assert await serves("first")
@@ -159,6 +160,12 @@ async def test_bad_requests_get_a_4xx_and_harm_nothing(tmp_path):
         assert (await post(port, BODY.ljust(7 << 20)))[0] == 200
         assert (await post(port, BODY.ljust((7 << 20) + 1)))[0] == 413
         assert (await post(port, chunks()))[0] == 413
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
+        writer.write(b"POST /mutate HTTP/1.1\r\nAuthorization Bearer secret\r\n\r\n")
+        assert (
+            b" 400 " in await reader.readline() and "secret" not in (tmp_path / "log").read_text()
+        )
+        writer.close()
         assert (await post(port, path="/other"))[0] == 404
         assert (await post(port, method="GET"))[0] == 405
         assert (await post(port, json.dumps(review({"metadata": {"labels": None}}))))[0] == 200
@@ -177,6 +184,8 @@ async def test_sigterm_keeps_serving_for_a_while_and_finishes_what_has_begun(tmp
             f"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(BODY)}\r\n\r\n".encode()
             + BODY[:100]
         )
+        late_reader, late = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
+        late.write(b"POST /mutate HTTP/1.1\r\n")
         process.send_signal(signal.SIGTERM)
         assert (await post(port))[0] == 200
 
@@ -184,7 +193,10 @@ async def test_sigterm_keeps_serving_for_a_while_and_finishes_what_has_begun(tmp
             return await served_name(port) is None
 
         await until("the listener to close", closed)
+        late.write(f"Host: x\r\nContent-Length: {len(BODY)}\r\n\r\n".encode() + BODY)
         writer.write(BODY[100:])
+        assert (await late_reader.readline()).startswith(b"HTTP/1.1 200")
+        late.close()
         head = await reader.readuntil(b"\r\n\r\n")
         assert head.startswith(b"HTTP/1.1 200") and b"Connection: close" in head
         assert await asyncio.to_thread(process.wait) == 0

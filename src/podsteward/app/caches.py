@@ -67,7 +67,7 @@ class Caches:
 
     @cached_property
     def groups(self) -> Store[PodGroup]:
-        return self._watch(POD_GROUPS, PodGroup)
+        return self._watch(POD_GROUPS, PodGroup, optional=True)
 
     @cached_property
     def presence(self) -> Presence:
@@ -85,7 +85,7 @@ class Caches:
     def capacity(self) -> Capacity:
         return Capacity(
             self._watch(resources.NODES, Node),
-            self._watch(QUEUES, Queue),
+            self._watch(QUEUES, Queue, optional=True),
             self._watch(resources.RESOURCE_QUOTAS, ResourceQuota),
             self._watch(resources.PRIORITY_CLASSES, PriorityClass),
         )

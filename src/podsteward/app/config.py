@@ -1,5 +1,6 @@
 """The configuration file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -76,7 +77,9 @@ def _value(document: Document, path: documents.Path, value: Any, kind: Any) -> A
         return word  # YAML reads a bare `off` as false.
     try:
         return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
+    except msgspec.ValidationError as error:
+        if isinstance(value, list) and (item := re.search(r"`\$\[(\d+)\]`", str(error))):
+            path, value = (*path, int(item[1])), value[int(item[1])]
         if not choices:
             expected = get_args(kind)[1].description
         elif close := nearest(str(value), choices):

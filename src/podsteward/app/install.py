@@ -7,6 +7,7 @@ from contextlib import suppress
 from podsteward.app import manifests
 from podsteward.app.config import Config
 from podsteward.app.manifests import ClientConfig, Manifest
+from podsteward.app.process import running
 from podsteward.core.errors import Problem
 from podsteward.core.hooks import Hook
 from podsteward.core.objects import Condition, Json, Object, View
@@ -21,6 +22,7 @@ from podsteward.kube.resources import (
     VALIDATING_WEBHOOKS,
     Resource,
 )
+from podsteward.runtime.informer import Informer
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import CANARY, CANARY_REFUSAL
 
@@ -43,6 +45,8 @@ class Installation:
         self._client, self._config = client, config
         self._id = str(uuid.uuid4())
         self._ours: list[tuple[Resource, str]] = []
+        self._displaced = asyncio.Event()
+        self._switched_off = False
 
     async def prepare(self) -> None:
         """What stays after we exit: our namespace, and the CRDs where there are none."""
@@ -63,12 +67,47 @@ class Installation:
 
     async def enter(self, client_config: ClientConfig) -> None:
         """Returns once everything is in force. Guards go first, so no pod is ever without them."""
+        if await self._client.find(MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME), Object):
+            await self._await_canaries(client_config)  # Before we displace a run that may be well.
+        await self._register(client_config)
+        await self._await_canaries(client_config)
+
+    def reclaim(self) -> None:
+        """We have become the leader, so a run that displaced us may be dead."""
+        if not self._switched_off:
+            self._displaced.set()
+
+    async def stay(self, client_config: ClientConfig) -> None:
+        """Step back in when a run that took over from us has gone. An operator's delete stands."""
+
+        def changed(old: Object | None, new: Object | None) -> None:
+            if old and new is None and old.annotations.get(OWNER) != self._id:
+                self._displaced.set()
+            elif new is None:
+                self._switched_off = True
+                log.warning("our webhooks were deleted; restart podsteward to put them back")
+
+        name = f"metadata.name={manifests.MUTATING_NAME}"
+        ours = Informer(self._client, MUTATING_WEBHOOKS, Object, fields=name)
+        ours.subscribe(changed)
+        async with running(ours.run):
+            await ours.synced.wait()
+            while True:
+                await self._displaced.wait()
+                await asyncio.sleep(1)  # For the other run to finish leaving.
+                self._displaced.clear()
+                try:
+                    await self._register(client_config)
+                except ApiError as error:
+                    log.warning("cannot register again; retrying", error=str(error))
+                    self._displaced.set()
+
+    async def _register(self, client_config: ClientConfig) -> None:
         for manifest in (
             *manifests.guard_policies(self._config),
             *manifests.webhook_configurations(self._config, client_config),
         ):
             await self._put(manifest)
-        await self._await_canaries(client_config)
 
     async def leave(self) -> None:
         """Webhooks first. Whatever a later process has taken over is left to it."""
@@ -92,7 +131,8 @@ class Installation:
                 f"{resource.kind} {name} belongs to another installation of podsteward; "
                 "uninstall that one, or use another cluster"
             )
-        self._ours.append((resource, name))
+        if (resource, name) not in self._ours:
+            self._ours.append((resource, name))
         if existing:  # From a run that was killed, or one that we now take over from.
             await self._client.replace(
                 resource.at(name=name), body | {"metadata": metadata | existing.unchanged}

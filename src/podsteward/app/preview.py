@@ -10,6 +10,7 @@ import msgspec
 
 from podsteward.app import wiring
 from podsteward.app.config import Config
+from podsteward.app.near_misses import near_misses
 from podsteward.core.documents import Document, Path
 from podsteward.core.objects import Json, Object, without_nulls
 from podsteward.core.patch import apply_patch
@@ -95,7 +96,7 @@ async def preview(
             group = item.decode(item.value, PodGroup)
             groups.put((group.namespace or namespace, group.name), group)
     pipeline = wiring.offline_pipeline(config, groups=groups, agents=None)
-    return [await _admit(item, pipeline, namespace) for item in items]
+    return [await _admit(item, pipeline, namespace, config.exempt) for item in items]
 
 
 def _flatten(
@@ -121,11 +122,12 @@ def _flatten(
         yield _Item(document, path, without_nulls(value))
 
 
-async def _admit(item: _Item, pipeline: Pipeline, namespace: str) -> Previewed:
+async def _admit(item: _Item, pipeline: Pipeline, namespace: str, exempt: list[str]) -> Previewed:
     outer = item.decode(item.value, Object)
     result = Previewed(item.value, copy.deepcopy(item.value))
     kind = (item.value["apiVersion"].rpartition("/")[0], item.value["kind"])
     if kind not in _PODS:
+        _check_spelling(item, *kind)
         return result
     at, controller = _PODS[kind]
     pod: Any = result.after
@@ -136,12 +138,17 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str) -> Previewed:
             (*item.path, *at, "spec", "containers"), "a pod needs one at least"
         )
 
+    result.warnings += near_misses(
+        item.decode(pod, Object).metadata, outer.metadata if at else None
+    )
+    if (namespace := outer.namespace or namespace) in exempt:
+        result.warnings.append(f"namespace {namespace} is excluded from podsteward")
     for phase in ("mutate", "validate"):
         draft = item.decode(_as_created(pod, controller), Draft, at=at)
         request = Request(
             "preview",
             "CREATE",
-            namespace=outer.namespace or namespace,
+            namespace=namespace,
             name=outer.name,
             object=draft,
         )
@@ -157,6 +164,16 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str) -> Previewed:
             pod.setdefault("metadata", {})
             apply_patch(pod, outcome.patch)
     return result
+
+
+def _check_spelling(item: _Item, group: str, kind: str) -> None:
+    """Custom kinds have a dot in their group, and may well be called Job."""
+    for known_group, known in _PODS if "." not in group else ():
+        if kind.lower() == known.lower():
+            version = f"{known_group}/v1".lstrip("/")
+            raise item.document.problem(
+                (*item.path, "kind"), f"write apiVersion: {version}, kind: {known}"
+            )
 
 
 def _as_created(template: Json, controller: str) -> Json:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from podsteward.runtime.address import Address
@@ -28,6 +28,12 @@ class Stop:
 
     async def wait(self) -> None:
         await self._event.wait()
+
+    async def delay(self, seconds: float) -> None:
+        """Put off the end, unless a second signal comes."""
+        self._event.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.wait(), seconds)
 
     async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T | None:
         """A signal cancels the work, once, and its clean-up runs to the end."""

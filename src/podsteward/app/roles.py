@@ -1,6 +1,7 @@
 """The roles `webhook`, `controller` and `run`."""
 
 import asyncio
+import re
 import signal
 import socket
 import tempfile
@@ -18,9 +19,10 @@ from podsteward.app.process import Stop, health_port, running
 from podsteward.core.errors import Problem
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.objects import Json
+from podsteward.core.text import quoted
 from podsteward.features.liveness.agents import Agents
 from podsteward.kube.client import Client
-from podsteward.kube.config import Connection
+from podsteward.kube.config import Connection, NoCluster
 from podsteward.runtime import metrics, pki
 from podsteward.runtime.address import Address
 from podsteward.runtime.certificates import ServingCertificate
@@ -37,7 +39,7 @@ log = Log(__name__)
 
 async def webhook(
     config: Config,
-    connection: Connection | None,
+    connection: Connection | NoCluster,
     *,
     listen: Address,
     cert_dir: Path,
@@ -46,7 +48,7 @@ async def webhook(
 ) -> None:
     stop, certificate, caches = Stop(), ServingCertificate(cert_dir), None
     async with AsyncExitStack() as stack:
-        if connection:
+        if isinstance(connection, Connection):
             client = await stack.enter_async_context(
                 Client(connection, observe=metrics.observe_request)
             )
@@ -55,7 +57,7 @@ async def webhook(
             await stack.enter_async_context(running(caches.run))
         else:
             log.warning(
-                "no cluster is configured: nothing is drained, and no PodGroup or agent is known"
+                "nothing is drained, and no PodGroup or agent is known", cause=str(connection)
             )
             pipeline = wiring.offline_pipeline(config, groups=Store(), agents=Agents(Store()))
 
@@ -64,17 +66,17 @@ async def webhook(
                 return "no certificate yet"
             return caches.unready() if caches else None
 
-        server = AdmissionServer(pipeline)
+        server, listener = AdmissionServer(pipeline), listen.listen()
         async with (
             running(certificate.run),
             health_port(health, stop, unready),
-            server.serving(listen.listen(), certificate.context),
+            server.serving(listener, certificate.context),
         ):
-            log.info("serving", address=str(listen))
+            log.info("serving", address=str(Address(listen.host, listener.getsockname()[1])))
             await stop.wait()
             # Calls keep coming until the API server has seen this replica leave its Service.
             server.closing = True
-            await asyncio.sleep(shutdown_delay if stop.signal is signal.SIGTERM else 0)
+            await stop.delay(shutdown_delay if stop.signal is signal.SIGTERM else 0)
 
 
 async def controller(config: Config, connection: Connection, *, health: Address | None) -> None:
@@ -102,6 +104,8 @@ async def run(
             listen, advertise = listen or Address("" if advertise else local, 0), advertise or local
         listener = listen.listen()
         public = Address((advertise or listen.host).strip("[]"), listener.getsockname()[1])
+        if not re.fullmatch(r"[-.:0-9A-Za-z]+", public.host):
+            raise Problem(f"{quoted(public.host)} is no IP address or DNS name; mend --advertise")
         authority = pki.new_authority("podsteward run")
         with tempfile.TemporaryDirectory() as folder:
             pki.issue(authority, "podsteward", hosts=[public.host]).save(Path(folder), "tls")
@@ -111,7 +115,7 @@ async def run(
             return {"url": f"https://{public}{path}", "caBundle": authority.certificate_pem}
 
         installation, caches = Installation(client, config), Caches(client, config)
-        leader = _Leader(config, caches)
+        leader = _Leader(config, caches, on_election=installation.reclaim)
         server = AdmissionServer(wiring.live_pipeline(config, caches))
         ready = False
 
@@ -121,11 +125,11 @@ async def run(
             await installation.enter(client_config)
             ready = True
             on_ready()
-            await asyncio.Future()
+            await installation.stay(client_config)
 
         async with (
             health_port(health, stop, lambda: None if ready else "starting"),
-            server.serving(listener, certificate.context),
+            server.serving(listener, certificate.context, linger=0),
         ):
             await stop.unless_stopped(installation.prepare())
             if stop.signal:
@@ -143,8 +147,10 @@ async def run(
 class _Leader:
     """Runs the caches, and the controllers whenever this process holds the Lease."""
 
-    def __init__(self, config: Config, caches: Caches) -> None:
-        self._config, self._caches = config, caches
+    def __init__(
+        self, config: Config, caches: Caches, on_election: Callable[[], None] = lambda: None
+    ) -> None:
+        self._config, self._caches, self._on_election = config, caches, on_election
         wiring.watch_for_controllers(caches)
         self._election = Election(caches.client, config.namespace, LEADER_LEASE)
 
@@ -165,6 +171,7 @@ class _Leader:
     async def _term(self, *, fresh: bool) -> None:
         if not fresh:
             await self._election.acquire()
+            self._on_election()
         async with running(self._election.hold):
             # A warm cache may lack the last leader's last grant, and we would give it again.
             await (self._caches.synced() if fresh else self._caches.refresh())

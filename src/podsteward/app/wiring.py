@@ -93,6 +93,8 @@ async def run_controllers(config: Config, caches: Caches) -> None:
             client=client,
             events=events,
             pods=pods,
+            nodes=caches.capacity.nodes,
+            exempt=config.exempt,
             workloads=workloads,
             kusionstack=caches.kusionstack,
         )
@@ -116,6 +118,7 @@ async def run_controllers(config: Config, caches: Caches) -> None:
             groups=caches.groups,
             workloads=workloads,
             capacity=caches.capacity,
+            exempt=config.exempt,
             presence=caches.presence,
         )
         async with running(events.run, drain.run, budget.run, coverage.run, gang.run):

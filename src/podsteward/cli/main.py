@@ -46,6 +46,6 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="podsteward")
-    except Problem as problem:
+    except (Problem, OSError) as problem:  # The system's own errors name the cause and the file.
         print(f"error: {printable(str(problem))}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

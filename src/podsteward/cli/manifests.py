@@ -38,15 +38,17 @@ def read(paths: Sequence[Path]) -> list[Document]:
         if str(path) == "-":
             documents += parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), source="stdin")
             continue
-        inside = (
-            each for each in path.glob("*") if each.suffix.lower() in _SUFFIXES and each.is_file()
-        )
+        inside = filter(_is_manifest, path.glob("*"))
         for file in sorted(inside) if path.is_dir() else [path]:
             documents += read_documents(file, what="manifest")
     if not documents:
         named = ", ".join(map(str, paths))
         raise Problem(f"there is no object in {named}; give -f a manifest in YAML or JSON")
     return documents
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.is_file() and path.stem != "kustomization"
 
 
 def write(results: Sequence[Previewed], output: str) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from typer import Option
 
 ConfigFile = Annotated[
-    Path | None, Option("--config", metavar="FILE", help="The configuration, in YAML or JSON.")
+    Path | None,
+    Option("--config", "-config", metavar="FILE", help="The configuration, in YAML or JSON."),
 ]
 Kubeconfig = Annotated[
     Path | None,

@@ -99,15 +99,16 @@ def webhook(
     """Serve POST /mutate and POST /validate."""
     from podsteward.app import roles
     from podsteward.app.config import load_config
-    from podsteward.kube.config import NoCluster, find_cluster
+    from podsteward.kube.config import Connection, NoCluster, find_cluster
     from podsteward.runtime.address import Address
 
+    connection: Connection | NoCluster
     try:
         connection = find_cluster(kubeconfig, context)
-    except NoCluster:
+    except NoCluster as absence:
         if kubeconfig:
             raise
-        connection = None
+        connection = absence
     role = roles.webhook(
         load_config(config),
         connection,

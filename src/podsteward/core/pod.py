@@ -67,6 +67,11 @@ class PodSpec(View, frozen=True):
     workload_ref: View | None = None  # The scheduler's own gangs (KEP-4671), in 1.35
     scheduling_group: View | None = None  # and later.
 
+    @property
+    def required_affinity(self) -> NodeSelector | None:
+        affinity = self.affinity.node_affinity if self.affinity else None
+        return affinity.required if affinity else None
+
 
 class Running(View, frozen=True):
     started_at: Time | None = None

@@ -47,7 +47,6 @@ class WorkloadStatus(View, frozen=True):
     conditions: tuple[Condition, ...] = ()
     update_revision: str = ""  # StatefulSet
     desired_number_scheduled: int = 0  # DaemonSet
-    number_misscheduled: int = 0  # DaemonSet
     succeeded: int = 0  # Job
 
 

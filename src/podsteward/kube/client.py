@@ -50,19 +50,25 @@ class Client:
         burst: int = 100,
         observe: Callable[[str, str], None] = lambda method, code: None,
     ) -> None:
-        self.server = connection.cluster.server.rstrip("/")
         self._server_name = connection.cluster.tls_server_name or None
         self._credentials = Credentials(connection)
         self._bucket: TokenBucket | None = TokenBucket(rate=rate, burst=burst)
         self._observe = observe
         try:
-            if not URL(self.server).host:
-                raise ValueError
             self._proxy = proxy_for(connection.cluster)
+            server, proxy = URL(connection.cluster.server), URL(self._proxy or "http://none")
+            known = server.scheme in ("http", "https") and proxy.scheme in (
+                "http",
+                "https",
+                "socks5",
+            )
+            if not (known and server.host and proxy.host):
+                raise ValueError
+            self.server = str(server.with_user(None)).rstrip("/")  # It appears in messages.
             connector = self._connector()
         except ValueError:
             raise Problem(
-                "the cluster's server or proxy is not a URL; mend the kubeconfig"
+                "the cluster's server or proxy is not an http, https or socks5 URL; mend the kubeconfig"
             ) from None
         self._session = aiohttp.ClientSession(
             connector=connector,

@@ -98,11 +98,12 @@ def find_cluster(
     environ: Mapping[str, str] = os.environ,
     service_account: Path = SERVICE_ACCOUNT_DIR,
 ) -> Connection:
-    if kubeconfig:
-        paths = [kubeconfig]
-    else:
-        listed = environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-        paths = [Path(each) for each in listed.split(os.pathsep) if os.path.exists(each)]
+    listed = environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    paths = (
+        [kubeconfig]
+        if kubeconfig
+        else [Path(p) for p in listed.split(os.pathsep) if os.path.exists(p)]
+    )
     files = [(path, _read(path)) for path in paths]
     context = context or next((f.current_context for _, f in files if f.current_context), None)
     if context:
@@ -114,8 +115,13 @@ def find_cluster(
             Cluster(server, certificate_authority=str(service_account / "ca.crt")),
             User(token_file=str(service_account / "token")),
         )
+    cause = (
+        f"{', '.join(map(str, paths))} has no current-context"
+        if paths
+        else f"{listed} does not exist"
+    )
     raise NoCluster(
-        "no cluster is configured: set KUBECONFIG, pass --kubeconfig or --context, "
+        f"no cluster is configured: {cause}. Set KUBECONFIG, pass --kubeconfig or --context, "
         "or start one with `podsteward sandbox up`"
     )
 

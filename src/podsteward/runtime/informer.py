@@ -58,6 +58,7 @@ class Informer(Store[T]):
         labels: str = "",
         fields: str = "",
         keep: Callable[[T], bool] = lambda _: True,
+        optional: bool = False,
         silence: float = SILENCE_SECONDS,
     ) -> None:
         super().__init__()
@@ -70,7 +71,7 @@ class Informer(Store[T]):
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._one = msgspec.json.Decoder(view)
         self._page = msgspec.json.Decoder(Page[view])  # type: ignore[valid-type]
-        self._keep = keep
+        self._keep, self._optional = keep, optional
         self._silence = silence
         self._version: str | None = None
         self._attempt: asyncio.Task[None] | None = None
@@ -112,7 +113,7 @@ class Informer(Store[T]):
                 failures += 1
 
     def _recover(self, error: Exception) -> None:
-        if isinstance(error, NotFound):  # The CRD is absent, so there are no such objects.
+        if self._optional and isinstance(error, NotFound):  # No CRD, so no such objects.
             self._version = None
             self._replace({})
             return

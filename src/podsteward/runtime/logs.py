@@ -4,6 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from aiohttp.http import HttpProcessingError
+
 from podsteward.core.objects import micro_timestamp
 
 
@@ -39,10 +41,23 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+def _without_payload(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a malformed request in its traceback, tokens and all."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, HttpProcessingError):
+        record.msg, record.args, record.exc_info = (
+            "refused a request that is not valid HTTP",
+            (),
+            None,
+        )
+    return True
+
+
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     # Libraries stay at warning: at debug they print headers.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("podsteward").setLevel(level.upper())
+    logging.getLogger("aiohttp.server").addFilter(_without_payload)
     logging.captureWarnings(True)

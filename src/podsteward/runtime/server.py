@@ -40,8 +40,10 @@ class AdmissionServer:
         self._seconds = {path: metrics.REVIEW_SECONDS.labels(path) for path in _PHASES}
 
     @asynccontextmanager
-    async def serving(self, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
-        """On leaving, stop accepting and then finish every request that has begun."""
+    async def serving(
+        self, listener: socket.socket, tls: ssl.SSLContext, *, linger: float = 2
+    ) -> AsyncIterator[None]:
+        """On leaving, stop accepting, give open connections `linger` seconds to ask, and answer."""
         server = web.Server(
             self._handle, access_log=None, keepalive_timeout=IDLE_SECONDS, auto_decompress=False
         )
@@ -53,10 +55,12 @@ class AdmissionServer:
             yield
             self.closing = True
             await site.stop()
-            # aiohttp's own shutdown stops reading, and so would starve a body still on its way.
+            await asyncio.sleep(linger / 4)  # A connection in its handshake is in no list yet.
+            # aiohttp's own shutdown stops reading, and so would starve a request on its way.
             with suppress(TimeoutError):
                 async with asyncio.timeout(BODY_SECONDS + 5):
-                    while self._in_flight:
+                    ends = time.monotonic() + linger
+                    while self._in_flight or (server.connections and time.monotonic() < ends):
                         await asyncio.sleep(0.02)
         finally:
             await runner.cleanup()

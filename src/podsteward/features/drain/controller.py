@@ -1,10 +1,12 @@
 """Keeps the readiness gate, and carries each marked pod through to its deletion."""
 
+from collections.abc import Container
 from datetime import datetime
 
 from prometheus_client import Counter, Gauge
 
 from podsteward.core import traffic
+from podsteward.core.node import Node
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
@@ -14,10 +16,19 @@ from podsteward.features.drain.kusionstack import WebhookConfiguration
 from podsteward.features.drain.rules.cap import owner_wants
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import mark_of
-from podsteward.features.drain.rules.plan import Annotate, Delete, SetGate, managed, plan_drain
+from podsteward.features.drain.rules.plan import (
+    Annotate,
+    Delete,
+    Plan,
+    SetGate,
+    managed,
+    plan_after_refusal,
+    plan_drain,
+)
 from podsteward.features.drain.rules.progress import progress, timing
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
+from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
@@ -42,11 +53,14 @@ class DrainController:
         client: Client,
         events: Recorder,
         pods: Store[Pod],
+        nodes: Store[Node],
+        exempt: Container[str],
         workloads: Workloads,
         kusionstack: Store[WebhookConfiguration],
     ) -> None:
         self._settings, self._client, self._events = settings, client, events
         self._pods, self._workloads, self._kusionstack = pods, workloads, kusionstack
+        self._nodes, self._exempt = nodes, exempt
         self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=16)
         self._by_owner = pods.index(lambda pod: _owner_uid(pod) or None)
         self._marked = pods.index(
@@ -106,14 +120,38 @@ class DrainController:
         mark, wanted = mark_of(pod), True
         if mark and mark.by_owner and pod.active:
             siblings, owner = self._by_owner[_owner_uid(pod)], self._workloads.owner(pod)
-            wanted = owner_wants(pod, owner, siblings, closing=self._closing, now=now)
+            wanted = owner_wants(
+                pod,
+                owner,
+                siblings,
+                closing=self._closing,
+                node_of=lambda each: self._nodes.get(("", each.spec.node_name)),
+                now=now,
+            )
         if mark and progress(pod, self._settings, now=now).drained:
             self._drained_since.setdefault(pod.uid, now)
         else:
             self._drained_since.pop(pod.uid, None)
         since = self._drained_since.get(pod.uid)
-        plan = plan_drain(pod, self._settings, wanted=wanted, drained_since=since, now=now)
+        plan = plan_drain(
+            pod,
+            self._settings,
+            wanted=wanted,
+            excluded=pod.namespace in self._exempt,
+            drained_since=since,
+            now=now,
+        )
 
+        try:
+            await self._carry_out(pod, plan)
+        except (Forbidden, Invalid) as refusal:
+            if not isinstance(plan.step, Delete):
+                raise
+            await self._carry_out(pod, plan_after_refusal(pod, str(refusal)))
+        return plan.wake_at
+
+    async def _carry_out(self, pod: Pod, plan: Plan) -> None:
+        key = pod.key
         match plan.step:
             case Annotate(patch):
                 await self._client.patch(PODS.at(*key), patch)
@@ -126,4 +164,3 @@ class DrainController:
                 _ENDED.labels("deadline" if plan.notice else "drained").inc()
         if plan.notice:
             self._events.record(PODS, pod, plan.notice, once=plan.step is None)
-        return plan.wake_at

@@ -8,7 +8,8 @@ SECONDS = "podsteward.io/drain-seconds"
 DEADLINE_SECONDS = "podsteward.io/drain-deadline-seconds"
 
 TO_DELETE = "podopslifecycle.kusionstack.io/to-delete"
-DELETION_LABELS = (TO_DELETE, "collaset.kusionstack.io/to-delete")
+COLLASET_TO_DELETE = "collaset.kusionstack.io/to-delete"
+DELETION_LABELS = (TO_DELETE, COLLASET_TO_DELETE)
 STAY_OFFLINE = "podopslifecycle.kusionstack.io/stay-offline"
 FINALIZER_PREFIX = "prot.podopslifecycle.kusionstack.io"
 

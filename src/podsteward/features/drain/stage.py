@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence, Sized
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Object
@@ -24,6 +25,8 @@ from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
 
+_RESERVE_SECONDS = TIMEOUT_SECONDS / 2
+
 log = Log(__name__)
 
 
@@ -44,6 +47,7 @@ class DrainStage(Stage):
         # The API server already paces these calls, and a mark that queued would time out.
         self._client = client.unthrottled() if client else None
         self._namesakes = Namesakes()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         for store in pods:
             store.subscribe(self._namesakes.observe)
 
@@ -116,14 +120,35 @@ class DrainStage(Stage):
         if isinstance(decision, Finish):
             await self._api.delete(PODS.at(*pod.key), delete_options(pod, decision.mark))
             return Allow("Drained")
-        if request.evicts:
-            budgets = await self._api.list_all(
-                DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget
-            )
-            slot = claim_slot(pod, budgets, now=clock.now())
-            if isinstance(slot, Reserve):
-                await self._api.patch(DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch)
-            elif slot is not None:
-                return slot
-        await self._api.patch(PODS.at(*pod.key), marking(pod, decision.mark))
+        path = PODS.at(*pod.key)
+        # Other webhooks and policies judge this request beside us, and we do not hear their word.
+        # If they refuse a rehearsal, or its options are bad, we fail to mark and so step aside.
+        await self._api.delete(path, delete_options(pod, decision.mark) | {"dryRun": ["All"]})
+        if request.evicts and (verdict := await self._reserve(pod)):
+            return verdict
+        await self._api.patch(path, marking(pod, decision.mark))
         return decision.refusal
+
+    async def _reserve(self, pod: Pod) -> Verdict | None:
+        """`kubectl drain` evicts a whole node at once. Racing for one budget would take for ever."""
+        try:
+            async with (
+                asyncio.timeout(_RESERVE_SECONDS),
+                self._turns.setdefault(pod.namespace, asyncio.Lock()),
+            ):
+                while True:
+                    budgets = await self._api.list_all(
+                        DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget
+                    )
+                    slot = claim_slot(pod, budgets, now=clock.now())
+                    if not isinstance(slot, Reserve):
+                        return slot
+                    with suppress(Conflict):
+                        await self._api.patch(
+                            DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch
+                        )
+                        return None
+        except TimeoutError:
+            return Deny(
+                "Busy", "too many evictions wait for this disruption budget; retry", code=429
+            )

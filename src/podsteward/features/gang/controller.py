@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Container, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -64,10 +64,12 @@ class GangController:
         workloads: Workloads,
         capacity: Capacity,
         presence: Presence,
+        exempt: Container[str],
     ) -> None:
         self._settings, self._events = settings, events
         self._workloads, self._capacity, self._presence = workloads, capacity, presence
-        self._roster = Roster(settings, pods, groups, workloads)
+        self._roster = Roster(settings, pods, groups, workloads, exempt)
+        self._exempt = exempt
         self._effects = Effects(client, pods, workloads)
         self._unseen = UnseenWrites(client, POD_GROUPS, groups)
         self._refusals = Refusals(events)
@@ -110,7 +112,7 @@ class GangController:
         return self._settings.mode == "enforce" and self._presence.admitter_active
 
     def _workload_changed(self, kind: Resource, _: Workload | None, new: Workload | None) -> None:
-        if new and self._active:
+        if new and self._active and new.namespace not in self._exempt:
             self._groups.check_annotation(kind, new)
 
     async def _reconcile(self, _: None) -> datetime | None:
@@ -207,7 +209,7 @@ class GangController:
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
         """A gate that outlived its reason: the feature is off, or nobody will make the group."""
         name = group_of(pod, self._settings)
-        if name is None or self._settings.mode != "enforce":
+        if name is None or self._settings.mode != "enforce" or pod.namespace in self._exempt:
             return True
         missing = self._roster.groups.get((pod.namespace, name)) is None
         return missing and not self._active and not named_group(pod.metadata, self._settings)

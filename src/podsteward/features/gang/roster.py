@@ -1,7 +1,7 @@
 """Gathers the facts for a pass from the caches, and reworks only what has changed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 
 from podsteward.core.objects import Key
@@ -31,8 +31,10 @@ class Roster:
         pods: Store[Pod],
         groups: Store[PodGroup],
         workloads: Workloads,
+        exempt: Container[str],
     ) -> None:
         self._settings, self._pods, self.groups = settings, pods, groups
+        self._exempt = exempt
         self._stores = {kind: workloads.informers[kind] for kind in ("Job", *_SERVICE_KINDS)}
         self._members = pods.index(self._group_of_pod)
         self._on_node = pods.index(_occupies)
@@ -68,11 +70,11 @@ class Roster:
 
     def _group_of_pod(self, pod: Pod) -> str | None:
         name = group_of(pod, self._settings)
-        return name and f"{pod.namespace}/{name}"
+        return f"{pod.namespace}/{name}" if name and pod.namespace not in self._exempt else None
 
     def _group_of_owner(self, owner: Workload) -> str | None:
         name = group_of_template(owner, self._settings)
-        return name and f"{owner.namespace}/{name}"
+        return f"{owner.namespace}/{name}" if name and owner.namespace not in self._exempt else None
 
     def _owners_of(self, name: str) -> list[Owner]:
         owners = (map(partial(Owner, kind), index[name]) for kind, index in self._owners.items())
@@ -80,7 +82,8 @@ class Roster:
 
     def gangs(self) -> list[Gang]:
         for group in self.groups:
-            if (name := "/".join(group.key)) not in self._gangs:
+            name = "/".join(group.key)
+            if name not in self._gangs and group.namespace not in self._exempt:
                 self._gangs[name] = Gang.gather(group, self._members[name], self._owners_of(name))
         return list(self._gangs.values())
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Container, Iterable
 from datetime import datetime, timedelta
 
 from podsteward.core import traffic
+from podsteward.core.node import Node
+from podsteward.core.placement import repels, selects
 from podsteward.core.pod import Pod
 from podsteward.core.text import whole_number
 from podsteward.core.workload import Workload, share
@@ -19,6 +21,7 @@ def owner_wants(
     siblings: Collection[Pod],
     *,
     closing: Container[str],
+    node_of: Callable[[Pod], Node | None],
     now: datetime,
 ) -> bool:
     """`siblings` includes the pod. `closing` has the UIDs of gates closed ahead of the cache."""
@@ -33,9 +36,18 @@ def owner_wants(
         case "ReplicaSet":
             surplus = len(active) - (owner.spec.replicas or 0)
             return _place_in_line(pod, active, out) < surplus
-        case "DaemonSet" if not out(pod) and _available(pod, owner, now):
-            serving = [each for each in active if not out(each) and _available(each, owner, now)]
-            return _place_in_line(pod, serving, out) < _spare_daemons(owner, len(serving))
+        case "DaemonSet":
+
+            def serves(each: Pod) -> bool:
+                return (
+                    not out(each)
+                    and _available(each, owner, now)
+                    and _belongs(each, owner, node_of(each))
+                )
+
+            if serves(pod):  # Any other costs the DaemonSet no availability.
+                serving = list(filter(serves, active))
+                return _place_in_line(pod, serving, out) < _spare_daemons(owner, len(serving))
         case "StatefulSet":
             return _condemned(pod, owner)
     return True
@@ -65,8 +77,18 @@ def _spare_daemons(owner: Workload, serving: int) -> int:
     if strategy.type != "RollingUpdate" or share(rolling.max_surge or 0, of=desired):
         return serving  # Then the DaemonSet names its victims; it does not draw them at random.
     unavailable = share(rolling.max_unavailable or 1, of=desired) or 1
-    # Pods on nodes that are no longer selected must go however unhealthy the others are.
-    return max(serving - desired + unavailable, owner.status.number_misscheduled)
+    return serving - desired + unavailable
+
+
+def _belongs(pod: Pod, owner: Workload, node: Node | None) -> bool:
+    """Is its node one of those that the DaemonSet counts as desired?"""
+    template = owner.spec.template.spec
+    tolerations = (*template.tolerations, *pod.spec.tolerations)  # The controller adds some.
+    return (
+        node is not None
+        and selects(template, node)
+        and not any(repels(taint, tolerations) for taint in node.spec.taints)
+    )
 
 
 def _condemned(pod: Pod, owner: Workload) -> bool:

@@ -60,7 +60,9 @@ def claim_slot(
     ):
         return None
     stamp: Json = {"disruptedPods": {pod.name: timestamp(now)}}
-    if pod.name in status.disrupted_pods:  # An earlier try paid for the slot. Renew it.
+    # An earlier try paid for the slot, which is good unless other pods have failed since.
+    paid = pod.name in status.disrupted_pods
+    if paid and status.current_healthy >= status.desired_healthy:
         return Reserve(budget, {"metadata": budget.unchanged, "status": stamp})
     if status.observed_generation < budget.metadata.generation:
         cause = "is still being processed"

@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Literal
 
+from msgspec.structs import replace
+
 from podsteward.core.objects import EPOCH, Json, Record, Time
 from podsteward.core.pod import Pod
 from podsteward.core.text import whole_number
@@ -32,7 +34,10 @@ def labelled(pod: Pod) -> bool:
 
 def mark_of(pod: Pod) -> Mark | None:
     """A mark counts only beside its label, so removing the label cancels the drain."""
-    return Mark.read(pod, keys.MARK) if labelled(pod) else None
+    mark = Mark.read(pod, keys.MARK) if labelled(pod) else None
+    if mark and keys.COLLASET_TO_DELETE in pod.labels:  # We never set that one, so a person did.
+        return replace(mark, by_owner=False)
+    return mark
 
 
 def labelled_since_creation(pod: Pod) -> bool:
@@ -51,10 +56,8 @@ def marking(pod: Pod, mark: Mark) -> Json:
     annotations = {keys.MARK: mark.encode()}
     if _pinned(pod):  # Else each retry of a scale-down may pick another victim.
         annotations[keys.DELETION_COST] = _CHEAPEST
-    stamp = pod.labels.get(keys.TO_DELETE, str(_nanoseconds(mark.started)))
-    return {
-        "metadata": pod.unchanged | {"labels": {keys.TO_DELETE: stamp}, "annotations": annotations}
-    }
+    labels = {} if labelled(pod) else {keys.TO_DELETE: str(_nanoseconds(mark.started))}
+    return {"metadata": pod.unchanged | {"labels": labels, "annotations": annotations}}
 
 
 def unmarking(pod: Pod) -> Json:

@@ -60,6 +60,7 @@ def plan_drain(
     settings: DrainSettings,
     *,
     wanted: bool = True,
+    excluded: bool = False,
     drained_since: datetime | None = None,
     now: datetime,
 ) -> Plan:
@@ -71,7 +72,9 @@ def plan_drain(
         return Plan(notice=Notice("NoGate", note, warning=True) if marks.labelled(pod) else None)
     mark = marks.mark_of(pod)
     if mark is None:
-        return _settle_mark(pod, settings, now) or _keep_gate(pod, settings, now, leaving=False)
+        starts = settings.mode == "enforce" and not excluded
+        plan = _settle_mark(pod, settings, now) if starts or not marks.labelled(pod) else None
+        return plan or _keep_gate(pod, settings, now, leaving=False)
 
     begun = traffic.closed_by_us(pod)
     if mark.by_owner and not wanted:
@@ -108,8 +111,6 @@ def _settle_mark(pod: Pod, settings: DrainSettings, now: datetime) -> Plan | Non
     if not marks.labelled(pod):
         ours = Mark.read(pod, keys.MARK) is not None
         return _cancel(pod, "The to-delete label was removed") if ours else None
-    if settings.mode != "enforce":
-        return None
     # We have never opened this gate, so the label may have come with the pod, past the webhook.
     if pod.condition(traffic.GATE) is None and not marks.labelled_since_creation(pod):
         note = (
@@ -119,6 +120,12 @@ def _settle_mark(pod: Pod, settings: DrainSettings, now: datetime) -> Plan | Non
     deadline = now + timedelta(seconds=timing(pod, settings).deadline_seconds)
     mark = Mark(pod.uid, now, deadline, "label", deletion_cost=marks.own_deletion_cost(pod))
     return Plan(Annotate(marks.marking(pod, mark)))
+
+
+def plan_after_refusal(pod: Pod, refusal: str) -> Plan:
+    """A pod that may not be deleted belongs back in service."""
+    notice = Notice("DeleteRefused", f"The drain is cancelled: {refusal}", warning=True)
+    return Plan(Annotate(marks.unmarking(pod)), notice)
 
 
 def _cancel(pod: Pod, why: str) -> Plan:

@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from msgspec.structs import replace
-
 from podsteward.core import traffic
 from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.review import Request
 from podsteward.core.verdict import PASS, Allow, Deny
 from podsteward.features.drain.rules.creation import left_to_kusionstack
-from podsteward.features.drain.rules.mark import Mark, mark_of, opted_in, own_deletion_cost
+from podsteward.features.drain.rules.mark import (
+    Mark,
+    labelled,
+    mark_of,
+    opted_in,
+    own_deletion_cost,
+)
 from podsteward.features.drain.rules.progress import progress, protectors, timing
 from podsteward.features.drain.settings import DrainSettings
 
@@ -75,9 +79,11 @@ def admit_removal(
         return Begin(mark, _refusal(pod, mark, settings, now))
     if now >= mark.deadline or progress(pod, settings, now=now).drained:
         return Finish(mark) if request.evicts and not pod.ready else Allow("Drained")
-    if mark.by_owner and not request.evicts and request.user_info.username not in _OWNERS:
+    # An owner's wish may be withdrawn, and an eviction waits for its hand-off. A firmer one takes over.
+    firmer = mark.by_owner or (mark.verb != "delete" and not request.evicts)
+    if firmer and request.user_info.username not in _OWNERS:
         firm = _mark_for(pod, request, started=mark.started, deadline=mark.deadline)
-        return Begin(replace(firm, by_owner=False), _refusal(pod, mark, settings, now))
+        return Begin(firm, _refusal(pod, mark, settings, now))
     return _refusal(pod, mark, settings, now)
 
 
@@ -115,7 +121,7 @@ def _mark_for(pod: Pod, request: Request, *, started: datetime, deadline: dateti
         deadline,
         verb="evict" if request.evicts else "delete",
         requester=requester,
-        by_owner=requester in _OWNERS and pod.controller is not None and not request.evicts,
+        by_owner=requester in _OWNERS and not (request.evicts or labelled(pod)),
         grace_period_seconds=options.grace_period_seconds,
         propagation_policy="Orphan" if options.orphan_dependents else options.propagation_policy,
         deletion_cost=own_deletion_cost(pod),

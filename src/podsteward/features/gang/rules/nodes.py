@@ -12,7 +12,7 @@ from operator import and_, or_
 from typing import TypeAlias
 
 from podsteward.core.node import Node, Taint
-from podsteward.core.pod import Toleration
+from podsteward.core.placement import repels
 from podsteward.core.selector import NodeSelectorTerm, Requirement
 from podsteward.features.gang.rules.shape import Placement, Shape, total
 from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
@@ -28,14 +28,6 @@ def _members(nodes: NodeSet) -> Iterator[int]:
         nodes ^= lowest
 
 
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    return (
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
-    )
-
-
 class Eligibility:
     """Selectors, required node affinity and taints."""
 
@@ -49,8 +41,7 @@ class Eligibility:
             for key, value in node.labels.items():
                 self._labels[key][value] |= 1 << n
             for taint in node.spec.taints:
-                if taint.effect != "PreferNoSchedule":
-                    self._tainted[taint] |= 1 << n
+                self._tainted[taint] |= 1 << n
 
     def of(self, placement: Placement) -> NodeSet:
         if (nodes := self._known.get(placement)) is not None:
@@ -61,7 +52,7 @@ class Eligibility:
         if placement.affinity:
             nodes &= reduce(or_, map(self._term, placement.affinity.node_selector_terms), 0)
         for taint, tainted in self._tainted.items():
-            if not any(_tolerates(each, taint) for each in placement.tolerations):
+            if repels(taint, placement.tolerations):
                 nodes &= ~tainted
         self._known[placement] = nodes
         return nodes

@@ -30,13 +30,12 @@ class Shape:
 
 def shape_of(pod: Pod) -> Shape:
     spec = pod.spec
-    node_affinity = spec.affinity and spec.affinity.node_affinity
     return Shape(
         _pairs(effective_requests(pod)),
         _pairs(_effective(spec, lambda c: _limits(c.resources), _limits(spec.resources))),
         Placement(
             tuple(sorted((spec.node_selector or {}).items())),
-            node_affinity.required if node_affinity else None,
+            spec.required_affinity,
             spec.tolerations,
         ),
     )

@@ -6,6 +6,7 @@ import ssl
 import string
 from collections.abc import Iterable
 from contextlib import closing
+from functools import lru_cache
 from typing import TypeAlias
 from urllib.parse import quote, unquote_to_bytes
 
@@ -26,6 +27,7 @@ _ENCODED = re.compile(r"[-\w.~/:@!$&'()*+,;=\[\]%]*", re.ASCII)
 _KEPT = "/:@$&+,;="
 
 
+@lru_cache(maxsize=1024)  # A probe asks for the same one on every tick.
 def probe_url(scheme: str, ip: str, port: int, path: str) -> URL:
     """The path is read as a URL, but whatever it says, the address dialled is the pod's."""
     plain, mark, query = _SCHEME_AND_HOST.sub("", path).partition("#")[0].partition("?")
