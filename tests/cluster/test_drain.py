@@ -70,7 +70,11 @@ async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, histor
     await history.gone(pod)
     steps = (marked, lambda p: gate(p) == "False", lambda p: not p.ready, lambda p: p.terminating)
     times = [history.when(pod, step) for step in steps]
-    assert times == sorted(times) and times[3] - times[2] >= 1.9
+    assert times == sorted(times)
+    unready = next(p for _, pods in history.moments for p in pods if not p.ready).condition("Ready")
+    assert (
+        times[3] >= unready.last_transition_time.timestamp() + 1 + 2
+    )  # That time is cut to seconds.
     assert "asked for by admin" in (await event(lab, "Draining"))["note"]
 
 

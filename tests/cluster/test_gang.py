@@ -328,6 +328,16 @@ async def test_beside_volcano_the_admitter_is_passive_and_follows_its_phase(stew
         DEPLOYMENTS.at(lab.namespace, "scheduler"),
         {"metadata": {"labels": {"app": "volcano-scheduler"}}},
     )
+
+    async def passive():
+        probe = template(idle(), annotations={MIN_MEMBER: "5"})
+        pod = PODS.manifest(probe["metadata"] | {"name": "probe"}, spec=probe["spec"])
+        return (
+            "schedulingGates"
+            not in (await lab.client.create(PODS.at(lab.namespace), pod, {"dryRun": "All"}))["spec"]
+        )
+
+    await until("Volcano to be seen", passive)
     await lab.deploy("auto", member(lab, "auto", annotations={MIN_MEMBER: "5"}), replicas=1)
     await lab.ready("auto", 1)  # Nobody would make its group, so it is not held.
     await bare_gang(lab, "a", 2)
