@@ -42,7 +42,14 @@ def stubborn(grace, *, pod, probe=None, pre_stop=None, hook=None):
     )
 
 
-HEADERS = [("Host", "example.test"), ("X-Twice", "1"), ("X-Twice", "2"), ("Accept", "")]
+HEADERS = [
+    ("Host", "example.test"),
+    ("X-Twice", "1"),
+    ("X-Twice", "2"),
+    ("Accept", ""),
+    ("Content-Length", "5"),
+    ("Host", "second"),
+]
 CASES = {
     "grace-after-exec-hook": stubborn(
         8, pod=18, pre_stop=run("sh", "-c", f"{CALL}/hook; sleep 10"), hook=10

@@ -12,7 +12,7 @@ from podsteward.features.gang.rules.gang import Gang, Owner
 from podsteward.features.gang.rules.objects import Admission, PodGroup, Queue, ResourceQuota
 from podsteward.features.gang.rules.shape import effective_requests
 from podsteward.features.gang.settings import GangSettings
-from tests.support.objects import NOW, at, condition, owner, pod, view
+from tests.support.objects import NOW, at, condition, merged, owner, pod, view
 
 NODES = [
     view(
@@ -141,6 +141,12 @@ def test_gangs_that_could_take_each_others_nodes_go_one_at_a_time():
         (running(), gang("large", 4, age=599), gang("small", 1), "Inqueue"),
         (running(), gang("large", 4, age=600), gang("small", 1, requests={"cpu": 1}), "Inqueue"),
         (running(kind="ReplicaSet"), gang("large", 4, age=600), gang("small", 1), "Inqueue"),
+        (
+            running(kind="ReplicaSet", minResources={"gpu": 3}),
+            gang("large", 2, age=600),
+            gang("small", 1),
+            "Inqueue",
+        ),
         (running(), gang("large", 5, age=600), gang("small", 1), "Inqueue"),
     ],
 )
@@ -153,19 +159,38 @@ def test_a_queue_and_a_quota_are_kept_for_a_starving_gang_too():
         outcome(running(), gang("large", 3, age=600), gang("small", 1), queues=capability(3))
         == "KeptForAnother"
     )
-    quota = view(
-        ResourceQuota,
-        {
-            "metadata": {"namespace": "ns"},
-            "spec": {"hard": {"pods": 3}},
-            "status": {"used": {"pods": 1}},
-        },
-    )
     large, small = (
         gang(name, n, age=age, state="absent", kind="Job")
         for name, n, age in (("large", 3, 600), ("small", 1, 0))
     )
-    assert outcome(running(), large, small, hold="deny", quotas=[quota]) == "KeptForAnother"
+    assert (
+        outcome(running(), large, small, hold="deny", quotas=full_quota(3, 1)) == "KeptForAnother"
+    )
+
+
+def full_quota(pods, used):
+    quota = {
+        "metadata": {"namespace": "ns"},
+        "spec": {"hard": {"pods": pods}},
+        "status": {"used": {"pods": used}},
+    }
+    return [view(ResourceQuota, quota)]
+
+
+def test_a_quota_is_not_kept_where_no_ending_gang_would_free_enough():
+    large = gang("large", 3, age=600, state="absent", kind="Job")
+    small = gang("small", 1, state="absent", kind="Job")
+    assert outcome(running(), large, small, hold="deny", quotas=full_quota(10, 9)) == "Inqueue"
+
+
+@pytest.mark.parametrize(("members", "reason"), [(5, "QuotaExceeded"), (9, "NeverFits")])
+@pytest.mark.parametrize(("lasted", "yields"), [(1, False), (5, True)])
+def test_a_half_created_gang_gives_its_quota_back(members, reason, lasted, yields):
+    whole = gang("a", members, kind="Job")
+    said = {"status": {"conditions": [condition("Unschedulable", "True", -lasted, reason)]}}
+    half = Gang(merged(whole.group, said), whole.pods[:4], whole.owners)
+    ruling = rule(half, quotas=full_quota(4, 4))["a"]
+    assert (ruling.wait.reason, ruling.record.refusing) == (reason, yields)
 
 
 def test_a_suspended_job_with_past_successes_comes_to_rest():

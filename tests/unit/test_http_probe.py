@@ -37,7 +37,13 @@ async def test_odd_replies(name):
 
 async def test_the_request_has_only_the_kubelets_headers_and_takes_no_proxy(monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
-    _, (request,) = await probe(b"HTTP/1.0 200 OK\r\n\r\n", ("user-agent", "mine"), ("host", "h"))
+    _, (request,) = await probe(
+        b"HTTP/1.0 200 OK\r\n\r\n",
+        ("user-agent", "mine"),
+        ("host", "h"),
+        ("Host", "2nd"),
+        ("Content-Length", "5"),
+    )
     assert sorted(request.split(b"\r\n")[1:-2]) == [
         b"Accept: */*",
         b"Connection: close",
@@ -54,6 +60,12 @@ async def test_a_dropped_connection_fails_with_no_second_try():
 async def test_the_tenth_redirect_fails():
     result, requests = await probe(b"HTTP/1.0 301 Moved\r\nLocation: /again\r\n\r\n")
     assert (result.outcome, len(requests)) == ("failure", 10)
+
+
+@pytest.mark.parametrize("location", [b"http://localhost/", b"http://xn--/", b"mailto:x"])
+async def test_a_redirect_to_another_host_is_final_and_passes(location):
+    result, requests = await probe(b"HTTP/1.0 302 Found\r\nLocation: " + location + b"\r\n\r\n")
+    assert (result.outcome, len(requests)) == ("warning", 1)
 
 
 async def test_neither_a_body_nor_a_header_reaches_the_output():

@@ -73,16 +73,19 @@ class Installation:
         await self._await_canaries(client_config)
 
     def reclaim(self) -> None:
-        """We have become the leader, so a run that displaced us may be dead."""
-        if not self._switched_off:
-            self._displaced.set()
+        """A run that displaced us has left, or has lost its Lease to us."""
+        self._displaced.set()
 
     async def stay(self, client_config: ClientConfig) -> None:
         """Step back in when a run that took over from us has gone. An operator's delete stands."""
 
         def changed(old: Object | None, new: Object | None) -> None:
-            if old and new is None and old.annotations.get(OWNER) != self._id:
-                self._displaced.set()
+            if new and new.annotations.get(OWNER) != self._id:
+                log.warning(
+                    "another run has taken over the webhooks; if it is killed, restart this one"
+                )
+            elif old and new is None and old.annotations.get(OWNER) != self._id:
+                self.reclaim()
             elif new is None:
                 self._switched_off = True
                 log.warning("our webhooks were deleted; restart podsteward to put them back")
@@ -97,7 +100,8 @@ class Installation:
                 await asyncio.sleep(1)  # For the other run to finish leaving.
                 self._displaced.clear()
                 try:
-                    await self._register(client_config)
+                    if not self._switched_off:
+                        await self._register(client_config)
                 except ApiError as error:
                     log.warning("cannot register again; retrying", error=str(error))
                     self._displaced.set()

@@ -1,6 +1,6 @@
 """One admission pass over every group."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -60,7 +60,10 @@ class _Pass:
         self._room = Room(snapshot.nodes, snapshot.used, snapshot.passing)
         self._limits = Limits(snapshot.queues, snapshot.quotas)
         self._lasting = Limits(snapshot.queues, ())  # Charged only with gangs that are services.
-        self._busy: set[str] = set()  # Namespaces with an admitted gang that will end.
+        self._lasting_promises: Usage = Counter()
+        self._ending: dict[str, Counter[Shape]] = defaultdict(
+            Counter
+        )  # Others' pods, by namespace.
         self._placing: NodeSet = 0  # Where the gangs whose turn it is may land.
         self._kept = Kept()
 
@@ -115,9 +118,10 @@ class _Pass:
         )
         self._limits.charge(group.queue, usage + unused, group.namespace, unborn)
         if gang.is_service:
-            self._lasting.charge(group.queue, usage, group.namespace, {})
-        elif usage:
-            self._busy.add(group.namespace)
+            self._lasting.charge(group.queue, usage + unused, group.namespace, {})
+            self._lasting_promises.update(unused if self._checks_nodes(gang) else ())
+        elif admitted:
+            self._ending[group.namespace].update(gang.bound + coming)
         if self._checks_nodes(gang):
             self._room.promised.update(unused)
         fits = not coming or self._room.reserve(coming).complete or not self._checks_nodes(gang)
@@ -127,6 +131,8 @@ class _Pass:
 
     def _take_turn(self, ruling: Ruling, lands: NodeSet, *, fits: bool) -> Ruling:
         gang = ruling.gang
+        if not ruling.record.released and gang.group.key in self._snapshot.unwritable:
+            return ruling
         if not ruling.record.released and len(gang.core) == gang.required:
             if not fits:  # It was sized from templates, and the pods may differ.
                 return back_in_line(
@@ -183,8 +189,8 @@ class _Pass:
         if wait := self._limits.quota_shortage(group.namespace, unborn or gang.unborn):
             if not refused:
                 yield_quota(ruling, now=self._now)
-            elif (
-                not wait.needs_a_person and group.namespace in self._busy and self._starving(ruling)
+            elif self._starving(ruling) and not self._limits.quota_shortage(
+                group.namespace, unborn, without=self._ending[group.namespace]
             ):
                 self._kept.namespaces.setdefault(group.namespace, gang)
             return wait
@@ -216,13 +222,15 @@ class _Pass:
         full = self._limits.queue_shortage(queue, usage)
         lands = room.free.candidates(*shapes) if on_nodes else 0
         wait = Wait("NotEnoughResources", short.describe("free")) if short else full
-        wait = wait or self._kept.wait(gang, usage, lands)
+        wait = wait or self._kept.wait(
+            gang, usage, lands, needs_quota=len(gang.core) < gang.required
+        )
         if wait is None:
             return WAITING_FOR_TURN if lands & self._placing else None
         # Holding others back helps only if all that is in the way will end.
         if (
             self._starving(ruling)
-            and not (short and room.eventually.shortage(shapes, floor, {}))
+            and not (short and room.eventually.shortage(shapes, floor, self._lasting_promises))
             and not self._lasting.queue_shortage(queue, usage)
         ):
             if short:

@@ -68,7 +68,9 @@ def yield_quota(ruling: Ruling, *, now: datetime) -> None:
     """
     gang = ruling.gang
     stated = (
-        c.last_transition_time for c in gang.group.status.conditions if c.reason == "QuotaExceeded"
+        c.last_transition_time
+        for c in gang.group.status.conditions
+        if c.reason in ("QuotaExceeded", "NeverFits")
     )
     owners = [owner.workload for owner in gang.owners if owner.kind != "DaemonSet"]
     recreated = all(

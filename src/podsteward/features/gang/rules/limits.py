@@ -45,13 +45,16 @@ class Limits:
         short = _short(usage, capability, self.allocated[name], "free")
         return Wait("QueueFull", f"{short} in Queue {name}") if short else None
 
-    def quota_shortage(self, namespace: str, unborn: Mapping[Shape, int]) -> Wait | None:
+    def quota_shortage(
+        self, namespace: str, unborn: Mapping[Shape, int], *, without: Mapping[Shape, int] = {}
+    ) -> Wait | None:
         """Pods that exist, gated or not, have passed the quota already."""
         for quota in self._quotas.get(namespace, ()) if unborn else ():
             hard, needs = amounts(quota.spec.hard), _quota_usage(unborn)
             if short := _short(needs, hard, Counter(), "in all"):
                 return Wait("NeverFits", f"{short} in ResourceQuota {quota.name}", True)
             used = Counter(amounts(quota.status.used)) + self._promised[namespace]
+            used -= _quota_usage(without)
             if short := _short(needs, hard, used, "free"):
                 return Wait("QuotaExceeded", f"{short} in ResourceQuota {quota.name}")
         return None

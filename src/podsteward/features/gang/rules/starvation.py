@@ -28,13 +28,15 @@ class Kept:
             before, first = self._nodes.get(resource, (0, gang))
             self._nodes[resource] = (before | nodes, first)
 
-    def wait(self, gang: Gang, resources: Iterable[str], nodes: NodeSet) -> Wait | None:
+    def wait(
+        self, gang: Gang, resources: Iterable[str], nodes: NodeSet, *, needs_quota: bool
+    ) -> Wait | None:
         """A gang that needs none of what another lacks may pass it."""
         entries = filter(None, map(self._nodes.get, resources))
         ahead = (
             next((first for kept, first in entries if kept & nodes), None)
             or self.queues.get(gang.group.queue)
-            or self.namespaces.get(gang.group.namespace)
+            or (self.namespaces.get(gang.group.namespace) if needs_quota else None)
         )
         if ahead is None:
             return None

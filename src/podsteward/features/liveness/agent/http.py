@@ -44,7 +44,12 @@ def probe_url(scheme: str, ip: str, port: int, path: str) -> URL:
 def probe_headers(own: Iterable[tuple[str, str]], *, user_agent: str) -> Headers:
     """The probe's own replace the defaults, and an empty one of those removes it."""
     defaults = {"User-Agent": user_agent, "Accept": "*/*", "Host": ""}
-    given = [(name.title(), value) for name, value in own]
+    given: Headers = []
+    for name, value in ((name.title(), value) for name, value in own):
+        # Go frames the request itself, and sends only the first of these two.
+        repeated = name in ("Host", "User-Agent") and name in dict(given)
+        if not repeated and name not in ("Content-Length", "Transfer-Encoding", "Trailer"):
+            given.append((name, value))
     absent = [each for each in defaults.items() if each[0] not in dict(given)]
     return [(name, value) for name, value in given + absent if value or name not in defaults]
 
@@ -93,7 +98,7 @@ async def _follow(url: URL, headers: Headers) -> Reply:
         except ValueError:
             reply.close()
             raise BadExchange("a redirect's Location is not valid") from None
-        if onward.host != url.host:
+        if onward.raw_host != url.raw_host:
             return reply
         reply.close()
         url = onward

@@ -77,7 +77,7 @@ async def send_get(url: URL, headers: Iterable[tuple[str, str]]) -> Reply:
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields)
     tls = _unverified() if url.scheme == "https" else None
     reader, writer = await asyncio.open_connection(
-        url.host, url.port, ssl=tls, limit=_MAX_HEAD_BYTES
+        url.raw_host, url.port, ssl=tls, limit=_MAX_HEAD_BYTES
     )
     try:
         writer.write(f"GET {url.raw_path_qs} HTTP/1.1\r\n{lines}Connection: close\r\n\r\n".encode())
