@@ -94,12 +94,12 @@ async def _follow(url: URL, headers: Headers) -> Reply:
         if reply.status not in _REDIRECTS or not reply.location:
             return reply
         try:
-            onward = url.join(URL(reply.location)).with_user(None)
+            onward = url.join(URL(reply.location))
         except ValueError:
             reply.close()
             raise BadExchange("a redirect's Location is not valid") from None
         if onward.raw_host != url.raw_host:
             return reply
         reply.close()
-        url = onward
+        url = onward.with_user(None)
     raise BadExchange(f"stopped after {MAX_REQUESTS} redirects")
