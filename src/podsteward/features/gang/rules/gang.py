@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 from typing import Self
 
 from podsteward.core.objects import Condition, Object
@@ -54,6 +55,14 @@ class Owner:
 
 def owned_by(pod: Pod, owner: Object) -> bool:
     return pod.controller is not None and pod.controller.uid == owner.uid
+
+
+def _shapes(unbound: Iterable[Pod]) -> Counter[Shape]:
+    """Members are mostly alike, and comparing specs is far cheaper than adding up requests."""
+    shapes: Counter[Shape] = Counter()
+    for spec, alike in groupby(pod.spec for pod in unbound):
+        shapes[shape_of(Pod(spec=spec))] += len(list(alike))
+    return shapes
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,7 @@ class Gang:
     @cached_property
     def unplaced(self) -> Counter[Shape]:
         """The core members that have no node yet."""
-        return Counter(shape_of(pod) for pod in self.core if not pod.spec.node_name)
+        return _shapes(pod for pod in self.core if not pod.spec.node_name)
 
     @cached_property
     def untried(self) -> bool:
@@ -160,13 +169,13 @@ class Gang:
         """Members beyond the core that the scheduler is free to place at any moment."""
         core = {pod.uid for pod in self.core}
         loose = (p for p in self.active if not p.spec.node_name and not p.spec.scheduling_gates)
-        return Counter(shape_of(pod) for pod in loose if pod.uid not in core)
+        return _shapes(pod for pod in loose if pod.uid not in core)
 
     @cached_property
     def surplus(self) -> Counter[Shape]:
         """Members beyond the core that we still hold."""
         core = {pod.uid for pod in self.core}
-        return Counter(shape_of(pod) for pod in self.held if pod.uid not in core)
+        return _shapes(pod for pod in self.held if pod.uid not in core)
 
     @cached_property
     def bound(self) -> Counter[Shape]:
