@@ -11,7 +11,6 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -54,12 +53,12 @@ class Layer:
             if child.exists() and not any(fnmatch(child.name, each) for each in _UNWANTED):
                 self.add(child, f"{target}/{child.name}")
 
-    def add_python(self, extensions: Iterable[Path] = ()) -> None:
-        """This interpreter, with the shared libraries that it and `extensions` need."""
+    def add_python(self) -> None:
+        """This interpreter, with the shared libraries that it needs."""
         interpreter, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
         self.add(interpreter, "usr/local/bin/python3")
         self.add(stdlib, f"usr/local/lib/{stdlib.name}")
-        needed = libraries(interpreter, *stdlib.glob("lib-dynload/*.so"), *extensions)
+        needed = libraries(interpreter, *stdlib.glob("lib-dynload/*.so"))
         for library in map(Path, sorted(needed)):  # Only the loader has to keep its path.
             fixed = library.name.startswith("ld-linux")
             self.add(library, str(library).lstrip("/") if fixed else f"usr/lib/{library.name}")

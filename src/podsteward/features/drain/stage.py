@@ -117,13 +117,13 @@ class DrainStage(Stage):
             pod = fresh
 
     async def _carry_out(self, decision: Begin | Finish, pod: Pod, request: Request) -> Verdict:
+        path, options = PODS.at(*pod.key), delete_options(pod, decision.mark)
         if isinstance(decision, Finish):
-            await self._api.delete(PODS.at(*pod.key), delete_options(pod, decision.mark))
+            await self._api.delete(path, options)
             return Allow("Drained")
-        path = PODS.at(*pod.key)
         # Other webhooks and policies judge this request beside us, and we do not hear their word.
         # If they refuse a rehearsal, or its options are bad, we fail to mark and so step aside.
-        await self._api.delete(path, delete_options(pod, decision.mark) | {"dryRun": ["All"]})
+        await self._api.delete(path, options | {"dryRun": ["All"]})
         if request.evicts and (verdict := await self._reserve(pod)):
             return verdict
         await self._api.patch(path, marking(pod, decision.mark))

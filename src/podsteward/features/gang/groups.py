@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Iterator
 
-from podsteward.core.objects import Json, Key, Object
+from podsteward.core.objects import Object
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang.crds import POD_GROUPS
@@ -51,7 +51,8 @@ class GroupKeeper:
                     if owners
                     else (PODS, pods[0])
                 )
-                create = self._create(key, POD_GROUPS.manifest(made[0], spec=made[1]))
+                manifest = POD_GROUPS.manifest(made[0], spec=made[1])
+                create = self._client.create(POD_GROUPS.at(key[0]), manifest)
                 yield self._refusals.attempt(key, create, *about)
             note = f"The pod waits for PodGroup {key[1]}, which does not exist; create it"
             for pod in pods:
@@ -68,6 +69,3 @@ class GroupKeeper:
             else:
                 continue
             yield self._refusals.attempt(group.key, write, POD_GROUPS, group)
-
-    async def _create(self, key: Key, manifest: Json) -> None:
-        await self._client.create(POD_GROUPS.at(key[0]), manifest)

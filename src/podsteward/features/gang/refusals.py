@@ -27,7 +27,7 @@ class Refusals:
         return min(self._until.values(), default=None)
 
     async def attempt(
-        self, key: Key, write: Awaitable[None], kind: Resource, about: Object
+        self, key: Key, write: Awaitable[object], kind: Resource, about: Object
     ) -> None:
         try:
             await write
