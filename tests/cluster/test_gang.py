@@ -17,6 +17,7 @@ from podsteward.kube.resources import (
     PRIORITY_CLASSES,
     REPLICA_SETS,
     RESOURCE_QUOTAS,
+    SERVICE_ACCOUNTS,
     STATEFUL_SETS,
 )
 from podsteward.sandbox.lab import GPU, idle, template, until
@@ -364,19 +365,30 @@ async def test_deny_refuses_an_owner_and_wakes_it_on_admission(steward, lab, his
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
     spec = {"parallelism": 3} if kind is JOBS else {"replicas": 3}
     spec |= {"podManagementPolicy": "Parallel"} if kind is STATEFUL_SETS else {}
-    await lab.deploy(
-        "a", member(lab, "a", restartPolicy="Never" if kind is JOBS else "Always"), kind, **spec
-    )
+    await lab.create(SERVICE_ACCOUNTS, "a")
+    pod = member(lab, "a", restartPolicy="Never" if kind is JOBS else "Always")
+    pod["spec"]["serviceAccountName"] = "a"
+    await lab.deploy("a", pod, kind, **spec)
     await state(lab, "a", "Pending", "NotEnoughResources")
-    await event(lab, "FailedCreate", "a")
+
+    async def refused_by_us():
+        return any("PodGroup a" in each["note"] for each in await events(lab, "FailedCreate", "a"))
+
+    await until("our refusal", refused_by_us)
     assert await lab.pods("a") == []
+
+    # A retry of the owner's own could come before our wake-up, and make that needless. Without
+    # its account it can create nothing until it has been woken.
+    await lab.client.delete(SERVICE_ACCOUNTS.at(lab.namespace, "a"))
     await finish(lab, "first")
+
+    async def woken():
+        owner = await lab.client.get(kind.at(lab.namespace, "a"), Object)
+        return owner if "podsteward.io/woken" in owner.annotations else None
+
+    assert (await until("the wake-up", woken)).metadata.generation == 1
+    await lab.create(SERVICE_ACCOUNTS, "a")
     await lab.ready("a", 3)
-    owner = await lab.client.get(kind.at(lab.namespace, "a"), dict)
-    assert (
-        "podsteward.io/woken" in owner["metadata"]["annotations"]
-        and owner["metadata"]["generation"] == 1
-    )
 
 
 async def test_deny_checks_the_quota_of_pods_that_do_not_exist_yet(steward, lab):
