@@ -205,9 +205,9 @@ def test_twins(fates, name):
         assert bool(restarts(fate.pod)) == (case.end == RESTARTS), fate.notes
         assert not life.all("probe") or life.at("started") < life.at("probe")
         if case.end == ERRS:
-            assert all(
-                note.startswith("Liveness probe errored") for note in fate.notes["Unhealthy"]
-            )
+            # From the tenth different message on, the kubelet puts a preface before each.
+            notes = fate.notes["Unhealthy"]
+            assert [note for note in notes if "Liveness probe errored" not in note] == []
         if case.grace:
             assert case.grace - 0.8 < life.at("death") - life.at("sigterm") < case.grace + 7
             assert len(life.all("hook")) == (case.hook is not None)

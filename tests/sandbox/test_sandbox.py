@@ -90,7 +90,7 @@ def test_programs_come_from_the_named_folder_then_from_path(tmp_path, monkeypatc
 
 def test_the_demo_passes_on_this_machines_best_nodes():
     done = podsteward("demo")
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 3), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
 
 
 def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(tmp_path):
@@ -104,5 +104,5 @@ def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(tm
     done = podsteward(
         "demo", "--simulate", program=[tmp_path / "venv/bin/podsteward"], cwd=tmp_path
     )
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 3), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
     assert "simulated" in done.stderr and "local processes" in done.stdout

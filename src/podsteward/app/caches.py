@@ -19,6 +19,7 @@ from podsteward.features.gang.presence import Presence
 from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
 from podsteward.features.liveness import keys as liveness_keys
 from podsteward.features.liveness.agents import Agents
+from podsteward.features.mesh.rules.registration import Service
 from podsteward.kube import resources
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource
@@ -55,6 +56,12 @@ class Caches:
     @cached_property
     def namespaces(self) -> Store[Object]:
         return self._watch(resources.NAMESPACES, Object)
+
+    @cached_property
+    def services(self) -> Store[Service]:
+        if not self._config.mesh.consul_address:
+            return Store()
+        return self._watch(resources.SERVICES, Service)
 
     @cached_property
     def kusionstack(self) -> Store[WebhookConfiguration]:

@@ -1,6 +1,7 @@
 """The configuration file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -8,27 +9,19 @@ import msgspec
 
 from podsteward.core import documents
 from podsteward.core.documents import Document
-from podsteward.core.objects import View
-from podsteward.core.settings import NamespaceName
+from podsteward.core.objects import Json, View
+from podsteward.core.settings import Modal, NamespaceModes, NamespaceName
 from podsteward.core.text import nearest, quoted
+from podsteward.core.verdict import Mode
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.features.mesh.settings import MeshSettings as MeshSettings
 from podsteward.kube.files import read_documents
 
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
 S = TypeVar("S", bound=msgspec.Struct)
-
-
-class MeshSettings(View, frozen=True):
-    """Reserved. Accepting an address would leave its pods out of the mesh without a word."""
-
-    consul_address: Annotated[None, msgspec.Meta(description="null: this release has no mesh")] = (
-        None
-    )
-    backend: Literal["catalog", "agent"] = "catalog"
-    proxy: Literal["builtin", "envoy", "dataplane"] = "builtin"
 
 
 class Config(View, frozen=True):
@@ -42,15 +35,38 @@ class Config(View, frozen=True):
     mesh: MeshSettings = MeshSettings()
 
     @property
+    def features(self) -> dict[str, Modal]:
+        """In the order of admission. Gang is first, as its refusal makes the rest needless."""
+        return {
+            "gang": self.gang,
+            "mesh": self.mesh,
+            "liveness": self.liveness,
+            "drain": self.drain,
+        }
+
+    @property
     def exempt(self) -> list[str]:
         return sorted({self.namespace, *SYSTEM_NAMESPACES, *self.exclude_namespaces})
 
 
 def load_config(path: Path | None) -> Config:
-    found = read_documents(path, what="configuration") if path else []
+    return parse_config(read_documents(path, what="configuration") if path else [])
+
+
+def parse_config(found: Sequence[Document]) -> Config:
     if len(found) > 1:
         raise found[1].problem((), "a configuration is one document; merge this one into the first")
     return _section(found[0], (), found[0].value, Config) if found else Config()
+
+
+def amend(config: Config, changes: Json, *, source: str) -> Config:
+    def merged(old: Any, new: Any) -> Any:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        return old | {key: merged(old.get(key), value) for key, value in new.items()}
+
+    current = msgspec.json.decode(msgspec.json.encode(config))
+    return parse_config([Document(source, merged(current, changes))])
 
 
 def _section(document: Document, path: documents.Path, value: Any, kind: type[S]) -> S:
@@ -75,6 +91,10 @@ def _value(document: Document, path: documents.Path, value: Any, kind: Any) -> A
     choices = get_args(kind) if get_origin(kind) is Literal else ()
     if isinstance(value, bool) and (word := "on" if value else "off") in choices:
         return word  # YAML reads a bare `off` as false.
+    if kind == NamespaceModes and isinstance(value, dict):
+        for name in value:
+            _value(document, (*path, name), name, NamespaceName)
+        return {name: _value(document, (*path, name), mode, Mode) for name, mode in value.items()}
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

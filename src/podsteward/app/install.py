@@ -54,7 +54,7 @@ class Installation:
         if await self._client.find(NAMESPACES.at(name=namespace), Object) is None:
             with suppress(Conflict):
                 await self._client.create(NAMESPACES.at(), NAMESPACES.manifest({"name": namespace}))
-        for crd in crds.definitions() if self._config.gang.mode != "off" else ():
+        for crd in crds.definitions() if self._config.gang.on else ():
             path = CRDS.at(name=crd["metadata"]["name"])
             if await self._client.find(path, Object) is None:
                 with suppress(Conflict):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from podsteward.app import wiring
 from podsteward.app.config import Config
-from podsteward.core.hooks import Guard, Hook
+from podsteward.core.hooks import MUTATE, Guard, Hook
 from podsteward.core.objects import Json
 from podsteward.kube.resources import (
     MUTATING_WEBHOOKS,
@@ -23,6 +23,10 @@ LABELS = {"app.kubernetes.io/name": "podsteward"}
 # Mutators run in the order of their names. A mesh must rewrite a probe before we move it.
 MUTATING_NAME = "zz-podsteward"
 VALIDATING_NAME = "podsteward"
+CONFIGURATIONS = (
+    (MUTATING_WEBHOOKS, MUTATING_NAME, "/mutate"),
+    (VALIDATING_WEBHOOKS, VALIDATING_NAME, "/validate"),
+)
 
 
 def rule(operation: str, *resources: str) -> Json:
@@ -40,7 +44,7 @@ def webhook(hook: Hook, client_config: ClientConfig) -> Json:
         "clientConfig": client_config(hook.path),
         "rules": [rule(hook.operation, hook.resource)],
         "admissionReviewVersions": ["v1"],
-        "failurePolicy": "Ignore",  # When we are down, Kubernetes is stock.
+        "failurePolicy": "Fail" if hook.fails_closed else "Ignore",
         "sideEffects": "NoneOnDryRun" if hook.writes else "None",
         "timeoutSeconds": hook.timeout_seconds,
     }
@@ -50,21 +54,29 @@ def webhook_configurations(config: Config, client_config: ClientConfig) -> list[
     conditions: dict[Hook, list[str]] = defaultdict(list)
     for hook, condition in wiring.hooks(config):
         conditions[hook].append(f"({condition})")
-    exempt = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": config.exempt}
-    mutating, validating = [], []
-    for hook, alternatives in conditions.items():
-        entry = webhook(hook, client_config) | {
-            "namespaceSelector": {"matchExpressions": [exempt]},
-            "matchConditions": [{"name": "opted-in", "expression": " || ".join(alternatives)}],
-        }
-        if hook.path == "/mutate":
-            mutating.append(entry | {"reinvocationPolicy": "IfNeeded"})
-        else:
-            validating.append(entry)
+    selects = {hook: " || ".join(alternatives) for hook, alternatives in conditions.items()}
+    for closed in [hook for hook in selects if hook.fails_closed and MUTATE in selects]:
+        # One call runs every feature, so a pod that takes this hook needs no second.
+        selects[MUTATE] = f"({selects[MUTATE]}) && !({selects[closed]})"
+    entries = {
+        hook: selective_webhook(hook, selects[hook], config.exempt, client_config)
+        for hook in sorted(selects, key=lambda hook: hook.name)
+    }
     return [
-        named(MUTATING_WEBHOOKS, MUTATING_NAME, webhooks=mutating),
-        named(VALIDATING_WEBHOOKS, VALIDATING_NAME, webhooks=validating),
+        named(kind, name, webhooks=[entry for hook, entry in entries.items() if hook.path == path])
+        for kind, name, path in CONFIGURATIONS
     ]
+
+
+def selective_webhook(
+    hook: Hook, condition: str, exempt: object, client_config: ClientConfig
+) -> Json:
+    outside = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}
+    entry = webhook(hook, client_config) | {
+        "namespaceSelector": {"matchExpressions": [outside]},
+        "matchConditions": [{"name": "opted-in", "expression": condition}],
+    }
+    return entry | {"reinvocationPolicy": "IfNeeded"} if hook.path == "/mutate" else entry
 
 
 def named(resource: Resource, name: str, **fields: object) -> Manifest:

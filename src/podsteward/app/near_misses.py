@@ -1,12 +1,28 @@
-"""Opt-ins that are almost right, and so do nothing."""
+"""Opt-ins that are almost right, and so would do nothing in silence."""
 
+import re
 from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
 
+from podsteward.app.config import Config
+from podsteward.core.hooks import MUTATE, cel, cel_list
 from podsteward.core.objects import Metadata
+from podsteward.core.pod import Pod
+from podsteward.core.review import Draft, Request
 from podsteward.core.text import nearest, quoted
+from podsteward.core.verdict import PASS, Allow, Notice, Verdict
 from podsteward.features.drain import keys as drain
 from podsteward.features.gang import keys as gang
 from podsteward.features.liveness import keys as liveness
+from podsteward.features.mesh import keys as mesh
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.pipeline import Stage
+from podsteward.runtime.store import Store
+
+MAX_WARNINGS = 10
 
 _SWITCHES = {
     drain.OPT_IN: "labels",
@@ -21,22 +37,69 @@ _VALUES = (
     gang.GROUP_NAME,
     gang.VOLCANO_GROUP_NAME,
     gang.MIN_MEMBER,
+    mesh.INJECT,
 )
 _HOMES = _SWITCHES | dict.fromkeys(_VALUES, "annotations")
 _ALSO_OURS = (drain.MARK, liveness.PAUSE)
+_OUR_PREFIX = "(?i)^pods?[-_.]?ste?w"  # It takes in the usual slips, and reads the same in CEL.
+_LOOKS_OURS = re.compile(_OUR_PREFIX).match
+_NEWS = timedelta(minutes=10)
 
 
 def near_misses(pod: Metadata, workload: Metadata | None) -> Iterator[str]:
     for section, entries in (("labels", pod.labels), ("annotations", pod.annotations)):
-        for key, value in entries.items():
-            if key not in _HOMES:
-                ours = key.lower().startswith("podsteward") and key not in _ALSO_OURS
-                if ours and (close := nearest(key, _HOMES, cutoff=0.8)):
-                    yield f"{quoted(key)} means nothing; did you mean {close}?"
-            elif key not in getattr(pod, _HOMES[key]):
-                yield f"{key} does nothing in {section}; put it in {_HOMES[key]}"
-            elif key in _SWITCHES and value not in ("true", "false"):
-                yield f'{key} is {quoted(value)}; only "true" opts in'
-    for key in (*workload.labels, *workload.annotations) if workload else ():
+        for key in entries:
+            if home := _HOMES.get(key):
+                if home != section:
+                    if key not in getattr(pod, home):
+                        yield f"{key} does nothing in {section}; put it in {home}"
+                elif key in _SWITCHES and entries[key] not in ("true", "false"):
+                    yield f'{key} is {quoted(entries[key])}; only "true" opts in'
+            elif _LOOKS_OURS(key) and key not in _ALSO_OURS:
+                close = nearest(key, (*_HOMES, liveness.PAUSE), cutoff=0.8)
+                hint = f"did you mean {close}?" if close else "see docs/configuration.md"
+                yield f"{quoted(key)} means nothing; {hint}"
+    yield from misplaced(pod, workload) if workload else ()
+
+
+def misplaced(pod: Metadata, workload: Metadata) -> Iterator[str]:
+    for key in (*workload.labels, *workload.annotations):
         if key in _HOMES and key not in pod.labels and key not in pod.annotations:
             yield f"{key} does nothing on the workload; put it in the pod template's {_HOMES[key]}"
+
+
+def _suspect(section: str) -> str:
+    """CEL for a pod that is worth a look. One that has no key like ours still costs nothing."""
+    known = [key for key, home in _HOMES.items() if home != section or key in _SWITCHES]
+    entries = f"object.metadata.{section}"
+    return (
+        f"has({entries}) && {entries}.exists(key, "
+        f'(key in {cel_list(known)} || key.matches({cel(_OUR_PREFIX)})) && {entries}[key] != "false")'
+    )
+
+
+HOOK = (MUTATE, f"{_suspect('labels')} || {_suspect('annotations')}")
+
+
+def _first_few(pod: Pod) -> tuple[str, ...]:
+    return tuple(islice(near_misses(pod.metadata, None), MAX_WARNINGS))
+
+
+class NearMissStage(Stage):
+    name = "opt-in"
+
+    async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        warnings = _first_few(pod)
+        return Allow("NearMiss", warnings=warnings) if warnings else PASS
+
+
+def report_new_pods(config: Config, pods: Store[Pod], events: Recorder) -> None:
+    """A warning goes to whoever creates the pod, and a ReplicaSet shows it to nobody."""
+    exempt, since = frozenset(config.exempt), clock.now() - _NEWS
+
+    def changed(old: Pod | None, new: Pod | None) -> None:
+        is_news = old is None and new and new.created > since and new.namespace not in exempt
+        if new and is_news and (warnings := _first_few(new)):
+            events.record(PODS, new, Notice("NearMiss", "; ".join(warnings), warning=True))
+
+    pods.subscribe(changed)

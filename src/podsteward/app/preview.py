@@ -10,7 +10,7 @@ import msgspec
 
 from podsteward.app import wiring
 from podsteward.app.config import Config
-from podsteward.app.near_misses import near_misses
+from podsteward.app.near_misses import misplaced
 from podsteward.core.documents import Document, Path
 from podsteward.core.objects import Json, Object, without_nulls
 from podsteward.core.patch import apply_patch
@@ -18,6 +18,8 @@ from podsteward.core.review import Draft, Request
 from podsteward.core.text import quoted
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.mesh import keys as mesh_keys
+from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.runtime.pipeline import Pipeline
 from podsteward.runtime.store import Store
 
@@ -88,15 +90,19 @@ class _Item:
 async def preview(
     documents: Iterable[Document], config: Config, *, namespace: str
 ) -> list[Previewed]:
-    """PodGroups among the documents stand in for the cluster's, and an agent is taken to run."""
+    """Its PodGroups and Namespaces stand in for the cluster's, and an agent is taken to run."""
     items = [item for each in documents for item in _flatten(each, (), each.value)]
     groups: Store[PodGroup] = Store()
+    namespaces: Store[Object] = Store()
     for item in items:
+        if (item.value["apiVersion"], item.value["kind"]) == ("v1", "Namespace"):
+            found = item.decode(item.value, Object)
+            namespaces.put(("", found.name), found)
         if (item.value["apiVersion"], item.value["kind"]) == (POD_GROUPS.api_version, "PodGroup"):
             group = item.decode(item.value, PodGroup)
             groups.put((group.namespace or namespace, group.name), group)
-    pipeline = wiring.offline_pipeline(config, groups=groups, agents=None)
-    return [await _admit(item, pipeline, namespace, config.exempt) for item in items]
+    pipeline = wiring.offline_pipeline(config, groups=groups, agents=None, namespaces=namespaces)
+    return [await _admit(item, pipeline, namespace, config) for item in items]
 
 
 def _flatten(
@@ -122,7 +128,7 @@ def _flatten(
         yield _Item(document, path, without_nulls(value))
 
 
-async def _admit(item: _Item, pipeline: Pipeline, namespace: str, exempt: list[str]) -> Previewed:
+async def _admit(item: _Item, pipeline: Pipeline, namespace: str, config: Config) -> Previewed:
     outer = item.decode(item.value, Object)
     result = Previewed(item.value, copy.deepcopy(item.value))
     kind = (item.value["apiVersion"].rpartition("/")[0], item.value["kind"])
@@ -138,10 +144,11 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str, exempt: list[s
             (*item.path, *at, "spec", "containers"), "a pod needs one at least"
         )
 
-    result.warnings += near_misses(
-        item.decode(pod, Object).metadata, outer.metadata if at else None
-    )
-    if (namespace := outer.namespace or namespace) in exempt:
+    written = item.decode(pod, Object).metadata
+    result.warnings += misplaced(written, outer.metadata) if at else ()
+    if written.annotations.get(mesh_keys.INJECT) in TRUE and not config.mesh.consul_address:
+        result.warnings.append("mesh is off, as no mesh.consulAddress is set; pass --config")
+    if (namespace := outer.namespace or namespace) in config.exempt:
         result.warnings.append(f"namespace {namespace} is excluded from podsteward")
     for phase in ("mutate", "validate"):
         draft = item.decode(_as_created(pod, controller), Draft, at=at)

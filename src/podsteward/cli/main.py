@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import preview, roles, sandbox
+from podsteward.cli import mesh, preview, roles, sandbox
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
@@ -20,8 +20,10 @@ for command in (
     roles.webhook,
     roles.controller,
     roles.agent,
+    mesh.connect_init,
+    mesh.connect_proxy,
 ):
-    app.command()(command)
+    app.command(cls=roles.WebhookCommand if command is roles.webhook else None)(command)
 app.add_typer(sandbox.app, name="sandbox")
 
 
@@ -37,7 +39,7 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Gang admission, budgeted liveness restarts and graceful drains for Kubernetes pods.
+    """Gang admission, a Consul mesh, budgeted restarts and graceful drains for Kubernetes pods.
 
     New here? Try `podsteward demo`.
     """

@@ -35,6 +35,6 @@ BinDir = Annotated[
         "--bin-dir",
         metavar="DIR",
         envvar="PODSTEWARD_BIN_DIR",
-        help="Take etcd, kubectl and kube-* from here before PATH and conda-forge.",
+        help="Take etcd, consul, kubectl and kube-* from here before PATH and conda-forge.",
     ),
 ]

@@ -1,16 +1,22 @@
 """The long-running commands."""
 
+import os
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
+from podsteward.cli import inject_connect
 from podsteward.cli.options import ConfigFile, Context, HealthListen, Kubeconfig, LogLevel
 from podsteward.core.errors import Problem
 
 if TYPE_CHECKING:
+    from podsteward.app.config import Config
     from podsteward.runtime.address import Address
+
+_GO_FLAG = "--inject-connect"
 
 
 def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
@@ -79,6 +85,32 @@ def run(
     _serve(role, log_level)
 
 
+class WebhookCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = {name for each in self.get_params(ctx) for name in each.opts}
+        if not ctx.resilient_parsing:  # Else the shell is only asking for a completion.
+            args = list(inject_connect.gather(args, own, _GO_FLAG))
+        return super().parse_args(ctx, args)
+
+
+def _with_go_flags(config: "Config", flags: list[str], log_level: str) -> "Config":
+    from podsteward.app.config import amend
+    from podsteward.runtime import logs
+
+    if not flags:
+        return config
+    translation = inject_connect.translate(flags)
+    if not config.mesh.consul_address:
+        translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
+    config = amend(config, {"mesh": translation.mesh}, source="the flags")
+    if not config.mesh.consul_address:
+        translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")
+    logs.configure(log_level)
+    for remark in translation.remarks:
+        logs.Log(__name__).warning(remark)
+    return config
+
+
 def webhook(
     tls_cert_dir: Annotated[
         Path,
@@ -95,8 +127,12 @@ def webhook(
     context: Context = None,
     metrics_listen: HealthListen = None,
     log_level: LogLevel = "info",
+    go_flags: Annotated[list[str] | None, Option(_GO_FLAG, hidden=True)] = None,
 ) -> None:
-    """Serve POST /mutate and POST /validate."""
+    """Serve POST /mutate and POST /validate.
+
+    It also takes the flags of consul-k8s's inject-connect; docs/mesh.md lists them.
+    """
     from podsteward.app import roles
     from podsteward.app.config import load_config
     from podsteward.kube.config import Connection, NoCluster, find_cluster
@@ -110,7 +146,7 @@ def webhook(
             raise
         connection = absence
     role = roles.webhook(
-        load_config(config),
+        _with_go_flags(load_config(config), go_flags or [], log_level),
         connection,
         listen=Address.parse(listen),
         cert_dir=tls_cert_dir,

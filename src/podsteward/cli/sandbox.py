@@ -1,5 +1,6 @@
 """The commands `demo` and `sandbox`."""
 
+import json
 import os
 import signal
 import sys
@@ -62,16 +63,23 @@ def up(
 ) -> None:
     """Start the cluster, and leave it running."""
     from podsteward.sandbox.cluster import Sandbox, default_state
+    from podsteward.sandbox.consul import mesh_config
     from podsteward.sandbox.images import BUSYBOX_IMAGE, WEB_IMAGE
 
     _clean_up_on_signals()
-    layout = Sandbox.up(
+    sandbox = Sandbox.up(
         state or default_state(),
         node_count=nodes,
         simulate=simulate,
         bin_dir=bin_dir,
         say=_narrator(),
-    ).layout
+    )
+    layout = sandbox.layout
+    try:
+        sandbox.load_mesh_images()
+    except BaseException:
+        sandbox.down()
+        raise
     flag = f" --state {layout.state}" if state else ""
     if layout.real:
         print(
@@ -81,6 +89,10 @@ def up(
         print("The sandbox is up. Its nodes are simulated: pods report Ready, and run nothing.")
     print(f"  podsteward sandbox exec{flag} -- kubectl get nodes")
     print(f"  podsteward sandbox exec{flag} -- podsteward run")
+    if layout.consul_address:
+        file = layout.state / "mesh.json"
+        file.write_text(json.dumps({"mesh": mesh_config(layout)}))
+        print(f"  podsteward sandbox exec{flag} -- podsteward run --config {file}  # With mesh")
     print(f"  podsteward sandbox down{flag}")
 
 
@@ -112,7 +124,7 @@ def down(state: State = None) -> None:
 
 def demo(
     scene: Annotated[
-        Literal["gang", "liveness", "drain"] | None, Option(help="Play only this scene.")
+        Literal["gang", "mesh", "liveness", "drain"] | None, Option(help="Play only this scene.")
     ] = None,
     simulate: Simulate = False,
     bin_dir: BinDir = None,

@@ -1,8 +1,11 @@
 """What a feature asks of the API server: when to call us, and what to refuse by itself."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from podsteward.core.settings import Modal
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +18,7 @@ class Hook:
     resource: str = "pods"
     writes: bool = False
     timeout_seconds: int = 3
+    fails_closed: bool = False  # Else Kubernetes is stock while we are down.
 
 
 MUTATE = Hook("pods", "/mutate")
@@ -35,6 +39,16 @@ class Guard:
 
 def cel(text: str) -> str:
     return json.dumps(text)
+
+
+def cel_list(texts: Iterable[str]) -> str:
+    return json.dumps(list(texts), separators=(",", ":"))
+
+
+def mode_here(settings: Modal) -> str:
+    """CEL for a feature's mode in the request's namespace."""
+    exceptions = json.dumps(settings.namespace_modes, separators=(",", ":"), sort_keys=True)
+    return f"{exceptions}[?request.namespace].orValue({cel(settings.mode)})"
 
 
 def lookup(section: str, key: str, *, of: str = "object") -> str:

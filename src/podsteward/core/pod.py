@@ -17,10 +17,16 @@ class Resources(View, frozen=True):
     limits: Amounts | None = None
 
 
+class Port(View, frozen=True):
+    name: str = ""
+    container_port: int = 0
+
+
 class Container(View, frozen=True):
     name: str = ""
     restart_policy: str = ""
     resources: Resources | None = None
+    ports: tuple[Port, ...] = ()
 
 
 class ReadinessGate(View, frozen=True):
@@ -66,6 +72,7 @@ class PodSpec(View, frozen=True):
     priority_class_name: str = ""
     workload_ref: View | None = None  # The scheduler's own gangs (KEP-4671), in 1.35
     scheduling_group: View | None = None  # and later.
+    service_account_name: str = ""
 
     @property
     def required_affinity(self) -> NodeSelector | None:
@@ -97,6 +104,7 @@ class PodStatus(View, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Pod(Object, frozen=True):

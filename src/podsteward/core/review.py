@@ -10,15 +10,40 @@ from podsteward.core.pod import Container, Named, Pod, PodSpec
 ABSENT = msgspec.Raw()
 
 
+_NAMES = msgspec.json.Decoder(list[Named] | None)
+
+
+def names_in(items: msgspec.Raw) -> set[str]:
+    """Long lists stay unread until a rule asks, as most reviews have no use for them."""
+    try:
+        return {each.name for each in _NAMES.decode(items) or ()} if items else set()
+    except msgspec.DecodeError:  # The API server sends no such list, but a file may hold one.
+        return {""}
+
+
+class SecurityContext(View, frozen=True):
+    run_as_user: int | None = None
+
+
 class DraftContainer(Container, frozen=True):
     liveness_probe: msgspec.Raw = ABSENT  # Raw, so that its rule sees fields that we do not know.
     restart_policy_rules: tuple[View, ...] = ()
+    env: msgspec.Raw = ABSENT
+    volume_mounts: msgspec.Raw = ABSENT
+    security_context: SecurityContext = SecurityContext()
 
 
 class DraftSpec(PodSpec, frozen=True):
     containers: tuple[DraftContainer, ...] = ()
     init_containers: tuple[DraftContainer, ...] = ()
     os: Named = Named()
+    volumes: msgspec.Raw = ABSENT
+    host_network: bool = False
+    security_context: SecurityContext = SecurityContext()
+
+    @property
+    def windows(self) -> bool:
+        return "windows" in (self.os.name, (self.node_selector or {}).get("kubernetes.io/os"))
 
 
 class Preconditions(View, frozen=True):

@@ -1,8 +1,13 @@
 """The building blocks of the configuration. Each description completes "expected ..."."""
 
+from collections.abc import Container
+from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
-from msgspec import Meta
+from msgspec import Meta, field
+
+from podsteward.core.objects import View
+from podsteward.core.verdict import Mode
 
 DAY = 86400
 
@@ -17,3 +22,35 @@ NamespaceName: TypeAlias = Annotated[
     str,
     Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\Z", description="the name of a namespace"),
 ]
+NamespaceModes: TypeAlias = Annotated[
+    dict[NamespaceName, Mode],
+    Meta(description="a mapping from the names of namespaces to off, audit or enforce"),
+]
+
+
+class Modal(View, frozen=True, kw_only=True):
+    """A feature's settings. Its mode may differ from one namespace to the next."""
+
+    mode: Mode = "enforce"
+    namespace_modes: NamespaceModes = field(default_factory=dict)
+
+    def mode_in(self, namespace: str) -> Mode:
+        return self.namespace_modes.get(namespace, self.mode)
+
+    def anywhere(self, *modes: Mode) -> bool:
+        return any(self.mode_in(each) in modes for each in ("", *self.namespace_modes))
+
+    @property
+    def on(self) -> bool:
+        return self.anywhere("audit", "enforce")
+
+
+@dataclass(frozen=True, slots=True)
+class Unenforced:
+    """The namespaces in which a feature's controller starts nothing."""
+
+    settings: Modal
+    exempt: Container[str]
+
+    def __contains__(self, namespace: object) -> bool:
+        return namespace in self.exempt or self.settings.mode_in(str(namespace)) != "enforce"

@@ -1,6 +1,6 @@
 """The one path that every review takes through the features, in the webhook and in `preview`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -43,8 +43,22 @@ class Outcome:
 
 
 class Pipeline:
-    def __init__(self, stages: Iterable[tuple[Stage, Mode]], *, exempt: Collection[str]) -> None:
-        self._stages = [(stage, mode == "enforce") for stage, mode in stages if mode != "off"]
+    def __init__(
+        self,
+        stages: Iterable[tuple[Stage, Mode]],
+        *,
+        exempt: Collection[str],
+        namespace_modes: Mapping[str, Sequence[Mode]] | None = None,
+    ) -> None:
+        """`namespace_modes` gives, for a namespace that differs, the mode of each stage."""
+        stages = list(stages)
+
+        def lineup(modes: Iterable[Mode]) -> list[tuple[Stage, bool]]:
+            pairs = zip((stage for stage, _ in stages), modes, strict=True)
+            return [(stage, mode == "enforce") for stage, mode in pairs if mode != "off"]
+
+        self._stages = lineup(mode for _, mode in stages)
+        self._exceptions = {name: lineup(modes) for name, modes in (namespace_modes or {}).items()}
         self._exempt = frozenset(exempt)
 
     async def review(self, phase: Phase, request: Request) -> Outcome:
@@ -55,7 +69,7 @@ class Pipeline:
         if not self._concerns_us(request) or (phase == "mutate" and pod is None):
             return outcome
         edits: list[Edit] = []
-        for stage, enforcing in self._stages:
+        for stage, enforcing in self._exceptions.get(request.namespace, self._stages):
             if phase == "mutate" and pod:
                 verdict = await stage.mutate(pod, request)
             else:

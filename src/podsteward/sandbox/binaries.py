@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from podsteward.core.errors import Problem
@@ -25,6 +26,22 @@ _PACKAGES = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class _Bundle:
+    """Programs that are fetched together."""
+
+    title: str
+    megabytes: int
+    packages: dict[str, str]  # By program.
+
+
+_BUNDLES = (
+    _Bundle(f"Kubernetes {KUBERNETES}", 750, _PACKAGES),
+    _Bundle("Consul 1.7.3", 110, {"consul": "consul ==1.7.3"}),
+    _Bundle("Helm 4.2.0", 65, {"helm": "kubernetes-helm ==4.2.0"}),
+)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podsteward"
 
@@ -37,43 +54,44 @@ def locate(
         raise Problem(f"{folder} is not a folder; name one that holds kube-apiserver and its peers")
     path = os.pathsep.join(filter(None, (str(folder or ""), os.environ.get("PATH"))))
     found = {name: shutil.which(name, path=path) for name in names}
-    if not all(found.values()):
-        prefix = _fetched(say)
-        found = {name: each or str(prefix / "bin" / name) for name, each in found.items()}
+    for bundle in _BUNDLES:
+        if missing := [name for name in bundle.packages if name in found and not found[name]]:
+            prefix = _fetched(bundle, say)
+            found |= {name: str(prefix / "bin" / name) for name in missing}
     return {name: os.path.abspath(each or "") for name, each in found.items()}
 
 
-def _fetched(say: Callable[[str], None]) -> Path:
-    cache = cache_folder()
-    prefix, done = cache / f"kubernetes-{KUBERNETES}", cache / f"kubernetes-{KUBERNETES}.done"
+def _fetched(bundle: _Bundle, say: Callable[[str], None]) -> Path:
+    cache, stem = cache_folder(), bundle.title.lower().replace(" ", "-")
+    prefix, done = cache / stem, cache / f"{stem}.done"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (done.exists() and all((prefix / "bin" / name).exists() for name in _PACKAGES)):
-                say(
-                    f"fetching Kubernetes {KUBERNETES} from conda-forge into {cache} (750 MB, once)"
-                )
+            programs = (prefix / "bin" / name for name in bundle.packages)
+            if not (done.exists() and all(each.exists() for each in programs)):
+                size = f"{bundle.megabytes} MB, once"
+                say(f"fetching {bundle.title} from conda-forge into {cache} ({size})")
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_install(prefix, cache))
+                asyncio.run(_install(bundle, prefix, cache))
                 done.touch()
     except OSError as error:
         raise Problem(f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME") from None
     return prefix
 
 
-async def _install(prefix: Path, cache: Path) -> None:
-    remedy = "or put etcd, kubectl and the kube-* programs on PATH or in --bin-dir"
+async def _install(bundle: _Bundle, prefix: Path, cache: Path) -> None:
+    remedy = f"or put {', '.join(bundle.packages)} on PATH or in --bin-dir"
     try:
         import rattler
     except ImportError:
         raise Problem(
-            f"fetching Kubernetes needs the sandbox extra: `pip install py-rattler`, {remedy}"
+            f"fetching {bundle.title} needs the sandbox extra: `pip install py-rattler`, {remedy}"
         ) from None
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            sorted(set(_PACKAGES.values())),
+            sorted(set(bundle.packages.values())),
             gateway=rattler.Gateway(cache_dir=cache / "repodata"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

@@ -19,7 +19,7 @@ from podsteward.core.errors import Problem
 from podsteward.core.node import Node
 from podsteward.kube.config import Connection, find_cluster
 from podsteward.kube.resources import CONFIG_MAPS, NODES, SERVICE_ACCOUNTS
-from podsteward.sandbox import binaries, control_plane, images, nodes
+from podsteward.sandbox import binaries, consul, control_plane, images, nodes, own_image
 from podsteward.sandbox.boxes import Box
 from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.processes import Daemons, uninterrupted
@@ -66,8 +66,14 @@ class Sandbox:
             say(f"nodes are simulated, because {why}")
         wanted = binaries.CONTROL_PLANE + (() if why else binaries.NODE)
         programs = binaries.locate(wanted, folder=bin_dir, say=say)
-        ports = _free_ports() if why else [6443, 2379, 2380]
-        sandbox = cls(Layout(str(state), programs, node_count, why, *ports))
+        ports = free_ports(6) if why else [6443, 2379, 2380, 8500, 8300, 8301]
+        try:
+            programs |= binaries.locate(["consul"], folder=bin_dir, say=say)
+        except Problem as absence:
+            say(f"there is no Consul, so mesh cannot be tried: {absence}")
+            del ports[3:]
+        api, etcd, peer, *rest = ports
+        sandbox = cls(Layout(str(state), programs, node_count, why, api, etcd, peer, tuple(rest)))
         try:
             sandbox._start(say)
         except BaseException:
@@ -109,6 +115,7 @@ class Sandbox:
             "PATH": os.pathsep.join(map(str, folders)),
             "NO_PROXY": direct,
             "SANDBOX_HOST_IP": layout.host,
+            **({"CONSUL_HTTP_ADDR": layout.consul_address} if layout.consul_address else {}),
             **{f"SANDBOX_CRI_{n.upper()}": str(layout.cri_socket(n)) for n in layout.node_names},
         }
 
@@ -135,6 +142,19 @@ class Sandbox:
         for name in self.layout.node_names:
             nodes.load_image(self.box(name), archive, self.daemons)
 
+    def load_mesh_images(self) -> None:
+        """podsteward's own and Consul's. They are large, so only those who need them wait."""
+        folder = self.layout.state / "mesh-images"
+        if self.layout.real and self.layout.consul_ports and not folder.exists():
+            folder.mkdir()
+            own_image.build(folder / "podsteward.tar")
+            consul.build_image(self.layout, folder / "consul.tar")
+            for archive in sorted(folder.iterdir()):
+                self.load_image(archive)
+
+    def start_etcd(self) -> None:
+        self._start_in_hub("etcd", control_plane.etcd(self.layout))
+
     def start_api_server(self) -> None:
         self._start_in_hub("apiserver", control_plane.api_server(self.layout))
         self.daemons.wait_for("the API server", partial(self._get, "/readyz"))
@@ -156,11 +176,14 @@ class Sandbox:
             ) from None
         for folder in ("bin", "log", "pid", "pki"):
             (state / folder).mkdir()
-        (state / "bin/kubectl").symlink_to(layout.programs["kubectl"])
+        for tool in {"kubectl", "consul"} & layout.programs.keys():
+            (state / "bin" / tool).symlink_to(layout.programs[tool])
         layout.write_credentials()
         if layout.real:
             nodes.make_hub(self.box("hub"))
-        self._start_in_hub("etcd", control_plane.etcd(layout))
+        self.start_etcd()
+        if layout.consul_ports:
+            self._start_in_hub("consul", consul.server(layout, "consul", layout.consul_ports))
         self.start_api_server()
         say("the API server is ready")
         self._start_in_hub("controller-manager", control_plane.controller_manager(layout))
@@ -178,6 +201,9 @@ class Sandbox:
             CONFIG_MAPS.at("default", "kube-root-ca.crt"),
         ):
             self.daemons.wait_for("the controller manager", partial(self._get, path))
+        if address := layout.consul_address:
+            with self.network():
+                self.daemons.wait_for("Consul", partial(consul.has_leader, address))
         for name in layout.node_names:
             self.daemons.wait_for(name, partial(self._takes_pods, name))
             say(f"{name} is ready ({'real kubelet' if layout.real else 'simulated'})")
@@ -225,7 +251,9 @@ def temporary_sandbox(
             sandbox.down()
 
 
-def _free_ports() -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        listeners = [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [listener.getsockname()[1] for listener in listeners]

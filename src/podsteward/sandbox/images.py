@@ -53,12 +53,15 @@ class Layer:
             if child.exists() and not any(fnmatch(child.name, each) for each in _UNWANTED):
                 self.add(child, f"{target}/{child.name}")
 
-    def add_python(self) -> None:
-        """This interpreter, with the shared libraries that it needs."""
+    def add_text(self, text: str, target: str, *, mode: int = 0o644) -> None:
+        self._entry(target, data=text.encode(), mode=mode)
+
+    def add_python(self, *extensions: Path) -> None:
+        """This interpreter, with the shared libraries that it and `extensions` need."""
         interpreter, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
         self.add(interpreter, "usr/local/bin/python3")
         self.add(stdlib, f"usr/local/lib/{stdlib.name}")
-        needed = libraries(interpreter, *stdlib.glob("lib-dynload/*.so"))
+        needed = libraries(interpreter, *stdlib.glob("lib-dynload/*.so"), *extensions)
         for library in map(Path, sorted(needed)):  # Only the loader has to keep its path.
             fixed = library.name.startswith("ld-linux")
             self.add(library, str(library).lstrip("/") if fixed else f"usr/lib/{library.name}")

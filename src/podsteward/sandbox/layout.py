@@ -20,6 +20,7 @@ class Layout(msgspec.Struct, frozen=True):
     api_port: int
     etcd_port: int
     etcd_peer_port: int
+    consul_ports: tuple[int, ...] = ()  # HTTP, RPC and gossip. Empty if there is no Consul.
 
     @property
     def state(self) -> Path:
@@ -33,6 +34,10 @@ class Layout(msgspec.Struct, frozen=True):
     def host(self) -> str:
         """Where the API server listens, and where it and the pods reach a server of ours."""
         return f"{NETWORK}.1" if self.real else "127.0.0.1"
+
+    @property
+    def consul_address(self) -> str | None:
+        return f"http://{self.host}:{self.consul_ports[0]}" if self.consul_ports else None
 
     @property
     def node_names(self) -> list[str]:

@@ -24,17 +24,20 @@ class Load:
                 await asyncio.sleep(1 / self._rate)
 
     async def _request(self) -> None:
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                reader, writer = await asyncio.open_connection(*self._balancer.address)
-                try:
-                    writer.write(b"GET / HTTP/1.0\r\n\r\n")
-                    answer = await reader.read()
-                finally:
-                    writer.close()
-        except OSError:
-            answer = b""
-        if answer.startswith(b"HTTP/1.0 200"):
+        if await answers(*self._balancer.address):
             self.answered += 1
         else:
             self.lost += 1
+
+
+async def answers(host: str, port: int, path: str = "/") -> bool:
+    try:
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            reader, writer = await asyncio.open_connection(host, port)
+            try:
+                writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+                return (await reader.read()).startswith(b"HTTP/1.0 200")
+            finally:
+                writer.close()
+    except OSError:
+        return False

@@ -46,6 +46,7 @@ class SimulatedNode:
         self._ips: dict[str, str] = {}
         # The process ID keeps two sandboxes' servers from meeting on one address.
         first = ipaddress.ip_address(f"127.{1 + os.getpid() % 250}.{number * 16}.1")
+        self._host = str(first + 4001)  # Past every pod's.
         self._addresses = (str(first + n) for n in itertools.cycle(range(4000)))
 
     async def run(self, socket: Path) -> None:
@@ -71,6 +72,7 @@ class SimulatedNode:
         status = {
             "capacity": _CAPACITY,
             "allocatable": _CAPACITY,
+            "addresses": [{"type": "InternalIP", "address": self._host}],
             "conditions": [ready | {"lastHeartbeatTime": timestamp(clock.now())}],
             "nodeInfo": {"kubeletVersion": f"v{KUBERNETES}-simulated"},
         }
@@ -123,6 +125,7 @@ class SimulatedNode:
         status = {
             "phase": "Running" if up else pod.status.get("phase", "Pending"),
             "podIP": self._ips[pod.uid],
+            "hostIP": self._host,
             "containerStatuses": without_nulls([container.status() for container in containers]),
         }
         await self._report(pod, status, ready=up and gates_open)

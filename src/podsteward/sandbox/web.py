@@ -1,10 +1,12 @@
 """The demo's server. It exits at once on SIGTERM, as too many servers do.
 
 /live fails while the dependency named by the first argument (HOST:PORT) takes no connection.
+/via/PORT answers as the server on that port of the pod's loopback does: a mesh upstream.
 It runs as a bare script, and so imports only the standard library.
 """
 
 import os
+import re
 import signal
 import socket
 import socketserver
@@ -20,12 +22,23 @@ def _dependency_up() -> bool:
     return True
 
 
+def _upstream_answers(port: int) -> bool:
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=4) as upstream:
+            upstream.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return upstream.makefile("rb").readline().startswith(b"HTTP/1.0 200")
+    except OSError:
+        return False
+
+
 class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         request = self.rfile.readline()
         while self.rfile.readline().strip():
             pass
         broken = b" /live" in request and len(sys.argv) > 1 and not _dependency_up()
+        if via := re.match(rb"GET /via/([0-9]{1,4}) ", request):
+            broken = not _upstream_answers(int(via[1]))
         status = b"503 Dependency Down" if broken else b"200 OK"
         if request:
             self.wfile.write(b"HTTP/1.0 " + status + b"\r\nContent-Length: 0\r\n\r\n")

@@ -31,7 +31,7 @@ def guard(settings: DrainSettings) -> Guard:
             f"to cancel a drain, remove the label {keys.TO_DELETE}",
         )
     ]
-    if settings.mode == "enforce":  # In any other mode the labels start nothing.
+    if settings.anywhere("enforce"):  # In any other mode the labels start nothing.
         labels = ", ".join(map(cel, keys.DELETION_LABELS))
         checks.append(
             (

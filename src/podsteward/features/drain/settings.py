@@ -1,9 +1,8 @@
-from podsteward.core.objects import View
-from podsteward.core.settings import PositiveSeconds, Seconds, Switch
+from podsteward.core.settings import Modal, PositiveSeconds, Seconds, Switch
 from podsteward.core.verdict import Mode
 
 
-class DrainSettings(View, frozen=True):
+class DrainSettings(Modal, frozen=True):
     mode: Mode = "enforce"
     seconds: Seconds = 5
     deadline_seconds: PositiveSeconds = 90  # cluster-autoscaler abandons a node after 120 s.

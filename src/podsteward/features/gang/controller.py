@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 
 from podsteward.core.node import Node
 from podsteward.core.pod import Pod
+from podsteward.core.settings import Unenforced
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
@@ -68,8 +69,8 @@ class GangController:
     ) -> None:
         self._settings, self._events = settings, events
         self._workloads, self._capacity, self._presence = workloads, capacity, presence
-        self._roster = Roster(settings, pods, groups, workloads, exempt)
-        self._exempt = exempt
+        self._exempt = Unenforced(settings, exempt)
+        self._roster = Roster(settings, pods, groups, workloads, self._exempt)
         self._effects = Effects(client, pods, workloads)
         self._unseen = UnseenWrites(client, POD_GROUPS, groups)
         self._refusals = Refusals(events)
@@ -109,7 +110,7 @@ class GangController:
 
     @property
     def _active(self) -> bool:
-        return self._settings.mode == "enforce" and self._presence.admitter_active
+        return self._settings.anywhere("enforce") and self._presence.admitter_active
 
     def _workload_changed(self, kind: Resource, _: Workload | None, new: Workload | None) -> None:
         if new and self._active and new.namespace not in self._exempt:
@@ -123,7 +124,7 @@ class GangController:
         if not self._unseen:
             loop, now = asyncio.get_running_loop(), clock.now()
             started = loop.time()
-            gangs = self._roster.gangs() if self._settings.mode == "enforce" else []
+            gangs = self._roster.gangs() if self._settings.anywhere("enforce") else []
             outcome = self._pass(gangs, now) if self._active else Outcome([], {})
             self._report(outcome, now)
             effects += self._carry_out(gangs, outcome.rulings, now)
@@ -203,13 +204,13 @@ class GangController:
                 yield self._effects.set_suspended(workload, False)
 
         yield from self._effects.wake((o for gang in gangs for o in self._refused(gang)), now)
-        if self._settings.mode == "enforce":
+        if self._settings.anywhere("enforce"):
             yield from self._groups.keep(gangs, active=self._active)
 
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
         """A gate that outlived its reason: the feature is off, or nobody will make the group."""
         name = group_of(pod, self._settings)
-        if name is None or self._settings.mode != "enforce" or pod.namespace in self._exempt:
+        if name is None or pod.namespace in self._exempt:
             return True
         missing = self._roster.groups.get((pod.namespace, name)) is None
         return missing and not self._active and not named_group(pod.metadata, self._settings)

@@ -1,13 +1,13 @@
 """When the API server calls gang."""
 
-from podsteward.core.hooks import MUTATE, VALIDATE, Hook, cel, has_key
+from podsteward.core.hooks import MUTATE, VALIDATE, Hook, cel, cel_list, has_key
 from podsteward.features.gang import keys
 from podsteward.features.gang.settings import GangSettings
 
 
 def hooks(settings: GangSettings) -> list[tuple[Hook, str]]:
     scheduler = 'object.spec.?schedulerName.orValue("")'
-    ours = f"{scheduler} in [{', '.join(map(cel, settings.scheduler_names))}]"
+    ours = f"{scheduler} in {cel_list(settings.scheduler_names)}"
     if settings.hold == "strict":
         return [(VALIDATE, ours)]
     opt_ins = (keys.GROUP_NAME, keys.VOLCANO_GROUP_NAME, keys.MIN_MEMBER)

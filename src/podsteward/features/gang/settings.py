@@ -2,15 +2,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.objects import View
-from podsteward.core.settings import PositiveSeconds, Seconds
+from podsteward.core.settings import Modal, PositiveSeconds, Seconds
 from podsteward.core.verdict import Mode
 from podsteward.features.gang import keys
 
 _Names = Annotated[tuple[str, ...], Meta(description="a list of scheduler names")]
 
 
-class GangSettings(View, frozen=True):
+class GangSettings(Modal, frozen=True):
     mode: Mode = "enforce"
     hold: Literal["gate", "deny", "strict"] = "gate"
     admitter: Literal["off", "on", "auto"] = "auto"

@@ -2,8 +2,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.objects import View
-from podsteward.core.settings import PositiveSeconds, Switch
+from podsteward.core.settings import Modal, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
 
 _Amount = Annotated[
@@ -12,7 +11,7 @@ _Amount = Annotated[
 ]
 
 
-class LivenessSettings(View, frozen=True):
+class LivenessSettings(Modal, frozen=True):
     mode: Mode = "enforce"
     max_restarting: _Amount = "20%"
     require_agent: Switch = False

@@ -9,11 +9,12 @@ from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError
 from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import Sandbox, temporary_sandbox
-from podsteward.sandbox.demo import drain, gang, liveness
+from podsteward.sandbox.consul import mesh_config
+from podsteward.sandbox.demo import drain, gang, liveness, mesh
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab
 
-SCENES = (gang.SCENE, liveness.SCENE, drain.SCENE)
+SCENES = (gang.SCENE, mesh.SCENE, liveness.SCENE, drain.SCENE)
 
 
 def play(
@@ -28,10 +29,12 @@ def play(
     """Whether every scene passed."""
     passed = True
     with temporary_sandbox(simulate=simulate, bin_dir=bin_dir, say=say) as sandbox:
-        stewards.start_run(sandbox, {})
+        stewards.start_run(sandbox, {"mesh": mesh_config(sandbox.layout)})
         for node in sandbox.layout.node_names:
             stewards.start_agent(sandbox, node, {})
-        say("podsteward is running, with its default configuration")
+        say("podsteward is running, with its defaults and the sandbox's Consul")
+        if mesh.SCENE in scenes:
+            sandbox.load_mesh_images()
         for scene in scenes:
             announce(scene)
             show(finding := asyncio.run(_play_one(scene, sandbox)))

@@ -72,7 +72,7 @@ def plan_drain(
         return Plan(notice=Notice("NoGate", note, warning=True) if marks.labelled(pod) else None)
     mark = marks.mark_of(pod)
     if mark is None:
-        starts = settings.mode == "enforce" and not excluded
+        starts = settings.mode_in(pod.namespace) == "enforce" and not excluded
         plan = _settle_mark(pod, settings, now) if starts or not marks.labelled(pod) else None
         return plan or _keep_gate(pod, settings, now, leaving=False)
 

@@ -10,6 +10,7 @@ import msgspec
 
 from podsteward.core.objects import View
 from podsteward.core.pod import Container, Pod, PodSpec
+from podsteward.core.pod import Port as Port
 from podsteward.core.text import quoted, whole_number
 from podsteward.features.liveness.rules.move import always_restarts
 from podsteward.features.liveness.rules.probe import BadProbe, Probe, parse_probe, stored_probes
@@ -22,11 +23,6 @@ _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 class NameValue(View, frozen=True):
     name: str = ""
     value: str = ""
-
-
-class Port(View, frozen=True):
-    name: str = ""
-    container_port: int = 0
 
 
 class Action(View, frozen=True):
@@ -60,7 +56,6 @@ class NativeProbe(View, frozen=True):
 
 class NodeContainer(Container, frozen=True):
     env: tuple[NameValue, ...] = ()
-    ports: tuple[Port, ...] = ()
     lifecycle: Lifecycle = Lifecycle()
     startup_probe: NativeProbe | None = None
     liveness_probe: NativeProbe | None = None

@@ -80,7 +80,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
 
 
 def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:
-    if "windows" in (pod.spec.os.name, (pod.spec.node_selector or {}).get("kubernetes.io/os")):
+    if pod.spec.windows:
         raise BadProbe("the agent does not run on Windows")
     if not always_restarts(pod, container, init=init):
         raise BadProbe("the restart policy is not Always")

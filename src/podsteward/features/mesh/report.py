@@ -1,0 +1,34 @@
+"""Whether the leader reaches Consul, on a Lease: `podsteward check` often cannot ask Consul."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from podsteward.core.objects import EPOCH, micro_timestamp
+from podsteward.features.mesh import keys
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, NotFound
+from podsteward.kube.resources import LEASES
+from podsteward.runtime import clock
+
+
+class Report:
+    def __init__(self, client: Client, home: str, *, every: int) -> None:
+        self.fault = ""
+        self._client, self._home, self._every = client, home, every
+        self._written = ("", EPOCH)
+
+    async def tell(self, fault: str) -> None:
+        self.fault, now = fault, clock.now()
+        if fault == self._written[0] and now < self._written[1] + timedelta(
+            seconds=self._every / 2
+        ):
+            return
+        metadata = {"name": keys.LEASE, "annotations": {keys.FAULT: fault}}
+        spec = {"renewTime": micro_timestamp(now), "leaseDurationSeconds": 3 * self._every + 30}
+        lease = LEASES.manifest(metadata, spec=spec)
+        with suppress(ApiError):  # The next sweep tries again.
+            try:
+                await self._client.patch(LEASES.at(self._home, keys.LEASE), lease)
+            except NotFound:
+                await self._client.create(LEASES.at(self._home), lease)
+            self._written = (fault, now)

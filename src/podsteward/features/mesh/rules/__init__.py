@@ -1,0 +1,1 @@
+"""Mesh's decisions, as plain functions."""

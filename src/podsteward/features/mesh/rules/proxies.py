@@ -1,0 +1,168 @@
+"""The command line of each kind of proxy."""
+
+from dataclasses import dataclass, field
+
+from podsteward.core.objects import Json
+from podsteward.core.text import quoted
+from podsteward.features.mesh import keys
+from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
+from podsteward.features.mesh.rules.member import Member
+from podsteward.features.mesh.rules.upstreams import KEY, Upstream
+from podsteward.features.mesh.settings import MeshSettings
+
+CONSUL = f"{keys.FOLDER}/consul"
+BOOTSTRAP = f"{keys.FOLDER}/envoy-bootstrap.yaml"
+CA_FILE = f"{keys.FOLDER}/consul-ca.pem"
+
+# Annotation, then the flag of `consul connect envoy` and that of the dataplane.
+_METRICS_TLS = (
+    ("prometheus-ca-file", "-prometheus-ca-file", "-telemetry-prom-ca-certs-file"),
+    ("prometheus-ca-path", "-prometheus-ca-path", "-telemetry-prom-ca-certs-path"),
+    ("prometheus-cert-file", "-prometheus-cert-file", "-telemetry-prom-cert-file"),
+    ("prometheus-key-file", "-prometheus-key-file", "-telemetry-prom-key-file"),
+)
+_LIFECYCLE = "sidecar-proxy-lifecycle-"
+
+
+@dataclass(slots=True)
+class Launch:
+    image: str
+    command: list[str]
+    args: list[str]  # Plain text: the caller escapes it.
+    env: list[Json] = field(default_factory=list)
+    bootstrap_args: list[str] = field(default_factory=list)  # For `consul connect envoy`.
+    scrape_path: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def builtin(member: Member, annotations: Annotations, settings: MeshSettings) -> Launch:
+    """Its service's name may be unknown until the pod is registered, so our launcher adds that."""
+    command = ["podsteward", "connect-proxy", "--", CONSUL, "connect", "proxy"]
+    launch = Launch(settings.init_image, command, [])
+    if annotations.switch("enable-metrics", settings.metrics.enabled):
+        launch.warnings.append("metrics are not exposed: Consul's built-in proxy has none")
+    from_flags = settings.backend == "catalog"  # It can fetch its set-up only from an agent.
+    if from_flags:
+        launch.args += [f"-listen=:{keys.PROXY_PORT}", f"-service-addr=127.0.0.1:{member.port}"]
+    for item, upstream in member.upstreams.items():
+        if not _builtin_reaches(upstream, from_flags=from_flags):
+            launch.warnings.append(
+                f"{KEY}: the built-in proxy cannot reach {quoted(item)}; see docs/mesh.md"
+            )
+        elif from_flags:
+            suffix = ".query" if upstream.destination_type == "prepared_query" else ""
+            place = f"{upstream.local_bind_address or '127.0.0.1'}:{upstream.local_bind_port}"
+            launch.args.append(f"-upstream={upstream.destination_name}{suffix}:{place}")
+    return launch
+
+
+def _builtin_reaches(upstream: Upstream, *, from_flags: bool) -> bool:
+    if upstream.destination_peer or upstream.destination_partition or upstream.destination_port:
+        return False
+    return not from_flags or not (
+        upstream.datacenter
+        or upstream.destination_namespace
+        or "." in upstream.destination_name
+        or ":" in upstream.local_bind_address
+    )
+
+
+def envoy(member: Member, annotations: Annotations, settings: MeshSettings) -> Launch:
+    launch = Launch(settings.envoy_image, ["envoy"], ["--config-path", BOOTSTRAP])
+    extra = annotations.words("envoy-extra-args", settings.envoy_extra_args)
+    concurrency = _concurrency(annotations)
+    if not any(word.startswith("--concurrency") for word in extra):  # Envoy takes it only once.
+        launch.args += ["--concurrency", str(concurrency)]
+    launch.args += extra
+    if member.scrape_port:
+        launch.scrape_path = annotations.path(
+            "prometheus-scrape-path", settings.metrics.scrape_path
+        )
+        if launch.scrape_path != "/metrics":  # Older Consuls do not know the flag.
+            launch.bootstrap_args.append(f"-prometheus-scrape-path={launch.scrape_path}")
+        launch.bootstrap_args += _metrics_tls(annotations, column=1)
+        if annotations.switch("enable-metrics-merging", settings.metrics.merging):
+            launch.warnings.append("metrics are not merged: that takes mesh.proxy: dataplane")
+    return launch
+
+
+def dataplane(member: Member, annotations: Annotations, settings: MeshSettings) -> Launch:
+    scheme, _, place = settings.server_url.partition("://")
+    args = [
+        f"-addresses={place.rpartition(':')[0].strip('[]')}",
+        f"-grpc-port={settings.grpc_port}",
+        f"-proxy-service-id-path={keys.FOLDER}/proxyid",
+        "-log-level=info",
+        "-log-json=false",
+        f"-envoy-concurrency={_concurrency(annotations)}",
+    ]
+    if scheme == "http":
+        args.append("-tls-disabled")
+    args += [f"-ca-certs={CA_FILE}"] if settings.ca_certificate else []
+    args += [f"-tls-server-name={settings.tls_server_name}"] if settings.tls_server_name else []
+    if settings.auth_method:
+        args += [
+            "-credential-type=login",
+            f"-login-auth-method={settings.auth_method}",
+            f"-login-bearer-token-path={keys.LOGIN_FOLDER}/token",
+        ]
+    args += _lifecycle(annotations)
+    suffix = "-virtual" if settings.backend == "catalog" else ""
+    env = {
+        "TMPDIR": keys.FOLDER,
+        "DP_SERVICE_NODE_NAME": f"$(NODE_NAME){suffix}",
+        "DP_CREDENTIAL_LOGIN_META1": "pod=$(POD_NAMESPACE)/$(POD_NAME)",
+        "DP_CREDENTIAL_LOGIN_META2": "pod-uid=$(POD_UID)",
+        "DP_CREDENTIAL_LOGIN_META3": f"managed-by={keys.US}",
+    }
+    launch = Launch(
+        settings.dataplane_image, [], args, [{"name": k, "value": v} for k, v in env.items()]
+    )
+    if member.scrape_port:
+        launch.scrape_path = annotations.path(
+            "prometheus-scrape-path", settings.metrics.scrape_path
+        )
+        args.append(f"-telemetry-prom-scrape-path={launch.scrape_path}")
+        args += _metrics_tls(annotations, column=2) + _merging(member, annotations, settings)
+    if extra := annotations.words("envoy-extra-args", settings.envoy_extra_args):
+        args += ["--", *extra]
+    return launch
+
+
+def _concurrency(annotations: Annotations) -> int:
+    return annotations.number("consul-envoy-proxy-concurrency", 2, most=1024)
+
+
+def _metrics_tls(annotations: Annotations, *, column: int) -> list[str]:
+    paths = [annotations.path(row[0]) for row in _METRICS_TLS]
+    given = [(row, path) for row, path in zip(_METRICS_TLS, paths, strict=True) if path]
+    if given and not (any(paths[:2]) and all(paths[2:])):
+        expected = "a CA (prometheus-ca-file or -ca-path), a -cert-file and a -key-file together"
+        raise BadAnnotation(given[0][0][0], given[0][1], expected)
+    return [f"{row[column]}={path}" for row, path in given]
+
+
+def _merging(member: Member, annotations: Annotations, settings: MeshSettings) -> list[str]:
+    if not annotations.switch("enable-metrics-merging", settings.metrics.merging):
+        return []
+    merged = annotations.port("merged-metrics-port", settings.metrics.merged_port, least=1024)
+    port = annotations.port("service-metrics-port", member.port)
+    url = f"http://127.0.0.1:{port}{annotations.path('service-metrics-path', '/metrics')}"
+    flags = [f"-telemetry-prom-merge-port={merged}", f"-telemetry-prom-service-metrics-url={url}"]
+    return flags if port else []
+
+
+def _lifecycle(annotations: Annotations) -> list[str]:
+    args = [f"-graceful-port={annotations.port(f'{_LIFECYCLE}graceful-port', 20600)}"]
+    if not annotations.switch("enable-sidecar-proxy-lifecycle", False):
+        return args
+    if annotations.switch(f"enable-{_LIFECYCLE}shutdown-drain-listeners", False):
+        args.append("-shutdown-drain-listeners")
+    for end in ("shutdown", "startup"):
+        seconds = annotations.number(f"{_LIFECYCLE}{end}-grace-period-seconds", 0)
+        path = annotations.path(f"{_LIFECYCLE}graceful-{end}-path", f"/graceful_{end}")
+        args += [f"-{end}-grace-period-seconds={seconds}", f"-graceful-{end}-path={path}"]
+    return args
+
+
+LAUNCHES = {"builtin": builtin, "envoy": envoy, "dataplane": dataplane}

@@ -1,0 +1,167 @@
+"""The containers and volumes that mesh adds. None runs a shell, and all pass `restricted`."""
+
+from podsteward.core.objects import Json
+from podsteward.core.quantity import parse_quantity
+from podsteward.features.mesh import keys
+from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
+from podsteward.features.mesh.rules.proxies import CONSUL, Launch
+from podsteward.features.mesh.settings import MeshSettings, ProxyResources
+
+MOUNT = {"name": keys.VOLUME, "mountPath": keys.FOLDER}
+
+_LOGIN_MOUNT = {"name": keys.LOGIN_VOLUME, "mountPath": keys.LOGIN_FOLDER, "readOnly": True}
+_FACTS = [
+    {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+    for name, path in (
+        ("POD_NAME", "metadata.name"),
+        ("POD_NAMESPACE", "metadata.namespace"),
+        ("POD_UID", "metadata.uid"),
+        ("NODE_NAME", "spec.nodeName"),
+        ("HOST_IP", "status.hostIP"),
+    )
+]
+
+
+def literal(text: str) -> str:
+    """Kubernetes expands $(VAR) in a command, its arguments and its variables."""
+    return text.replace("$", "$$")
+
+
+class Sidecar:
+    """What the configuration alone decides is built once, and not for each pod."""
+
+    def __init__(self, settings: MeshSettings) -> None:
+        self._settings = settings
+        resources = _resources(_amounts(settings.init_resources))
+        self._proxy_amounts = _amounts(settings.proxy_resources)
+        self._proxy_security = _security(keys.PROXY_USER)
+        shared = {"resources": resources, "securityContext": _security(keys.INIT_USER)}
+        copy = {
+            "name": keys.COPY_CONTAINER,
+            "image": settings.consul_image,
+            "command": ["cp", "/bin/consul", CONSUL],
+            "volumeMounts": [MOUNT],
+            **shared,
+        }
+        self._copy = [] if settings.proxy == "dataplane" else [copy]
+        self._login = [_LOGIN_MOUNT] if settings.auth_method else []
+        authority = {"name": "CONSUL_CACERT_PEM", "value": settings.ca_certificate}
+        self._init_args = _init_args(settings) if settings.consul_address else []
+        self._init = {
+            "name": keys.INIT_CONTAINER,
+            "image": settings.init_image,
+            "command": ["podsteward", "connect-init"],
+            "args": self._init_args,
+            "env": [*_FACTS, authority] if settings.ca_certificate else _FACTS,
+            "volumeMounts": [MOUNT, *self._login],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            **shared,
+        }
+        # The Consul program lies here too, so in memory it would cost each pod over 100 MiB.
+        medium = {"medium": "Memory"} if settings.proxy == "dataplane" else {}
+        self._volumes: list[Json] = [{"name": keys.VOLUME, "emptyDir": medium}]
+        if settings.auth_method:  # A token of our own, so that the app need not have one.
+            token = {"serviceAccountToken": {"path": "token", "expirationSeconds": 3600}}
+            self._volumes.append({"name": keys.LOGIN_VOLUME, "projected": {"sources": [token]}})
+
+    def volumes(self, annotations: Annotations) -> list[Json]:
+        return [*self._volumes, *_objects(annotations, "consul-sidecar-user-volume", "name")]
+
+    def containers(self, launch: Launch, annotations: Annotations) -> list[Json]:
+        init = self._init
+        if launch.bootstrap_args:
+            init = init | {"args": [*self._init_args, "--", *launch.bootstrap_args]}
+        mounts = _objects(annotations, "consul-sidecar-user-volume-mount", "name", "mountPath")
+        logs_in = self._settings.proxy == "dataplane"
+        proxy: Json = {
+            "name": keys.PROXY_CONTAINERS[self._settings.proxy],
+            "image": launch.image,
+            "restartPolicy": "Always",
+            "startupProbe": self._startup_probe(annotations),
+            "resources": self._proxy_resources(annotations),
+            "volumeMounts": [MOUNT, *(self._login if logs_in else ()), *mounts],
+            "securityContext": self._proxy_security,
+        }
+        if launch.command:
+            proxy["command"] = launch.command
+        if launch.args:
+            proxy["args"] = [literal(each) for each in launch.args]
+        if launch.env:
+            proxy["env"] = [*_FACTS, *launch.env]
+        return [*self._copy, init, proxy]
+
+    def _startup_probe(self, annotations: Annotations) -> Json:
+        """It holds the app back until the proxy listens, and asks nothing of Consul's health."""
+        patience = annotations.number("sidecar-proxy-startup-failure-seconds", 0) or 60
+        handler: Json = {"tcpSocket": {"port": keys.PROXY_PORT}}
+        if self._settings.proxy == "dataplane":
+            handler = {"exec": {"command": ["consul-dataplane", "-check-proxy-health"]}}
+        number = annotations.number
+        return handler | {
+            "initialDelaySeconds": number("sidecar-initial-probe-check-delay-seconds", 0),
+            "periodSeconds": number("sidecar-probe-period-seconds", 1, least=1),
+            "failureThreshold": number("sidecar-probe-failure-threshold", patience, least=1),
+            "timeoutSeconds": number("sidecar-probe-check-timeout-seconds", 5, least=1),
+        }
+
+    def _proxy_resources(self, annotations: Annotations) -> Json:
+        amounts = {
+            name: annotations.quantity(f"sidecar-proxy-{name}", default)
+            for name, default in self._proxy_amounts.items()
+        }
+        for resource in ("cpu", "memory"):
+            request, limit = amounts[f"{resource}-request"], amounts[f"{resource}-limit"]
+            if request and limit and 0 < parse_quantity(limit) < parse_quantity(request):
+                name = f"sidecar-proxy-{resource}-request"
+                raise BadAnnotation(name, request, f"no more than the limit of {limit}")
+        return _resources(amounts)
+
+
+def _init_args(settings: MeshSettings) -> list[str]:
+    flags = {
+        "consul-address": settings.server_url,
+        "backend": settings.backend,
+        "proxy": settings.proxy,
+        "timeout": settings.init_seconds,
+        "agent-port": settings.agent_port,
+        "grpc-port": settings.proxy == "envoy" and settings.grpc_port,
+        "tls-server-name": settings.tls_server_name,
+        "auth-method": settings.auth_method,
+    }
+    return [f"--{name}={value}" for name, value in flags.items() if value]
+
+
+def _objects(annotations: Annotations, name: str, *required: str) -> list[Json]:
+    expected = f"a JSON array of objects, each with a {' and a '.join(required)}"
+    found = annotations.json(name, list[Json], expected) or []
+    if not all(isinstance(each.get(key), str) for each in found for key in required):
+        raise BadAnnotation(name, annotations.values[name], expected)
+    return found
+
+
+def _amounts(resources: ProxyResources) -> dict[str, str]:
+    return {
+        name.replace("_", "-"): str(getattr(resources, name))
+        for name in resources.__struct_fields__
+    }
+
+
+def _resources(amounts: dict[str, str]) -> Json:
+    resources: Json = {}
+    for name, amount in amounts.items():
+        if amount not in ("", "0"):  # consul-k8s reads 0 as unset too.
+            resource, _, kind = name.partition("-")
+            resources.setdefault(f"{kind}s", {})[resource] = amount
+    return resources
+
+
+def _security(user: int) -> Json:
+    return {
+        "runAsUser": user,
+        "runAsGroup": user,
+        "runAsNonRoot": True,
+        "readOnlyRootFilesystem": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }

@@ -1,0 +1,74 @@
+import asyncio
+from collections.abc import Awaitable
+
+from podsteward.core.objects import Json
+from podsteward.features.mesh import keys
+from podsteward.features.mesh.consul import Consul, route
+from podsteward.features.mesh.rules.entries import Listing
+from podsteward.features.mesh.settings import MeshSettings
+from podsteward.sandbox.demo.scene import Finding, Scene
+from podsteward.sandbox.lab import Lab, template, until, web
+from podsteward.sandbox.layout import Layout
+from podsteward.sandbox.load import answers
+
+UPSTREAM_PORT = 1234
+
+
+def meshed(container: Json, service: str, upstreams: str = "", **fields: Json) -> Json:
+    annotations = {
+        keys.INJECT: "true",
+        f"{keys.PREFIX}connect-service": service,
+        f"{keys.PREFIX}connect-service-upstreams": upstreams,
+        keys.PORT: "8080",
+    }
+    return template(container, annotations=annotations | fields.pop("annotations", {}), **fields)
+
+
+async def set_intention(consul: Consul, source: str, destination: str, action: str) -> None:
+    rule = {"SourceName": source, "DestinationName": destination, "Action": action}
+    await consul.call("POST", route("connect/intentions"), rule | {"SourceType": "consul"})
+
+
+async def _play(lab: Lab, layout: Layout) -> Finding:
+    if not layout.consul_address:
+        return Finding("not measured", "there is no Consul here", passed=False)
+    await lab.deploy("stock", template(web()))
+    await lab.deploy("api", meshed(web(), "api"))
+    await lab.deploy("shop", meshed(web(), "shop", f"api:{UPSTREAM_PORT}"))
+    (stock,), (api,), (shop,) = await asyncio.gather(
+        *(lab.ready(app, 1) for app in ("stock", "api", "shop"))
+    )
+    async with Consul(MeshSettings(consul_address=layout.consul_address), lambda: "") as consul:
+
+        async def proxies(name: str) -> list[Listing]:
+            return await consul.get(route("health/connect", name), list[Listing], {"passing": "1"})
+
+        (listed,) = await until("api in Consul", lambda: proxies("api"))
+        if not layout.real:
+            return Finding(
+                f"Consul lists {len(await proxies('stock'))} pods",
+                "the proxy is injected, and Consul lists the pod as passing",
+                passed=listed.service.uid == api.uid,
+                remarks=("simulated nodes run no proxy, so no mTLS was tried",),
+            )
+
+        def through_the_mesh() -> Awaitable[bool]:
+            return answers(shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
+
+        async def stopped() -> bool:
+            return not await through_the_mesh()
+
+        await until("shop to reach api", through_the_mesh)
+        plain = await answers(api.status.pod_ip, keys.PROXY_PORT)
+        await set_intention(consul, "shop", "api", "deny")
+        await until("the intention to stop shop", stopped)
+    unguarded = await answers(stock.status.pod_ip, 8080)
+    return Finding(
+        f"a caller with no identity is {'answered' if unguarded else 'refused'}, in plaintext",
+        "shop reaches api over mTLS, until an intention denies it",
+        passed=not plain,
+        remarks=(f"plaintext to api's proxy is {'answered' if plain else 'dropped'}",),
+    )
+
+
+SCENE = Scene("mesh", "One service calls another.", _play)

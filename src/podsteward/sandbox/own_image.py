@@ -1,0 +1,60 @@
+"""podsteward's own image, from this Python and the packages that are installed beside it."""
+
+import compileall
+import importlib.metadata
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import podsteward
+from podsteward.core.errors import Problem
+from podsteward.sandbox.images import Layer
+
+IMAGE = "localhost/podsteward:dev"
+
+_PACKAGES = f"usr/local/lib/python3.{sys.version_info.minor}/site-packages"
+_SCRIPT = "#!/usr/local/bin/python3\nfrom podsteward.cli.main import main\n\nmain()\n"
+
+
+def _requirements(name: str, seen: set[str]) -> Iterator[importlib.metadata.Distribution]:
+    for requirement in importlib.metadata.requires(name) or ():
+        needed = re.split(r"[^-.\w]", requirement)[0].lower().replace("_", "-")
+        if needed in seen or re.search(r"\bextra\s*==", requirement):
+            continue
+        seen.add(needed)
+        try:
+            yield importlib.metadata.distribution(needed)
+        except importlib.metadata.PackageNotFoundError:
+            continue  # It is for another platform or another Python.
+        yield from _requirements(needed, seen)
+
+
+def build(out: Path) -> None:
+    if sys.platform != "linux" or not shutil.which("busybox"):
+        raise Problem("this takes Linux and a static busybox; elsewhere, build the Dockerfile")
+    source = Path(podsteward.__file__).parent
+    compileall.compile_dir(source, quiet=2)  # Nothing can be written in the pod.
+    files = {
+        str(file): Path(str(file.locate()))
+        for distribution in _requirements("podsteward", set())
+        for file in distribution.files or ()
+        if ".." not in file.parts and Path(str(file.locate())).is_file()
+    }
+    layer = Layer()
+    layer.add_python(*(path for name, path in files.items() if name.endswith(".so")))
+    for name, path in sorted(files.items()):
+        layer.add(path, f"{_PACKAGES}/{name}")
+    layer.add(source, f"{_PACKAGES}/podsteward")
+    layer.add_text(_SCRIPT, "usr/local/bin/podsteward", mode=0o755)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    layer.write(out, IMAGE, {"Entrypoint": ["podsteward"], "User": "65534:65534"})
+
+
+if __name__ == "__main__":
+    try:
+        build(Path(sys.argv[1]))
+    except Problem as problem:
+        sys.exit(f"error: {problem}")
+    print(f"{sys.argv[1]} holds {IMAGE}")

@@ -1,0 +1,376 @@
+"""Injection on a real API server, and registration in a real Consul."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from podsteward.core.objects import Object
+from podsteward.features.mesh.consul import route
+from podsteward.kube.errors import Invalid, ServerError
+from podsteward.kube.resources import LEASES, NAMESPACES, NODES, PODS, SERVICES
+from podsteward.sandbox.cluster import PODSTEWARD
+from podsteward.sandbox.consul import mesh_config
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import (
+    DRAINED,
+    edit,
+    event,
+    fresh,
+    gate,
+    metric,
+    ready_pod,
+    refused,
+)
+from tests.support.consul import (
+    Admin,
+    C,
+    NodeAgents,
+    account_token,
+    secured_consul,
+    service,
+    state,
+)
+from tests.support.steward import HOME
+
+HOLD = "hold.podsteward.io/consul"
+
+
+def member(node="node1", *, labels=None, spec=None, **annotations):
+    annotations = {C + name.replace("_", "-"): value for name, value in annotations.items()}
+    return template(
+        idle(ports=[{"name": "http", "containerPort": 8080}]),
+        labels=labels,
+        annotations={C + "connect-inject": "true"} | annotations,
+        nodeName=node,
+        **spec or {},
+    )
+
+
+@pytest.fixture
+async def consul(sandbox):
+    async with Admin(mesh_config(sandbox.layout) | {"sweepSeconds": 2}) as consul:
+        yield consul
+
+
+@pytest.fixture(autouse=True)
+async def no_namesakes_for_the_next_test(lab):
+    yield
+    await lab.client.delete(PODS.at(lab.namespace), {"gracePeriodSeconds": 0})
+
+
+@pytest.fixture
+async def agents(sandbox, client):
+    async with NodeAgents.on(sandbox, client) as agents:
+        yield agents
+
+
+def on_agents(sandbox, consul):
+    """With sweeps so rare that only an event can explain what a test sees."""
+    port = sandbox.layout.consul_ports[0]
+    return consul.mesh | {"backend": "agent", "agentPort": port, "sweepSeconds": 3600}
+
+
+async def finish(lab, pod):
+    await lab.client.patch(PODS.at(*pod.key, "status"), {"status": {"phase": "Succeeded"}})
+
+
+async def connect_init(pod, folder, mesh, *flags):
+    facts = {
+        "POD_NAMESPACE": pod.namespace,
+        "POD_NAME": pod.name,
+        "POD_UID": pod.uid,
+        "NODE_NAME": pod.spec.node_name,
+        "HOST_IP": pod.status.host_ip,
+        "CONSUL_CACERT_PEM": mesh.get("caCertificate", ""),
+    }
+    argv = ["connect-init", f"--consul-address={mesh['consulAddress']}", f"--folder={folder}"]
+    return await asyncio.to_thread(
+        subprocess.run,
+        [*PODSTEWARD, *argv, *flags],
+        env=os.environ | facts,
+        capture_output=True,
+        text=True,
+    )
+
+
+async def test_an_injected_pod_passes_restricted_and_a_bad_one_is_refused(steward, lab, consul):
+    steward.run(mesh=consul.mesh)
+    namespace = NAMESPACES.at(name=lab.namespace)
+    await lab.client.patch(
+        namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    )
+    pod = member(connect_service_upstreams="db:1234")
+    pod["spec"]["containers"][0]["securityContext"] = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    spec = (await lab.create(PODS, "p", **pod))["spec"]
+    assert [each.get("restartPolicy") for each in spec["initContainers"]] == [None, None, "Always"]
+    assert len(spec["containers"][0]["env"]) == 2  # Once, though the API server called us twice.
+    with pytest.raises(Invalid, match=r'upstreams has the item "db:nope"; expected SERVICE:PORT'):
+        await lab.create(PODS, "bad", **member(connect_service_upstreams="a:1, db:nope"))
+    with pytest.raises(Invalid, match='connect-inject is ""'):
+        await lab.create(PODS, "bad", **member(connect_inject=""))
+
+
+async def test_a_catalog_entry_follows_its_pod_and_its_services(steward, lab, consul):
+    steward.run(mesh=consul.mesh)
+    ns = lab.namespace
+    pod = await ready_pod(
+        lab,
+        "p",
+        member(
+            service_tags=r"a\,b, $POD_NAME",
+            connect_service_upstreams="db:1234:dc2, prepared_query:near:1235",
+            service_meta_team="$POD_NAME",
+        ),
+    )
+    assert "no Service selects" in (await event(lab, "NotRegistered"))["note"]
+    await service(lab, "api", "p")
+    await service(lab, "other", "p")
+    await event(lab, "SeveralServices")
+    entries = await consul.holds(ns, "p-api")
+    own, proxy = entries["p-api"], entries["p-api-sidecar-proxy"]
+    assert (own["Service"], own["Address"], own["Port"]) == ("api", pod.status.pod_ip, 8080)
+    assert (proxy["Kind"], proxy["Port"], proxy["Node"]) == (
+        "connect-proxy",
+        20000,
+        "node1-virtual",
+    )
+    assert own["Tags"] == proxy["Tags"] == ["a,b", "p"] and own["Meta"] == proxy["Meta"]
+    meta = {"team": "p", "pod-name": "p", "pod-uid": pod.uid, "k8s-service-name": "api"}
+    assert meta.items() <= own["Meta"].items()
+    assert [
+        (
+            each["DestinationType"],
+            each["DestinationName"],
+            each["LocalBindPort"],
+            each["Datacenter"],
+        )
+        for each in proxy["Proxy"]["Upstreams"]
+    ] == [("service", "db", 1234, "dc2"), ("prepared_query", "near", 1235, "")]
+    assert [(each["CheckID"], each["Type"]) for each in proxy["Checks"]] == [
+        (f"{ns}/p-api-sidecar-proxy", "kubernetes-readiness")
+    ]
+
+    await edit(lab.client, pod, annotations={C + "connect-service-upstreams": "oops"})
+    await event(lab, "BadConsulAnnotation")
+    await consul.holds(ns, "p-api")
+    await edit(lab.client, pod, annotations={C + "connect-service-upstreams": None})
+    ignore = {"metadata": {"labels": {C + "service-ignore": "true"}}}
+    await lab.client.patch(SERVICES.at(ns, "api"), ignore)
+    await consul.holds(ns, "p-other")
+    await finish(lab, pod)
+    await consul.holds(ns)
+
+
+async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(steward, lab, consul):
+    steward.run(mesh=consul.mesh)
+    other = await type(lab).open(lab.client, f"{lab.namespace}-b")
+    await ready_pod(lab, "p", member(connect_service="api", labels=DRAINED))
+    before = await consul.holds(lab.namespace, "p-api")
+    second = await ready_pod(other, "p", member(connect_service="api"))
+    await consul.holds(other.namespace, f"p-api-{second.uid[:8]}")
+
+    address = steward.metrics["podsteward"]
+
+    async def sweeps():
+        return await metric(address, "podsteward_reconcile_total", controller="mesh-sweep")
+
+    async def swept(times):
+        return await sweeps() >= times
+
+    version, started = (await lab.pods())[0].metadata.resource_version, await sweeps()
+    await until("two sweeps", lambda: swept(started + 4))
+    assert await consul.entries(lab.namespace) == before  # ModifyIndex and all.
+    assert (await lab.pods())[0].metadata.resource_version == version
+    await lab.client.delete(PODS.at(*second.key), {"gracePeriodSeconds": 0})
+    await other.close()
+
+
+async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
+    steward, sandbox, lab, consul, history
+):
+    steward.run(mesh=consul.mesh)
+    pod = member(connect_service="api", labels=DRAINED)
+    pod["metadata"]["annotations"]["podsteward.io/drain-seconds"] = "0"
+    pod["metadata"]["finalizers"] = ["example.com/look"]
+    pod = await ready_pod(lab, "p", pod)
+    await consul.holds(lab.namespace, "p-api")
+    assert HOLD in (await fresh(lab, pod)).annotations
+
+    async def fault():
+        lease = await lab.client.find(LEASES.at(HOME, "podsteward-mesh"), Object)
+        return lease and lease.annotations["podsteward.io/consul-fault"]
+
+    os.kill(server := sandbox.daemons.pid("consul"), signal.SIGSTOP)
+    try:
+        await refused(lab.client.delete(PODS.at(*pod.key)))
+        await ready_pod(lab, "late", member(connect_service="api"))  # Admission asks no Consul.
+        await event(lab, "ConsulUnavailable")
+        assert "cannot reach Consul" in await until("the report", fault)
+        waiting = await fresh(lab, pod)
+        assert (gate(waiting), waiting.ready, waiting.terminating) == ("False", False, False)
+    finally:
+        os.kill(server, signal.SIGCONT)
+    await history.reaches(pod, lambda each: each.terminating)
+    mine = [
+        e for e in (await consul.entries()).values() if (e["Meta"] or {}).get("pod-uid") == pod.uid
+    ]
+    assert all(state(each) == "critical" for each in mine)
+    await edit(lab.client, pod, finalizers=None)
+    await consul.holds(lab.namespace, "late-api")
+
+
+async def test_the_sweep_removes_our_ghosts_and_nobody_elses(steward, lab, consul):
+    steward.run(mesh=consul.mesh)
+    await lab.client.create(NODES.at(), NODES.manifest({"name": "doomed"}))
+    await ready_pod(lab, "stays", member(connect_service="api"))
+    goes = await ready_pod(lab, "goes", member(connect_service="api"))
+    await lab.create(PODS, "far", **member("doomed", connect_service="api"))
+    ready = {"podIP": "127.0.0.9", "conditions": [{"type": "Ready", "status": "True"}]}
+    await lab.client.patch(PODS.at(lab.namespace, "far", "status"), {"status": ready})
+    ghost = (await consul.holds(lab.namespace, "stays-api", "goes-api", "far-api"))["goes-api"]
+
+    steward.stop()
+    for name in (goes.name, "far"):
+        await lab.client.delete(PODS.at(lab.namespace, name), {"gracePeriodSeconds": 0})
+    await lab.client.delete(NODES.at(name="doomed"))
+    foreign = {"a": {"podsteward-cluster": "another"}, "b": {"managed-by": "consul-k8s"}}
+    for name, difference in foreign.items():
+        entry = {"ID": name, "Service": "api", "Meta": ghost["Meta"] | difference}
+        entry["Meta"]["k8s-namespace"] = "foreign"
+        node = {"Node": "node1-virtual", "Address": "127.0.0.1", "SkipNodeUpdate": True}
+        await consul.put(route("catalog/register"), node | {"Service": entry})
+
+    async def node_is_gone():
+        return "doomed-virtual" not in [n["Node"] for n in await consul.read("catalog/nodes")]
+
+    steward.run(mesh=consul.mesh)
+    await consul.holds(lab.namespace, "stays-api")
+    await until("the node to go", node_is_gone)
+    assert (await consul.entries("foreign")).keys() == foreign.keys()
+
+
+async def test_mesh_alone_fails_closed_and_its_holds_go_with_its_address(
+    steward, sandbox, lab, consul
+):
+    steward.run(mesh=consul.mesh)
+    pod = await ready_pod(lab, "p", member(connect_service="api", labels=DRAINED))
+    await consul.holds(lab.namespace, "p-api")
+    os.kill(run := sandbox.daemons.pid("podsteward"), signal.SIGSTOP)
+    try:
+        with pytest.raises(ServerError, match=r"mesh\.podsteward\.io"):
+            await lab.create(PODS, "unprotected", **member())
+        await lab.create(PODS, "declines", **member(connect_inject="false"))
+    finally:
+        os.kill(run, signal.SIGCONT)
+    steward.run()
+
+    async def released():
+        return HOLD not in (await fresh(lab, pod)).annotations
+
+    await until("the hold to go", released)
+
+
+async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
+    steward, sandbox, lab, consul, agents, tmp_path
+):
+    steward.run(mesh=(mesh := on_agents(sandbox, consul)))
+    ns, names = lab.namespace, ("node1", "node2")
+    labels = {"app": "consul", "component": "client", "release": "consul"}
+
+    async def on_agent(node, *services):
+        async def check():
+            held = await consul.agent_at(agents.hosts[node]).read("agent/services")
+            wanted = {each + suffix for each in services for suffix in ("", "-sidecar-proxy")}
+            return held.keys() == wanted
+
+        await until(f"{services} on {node}", check)
+
+    pods = [await ready_pod(lab, node, member(node, connect_service="api")) for node in names]
+    await on_agent("node1", "node1-api")
+    await on_agent("node2", "node2-api")
+    checks = await consul.agent_at(agents.hosts["node1"]).read("agent/checks")
+    assert {each["Name"]: each["ServiceID"] for each in checks.values()} == {
+        "Kubernetes Health Check": "node1-api",
+        "Proxy Public Listener": "node1-api-sidecar-proxy",
+        "Destination Alias": "node1-api-sidecar-proxy",
+    }
+    assert f"{ns}/node1-api/kubernetes-health-check" in checks
+
+    (tmp_path / "consul").symlink_to(sandbox.layout.programs["consul"])
+    flags = ("--backend=agent", f"--agent-port={mesh['agentPort']}", "--proxy=envoy")
+    done = await connect_init(pods[0], tmp_path, mesh, *flags)
+    assert done.returncode == 0, done.stderr
+    bootstrap = json.loads((tmp_path / "envoy-bootstrap.yaml").read_text())
+    assert (
+        bootstrap["node"]["id"] == (tmp_path / "proxyid").read_text() == "node1-api-sidecar-proxy"
+    )
+
+    agents.kill("node1")
+    await ready_pod(lab, "unheard", member("node1", connect_service="api"))
+    await event(lab, "ConsulUnavailable", "unheard")
+    await ready_pod(lab, "heard", member("node2", connect_service="api"))
+    await on_agent("node2", "node2-api", "heard-api")
+
+    # Nothing about node2 is waiting for a retry, so only its agent's pod can set us off.
+    agents.kill("node2")
+    agents.start("node2")
+    await on_agent("node2")
+    await lab.create(PODS, "agent", **template(idle(), labels=labels, nodeName="node2"))
+    await on_agent("node2", "node2-api", "heard-api")
+
+    async def left():
+        return (await consul.entries(ns)).keys() == {"node2-api", "node2-api-sidecar-proxy"}
+
+    steward.stop()
+    for name in ("node1", "unheard", "heard"):
+        await lab.client.delete(PODS.at(ns, name), {"gracePeriodSeconds": 0})
+    steward.run(mesh=mesh | {"sweepSeconds": 1})
+    await until("the ghosts of a dead agent and of a live one to go", left)
+
+
+async def test_tls_acls_login_and_token_cleanup(steward, sandbox, lab, tmp_path):
+    async with secured_consul(sandbox, lab) as consul:
+        steward.run(mesh=consul.mesh)
+        (jwt := tmp_path / "jwt").write_text(await account_token(lab, "api"))
+        await service(lab, "api", "p")
+        with pytest.raises(Invalid, match="the name of its pod's service account"):
+            await lab.create(PODS, "impostor", **member(connect_service="api"))
+        flags = ["--auth-method=kubernetes", f"--bearer-token-file={jwt}"]
+        flags.append("--tls-server-name=server.dc1.consul")
+
+        async def logins():
+            tokens = await consul.read("acl/tokens", authmethod="kubernetes")
+            return [json.loads(each["Description"].partition(": ")[2]) for each in tokens]
+
+        async def log_in():
+            pod = await ready_pod(lab, "p", member(spec={"serviceAccountName": "api"}))
+            done = await connect_init(pod, tmp_path, consul.mesh, *flags)
+            assert done.returncode == 0, done.stderr
+            assert (tmp_path / "acl-token").read_text() not in done.stdout + done.stderr
+            return pod
+
+        first = await log_in()
+        assert [each["pod-uid"] for each in await logins()] == [first.uid]
+        assert (tmp_path / "proxyid").stat().st_mode & 0o777 == 0o444
+        await lab.client.delete(PODS.at(*first.key), {"gracePeriodSeconds": 0})
+        second = await log_in()
+
+        async def only_the_namesakes():
+            return [each["pod-uid"] for each in await logins()] == [second.uid]
+
+        await until("the first pod's token to go", only_the_namesakes)
+        stale = await connect_init(first, tmp_path, consul.mesh, *flags, "--timeout=3")
+        assert stale.returncode == 2 and "gave up after 3 s" in stale.stderr
+        assert "podsteward explain" in stale.stderr and "Traceback" not in stale.stderr
+        secret = (sandbox.layout.state / "consul.token").read_text().strip()
+        assert secret not in sandbox.daemons.log("podsteward").read_text()
+        steward.stop()
