@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench chaos image chart
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/podsteward demo
@@ -18,6 +18,15 @@ lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.sandbox $(VENV)/.test
 	$(BIN)/python -m benchmarks $(BENCH)
+
+chaos: $(VENV)/.sandbox $(VENV)/.test
+	CHAOS_SECONDS=600 CHAOS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -s tests/chart/test_3_chaos.py
+
+image: $(VENV)/.sandbox
+	$(BIN)/python -m podsteward.sandbox.own_image dist/podsteward.oci.tar
+
+chart: $(VENV)/.sandbox
+	$(BIN)/python -m podsteward.app.chart charts/podsteward
 
 # One stamp for each extra, so that the demo does not wait for the linters to install.
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip

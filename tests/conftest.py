@@ -45,6 +45,18 @@ def _describe(sandbox, lab):
         shown = subprocess.run(get, env=sandbox.environment(), capture_output=True, text=True)
         rows = (shown.stdout + shown.stderr).splitlines()
         lines += [" ".join(row.split()) for row in rows[:12] + rows[12:][-12:]]
+    logs = [
+        "kubectl",
+        "--request-timeout=5s",
+        "-n",
+        "podsteward-system",
+        "logs",
+        "--prefix",
+        "--tail=4",
+    ]
+    ours = [*logs, "-l", "app.kubernetes.io/name=podsteward", "--ignore-errors"]
+    shown = subprocess.run(ours, env=sandbox.environment(), capture_output=True, text=True)
+    lines += [line[:600] for line in shown.stdout.splitlines()]
     for name in daemons.names():
         if name.startswith("podsteward") or name.endswith(("agent", "simulator")):
             lines += [

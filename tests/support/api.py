@@ -1,6 +1,7 @@
 """Small things that cluster tests do all the time."""
 
 import asyncio
+import json
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -15,6 +16,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.config import Connection
 from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import EVENTS, PODS, Resource
+from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import until
 
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -142,3 +144,21 @@ async def as_user(sandbox, lab, name, *rules):
         Connection(admin.cluster, msgspec.structs.replace(admin.user, as_user=name))
     ) as client:
         yield client
+
+
+async def command(sandbox, *argv, exits=0, env=None):
+    """One of podsteward's own commands."""
+    done = await asyncio.to_thread(
+        subprocess.run,
+        [*PODSTEWARD, *argv],
+        env=sandbox.environment() | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == exits and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done
+
+
+async def as_json(sandbox, *argv, exits=0):
+    return json.loads((await command(sandbox, *argv, "-o", "json", exits=exits)).stdout)

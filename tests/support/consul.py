@@ -3,7 +3,6 @@
 import copy
 import json
 import shutil
-import subprocess
 import uuid
 from contextlib import asynccontextmanager
 from functools import partial
@@ -172,7 +171,7 @@ class NodeAgents:
             yield agents
         finally:
             for name in names:
-                agents.leave(name)
+                agents.kill(name)
 
     def _address(self, node):
         return f"{self.hosts[node]}:{self.sandbox.layout.consul_ports[0]}"
@@ -190,9 +189,3 @@ class NodeAgents:
 
     def kill(self, node):
         self.sandbox.daemons.kill(f"{node}-consul")
-
-    def leave(self, node):
-        """The server forgets the node and its services, whether or not the agent still runs."""
-        self.kill(node)
-        program, env = self.sandbox.layout.programs["consul"], self.sandbox.environment()
-        subprocess.run([program, "force-leave", "-prune", node], env=env, capture_output=True)

@@ -1,13 +1,29 @@
 """Fixtures of the tiers that have a cluster. Each tier's conftest supplies `sandbox`."""
 
 import re
+import sys
+import tempfile
 import uuid
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from podsteward.kube.client import Client
+from podsteward.sandbox import nodes
+from podsteward.sandbox.cluster import temporary_sandbox
 from podsteward.sandbox.lab import Lab
 from tests.support.history import History
+
+
+@contextmanager
+def real_sandbox():
+    linux = sys.platform == "linux"
+    if why := nodes.obstacle(Path(tempfile.gettempdir())) if linux else "it needs Linux":
+        pytest.skip(f"this tier cannot run: {why}")
+    with temporary_sandbox() as sandbox:
+        assert sandbox.layout.real, sandbox.layout.simulated_because
+        yield sandbox
 
 
 @pytest.fixture

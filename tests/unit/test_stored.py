@@ -7,7 +7,10 @@ from podsteward.core.traffic import Claim
 from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
-from tests.support.objects import pod
+from podsteward.features.mesh.rules.entries import Entry, Token
+from podsteward.runtime import pki
+from podsteward.runtime.rotation import Authority
+from tests.support.objects import pod, view
 
 T = '"2030-01-01T00:00:00.250000Z"'
 RECORDS = {
@@ -29,3 +32,23 @@ def test_a_record_is_read_whole_on_its_own_object_and_on_no_other(kind):
         assert kind.read(pod("p", annotations={"key": text}), "key").encode() == stored
     assert kind.read(pod("copy", annotations={"key": stored}), "key") is None
     assert len(msgspec.json.decode(stored)) == len(kind.__struct_fields__)
+
+
+def test_the_cas_secret_is_read_whole():
+    pair, retired = pki.new_authority("ca"), f'[{{"certificate":"PEM","until":{T}}}]'.encode()
+    stored = {"ca.crt": pair.certificate_pem, "ca.key": pair.key_pem, "retired.json": retired}
+    assert Authority.read(stored).encode() == stored
+
+
+def test_consuls_entries_and_tokens_are_known_as_ours():
+    meta = {"managed-by": "podsteward", "podsteward-cluster": "c", "pod-uid": "u"}
+    entry = view(Entry, {"ID": "p-s", "Meta": meta | {"k8s-namespace": "ns", "pod-name": "p"}})
+    assert (entry.ours("c"), entry.ours("d"), entry.pod, entry.uid) == (
+        True,
+        False,
+        ("ns", "p"),
+        "u",
+    )
+    login = 'token created via login: {"managed-by":"podsteward","pod":"ns/p","pod-uid":"u"}'
+    assert Token("id", description=login).holder() == (("ns", "p"), "u")
+    assert Token("id", description=login.replace("podsteward", "other")).holder() is None

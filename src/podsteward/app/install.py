@@ -4,13 +4,15 @@ import asyncio
 import uuid
 from contextlib import suppress
 
+import msgspec
+
 from podsteward.app import manifests
+from podsteward.app.canaries import SETTLE_SECONDS, await_refusals, canaries
 from podsteward.app.config import Config
 from podsteward.app.manifests import ClientConfig, Manifest
 from podsteward.app.process import running
 from podsteward.core.errors import Problem
-from podsteward.core.hooks import Hook
-from podsteward.core.objects import Condition, Json, Object, View
+from podsteward.core.objects import Condition, Object, View
 from podsteward.features.gang import crds
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Conflict, NotFound
@@ -19,15 +21,14 @@ from podsteward.kube.resources import (
     CRDS,
     MUTATING_WEBHOOKS,
     NAMESPACES,
-    VALIDATING_WEBHOOKS,
     Resource,
 )
 from podsteward.runtime.informer import Informer
 from podsteward.runtime.logs import Log
-from podsteward.runtime.pipeline import CANARY, CANARY_REFUSAL
+from podsteward.runtime.pipeline import CANARY
 
 OWNER = "podsteward.io/run"  # Which process installed an object, and so may remove it.
-SETTLE_SECONDS = 60
+RUN_CONFIG_MAP, CONFIG_KEY = "podsteward-run", "config.json"  # For `status` and its peers.
 
 log = Log(__name__)
 
@@ -38,6 +39,20 @@ class _CrdStatus(View, frozen=True):
 
 class _Crd(Object, frozen=True):
     status: _CrdStatus = _CrdStatus()
+
+
+async def create_absent_crds(client: Client, config: Config) -> None:
+    """One that exists is never touched: it may be Volcano's."""
+    for crd in crds.definitions() if config.gang.on else ():
+        path = CRDS.at(name=crd["metadata"]["name"])
+        if await client.find(path, Object) is None:
+            with suppress(Conflict):
+                await client.create(CRDS.at(), crd)
+        for _ in range(SETTLE_SECONDS * 10):
+            conditions = (await client.get(path, _Crd)).status.conditions or ()
+            if any((each.type, each.status) == ("Established", "True") for each in conditions):
+                break
+            await asyncio.sleep(0.1)
 
 
 class Installation:
@@ -54,16 +69,7 @@ class Installation:
         if await self._client.find(NAMESPACES.at(name=namespace), Object) is None:
             with suppress(Conflict):
                 await self._client.create(NAMESPACES.at(), NAMESPACES.manifest({"name": namespace}))
-        for crd in crds.definitions() if self._config.gang.on else ():
-            path = CRDS.at(name=crd["metadata"]["name"])
-            if await self._client.find(path, Object) is None:
-                with suppress(Conflict):
-                    await self._client.create(CRDS.at(), crd)
-            for _ in range(SETTLE_SECONDS * 10):
-                conditions = (await self._client.get(path, _Crd)).status.conditions or ()
-                if any((each.type, each.status) == ("Established", "True") for each in conditions):
-                    break
-                await asyncio.sleep(0.1)
+        await create_absent_crds(self._client, self._config)
 
     async def enter(self, client_config: ClientConfig) -> None:
         """Returns once everything is in force. Guards go first, so no pod is ever without them."""
@@ -107,11 +113,23 @@ class Installation:
                     self._displaced.set()
 
     async def _register(self, client_config: ClientConfig) -> None:
+        await self._publish_config()
         for manifest in (
             *manifests.guard_policies(self._config),
             *manifests.webhook_configurations(self._config, client_config),
         ):
             await self._put(manifest)
+
+    async def _publish_config(self) -> None:
+        """It stays when we exit, as `uninstall` may come later."""
+        data = {CONFIG_KEY: msgspec.json.encode(self._config).decode()}
+        record = CONFIG_MAPS.manifest({"name": RUN_CONFIG_MAP}, data=data)
+        try:
+            await self._client.create(CONFIG_MAPS.at(self._config.namespace), record)
+        except Conflict:
+            await self._client.replace(
+                CONFIG_MAPS.at(self._config.namespace, RUN_CONFIG_MAP), record
+            )
 
     async def leave(self) -> None:
         """Webhooks first. Whatever a later process has taken over is left to it."""
@@ -128,7 +146,9 @@ class Installation:
     async def _put(self, manifest: Manifest) -> None:
         resource, body = manifest
         name = body["metadata"]["name"]
-        metadata = body["metadata"] | {"annotations": {OWNER: self._id}}
+        metadata = body["metadata"] | {
+            "annotations": {OWNER: self._id, manifests.HOME: self._config.namespace}
+        }
         existing = await self._client.find(resource.at(name=name), Object)
         if existing and OWNER not in existing.annotations:
             raise Problem(
@@ -154,51 +174,10 @@ class Installation:
         return None
 
     async def _await_canaries(self, client_config: ClientConfig) -> None:
-        """The API server loads each kind in order, so a later object in force proves the earlier.
-
-        `failurePolicy: Ignore` would hide a webhook that it cannot reach. The canaries fail loudly.
-        """
         label = f"podsteward.io/canary-{self._id}"
-
-        def aimed(case: str) -> Json:
-            return {"objectSelector": {"matchLabels": {label: case}}}
-
-        def webhook(resource: Resource, case: str) -> Manifest:
-            entry = manifests.webhook(
-                Hook("canary", "/validate", resource="configmaps"), client_config
-            )
-            entry |= aimed(case) | {"failurePolicy": "Fail"}
-            return manifests.named(resource, CANARY, webhooks=[entry])
-
-        constraints = {"resourceRules": [manifests.rule("CREATE", "configmaps")], **aimed("policy")}
-        refusal = {"expression": "false", "message": CANARY_REFUSAL}
-        canaries = [
-            webhook(MUTATING_WEBHOOKS, "mutating"),
-            webhook(VALIDATING_WEBHOOKS, "validating"),
-            *manifests.policy(CANARY, {"matchConstraints": constraints, "validations": [refusal]}),
-        ]
-        for each in canaries:
+        for each in (installed := canaries(label, client_config)):
             await self._put(each)
-        for case in ("mutating", "validating", "policy"):
-            await self._await_refusal(case, {"name": CANARY, "labels": {label: case}})
-        for resource, _ in canaries:
+        await await_refusals(self._client, self._config.namespace, label)
+        for resource, _ in installed:
             await self._remove(resource, CANARY)
             self._ours.remove((resource, CANARY))
-
-    async def _await_refusal(self, case: str, metadata: Json) -> None:
-        path, failures = CONFIG_MAPS.at(self._config.namespace), 0
-        for _ in range(SETTLE_SECONDS * 10):
-            try:
-                await self._client.create(path, CONFIG_MAPS.manifest(metadata), {"dryRun": "All"})
-            except ApiError as error:
-                if CANARY_REFUSAL in str(error):
-                    return
-                if "failed calling webhook" not in str(error):
-                    raise
-                if (failures := failures + 1) == 3:
-                    raise Problem(
-                        f"the API server cannot call podsteward: {error}. Give --listen or "
-                        "--advertise an address of this machine that the API server can reach"
-                    ) from None
-            await asyncio.sleep(0.1)
-        raise Problem(f"the API server ignores {case} admission; check its admission plugins")

@@ -23,6 +23,7 @@ LABELS = {"app.kubernetes.io/name": "podsteward"}
 # Mutators run in the order of their names. A mesh must rewrite a probe before we move it.
 MUTATING_NAME = "zz-podsteward"
 VALIDATING_NAME = "podsteward"
+HOME = "podsteward.io/namespace"  # On the configurations: where commands find our own objects.
 CONFIGURATIONS = (
     (MUTATING_WEBHOOKS, MUTATING_NAME, "/mutate"),
     (VALIDATING_WEBHOOKS, VALIDATING_NAME, "/validate"),

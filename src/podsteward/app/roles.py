@@ -14,7 +14,7 @@ from yarl import URL
 from podsteward.app import wiring
 from podsteward.app.caches import Caches
 from podsteward.app.config import Config
-from podsteward.app.install import Installation
+from podsteward.app.install import Installation, create_absent_crds
 from podsteward.app.process import Stop, health_port, running
 from podsteward.core.errors import Problem
 from podsteward.core.lease import LEADER_LEASE
@@ -79,12 +79,16 @@ async def webhook(
             await stop.delay(shutdown_delay if stop.signal is signal.SIGTERM else 0)
 
 
-async def controller(config: Config, connection: Connection, *, health: Address | None) -> None:
+async def controller(
+    config: Config, connection: Connection, *, health: Address | None, create_crds: bool = False
+) -> None:
     stop = Stop()
     async with Client(connection, observe=metrics.observe_request) as client:
         caches = Caches(client, config)
         leader = _Leader(config, caches)
         async with health_port(health, stop, caches.unready):
+            if create_crds:
+                await stop.unless_stopped(create_absent_crds(client, config))
             await stop.unless_stopped(leader.run())
 
 

@@ -6,24 +6,30 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import mesh, preview, roles, sandbox
+from podsteward.cli import mesh, ops, preview, roles, sandbox
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
 COULD_NOT_RUN = 2  # And 1 is for findings: a refused pod, a failed scene.
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+_GO_STYLE = {"webhook": roles.WebhookCommand, "certs": roles.CertsCommand}
 for command in (
     sandbox.demo,
     preview.preview,
+    ops.status,
+    ops.explain,
+    ops.check,
+    ops.uninstall,
     roles.run,
     roles.webhook,
     roles.controller,
     roles.agent,
+    roles.certs,
     mesh.connect_init,
     mesh.connect_proxy,
 ):
-    app.command(cls=roles.WebhookCommand if command is roles.webhook else None)(command)
+    app.command(cls=_GO_STYLE.get(command.__name__))(command)
 app.add_typer(sandbox.app, name="sandbox")
 
 
@@ -46,8 +52,9 @@ def _root(
 
 
 def main() -> None:
+    plugin = sys.argv[0].endswith("kubectl-podsteward")
     try:
-        app(prog_name="podsteward")
+        app(prog_name="kubectl-podsteward" if plugin else "podsteward")
     except (Problem, OSError) as problem:  # The system's own errors name the cause and the file.
         print(f"error: {printable(str(problem))}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

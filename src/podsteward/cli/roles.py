@@ -22,20 +22,12 @@ _GO_FLAG = "--inject-connect"
 def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
     import uvloop
 
-    from podsteward.kube.errors import ApiError, Forbidden, Unauthorized
+    from podsteward.cli.failures import in_plain_words
     from podsteward.runtime import logs
 
     logs.configure(log_level)
-    try:
+    with in_plain_words():
         uvloop.run(role)
-    except Unauthorized:
-        raise Problem("the API server rejects the kubeconfig's credentials; log in again") from None
-    except Forbidden as error:
-        raise Problem(f"{error}. Use an account that has this right") from None
-    except ApiError as error:
-        raise Problem(
-            f"{error}. Check that `kubectl version` works, and shows 1.30 or newer"
-        ) from None
 
 
 def _address(text: str | None) -> "Address | None":
@@ -91,6 +83,13 @@ class WebhookCommand(TyperCommand):
         if not ctx.resilient_parsing:  # Else the shell is only asking for a completion.
             args = list(inject_connect.gather(args, own, _GO_FLAG))
         return super().parse_args(ctx, args)
+
+
+class CertsCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """consul-k8s's chart passes -log-json. Our logs are JSON anyway."""
+        kept = [each for each in args if each.lstrip("-").partition("=")[0] != "log-json"]
+        return super().parse_args(ctx, kept)
 
 
 def _with_go_flags(config: "Config", flags: list[str], log_level: str) -> "Config":
@@ -162,6 +161,10 @@ def controller(
     context: Context = None,
     metrics_listen: HealthListen = None,
     log_level: LogLevel = "info",
+    create_crds: Annotated[
+        bool,
+        Option("--create-crds", help="First create PodGroup and Queue, where they are absent."),
+    ] = False,
 ) -> None:
     """Run the controllers, when elected leader."""
     from podsteward.app import roles
@@ -169,7 +172,68 @@ def controller(
     from podsteward.kube.config import find_cluster
 
     settings, health = load_config(config), _address(metrics_listen)
-    _serve(roles.controller(settings, find_cluster(kubeconfig, context), health=health), log_level)
+    connection = find_cluster(kubeconfig, context)
+    _serve(
+        roles.controller(settings, connection, health=health, create_crds=create_crds), log_level
+    )
+
+
+def certs(
+    config_file: Annotated[
+        Path | None,
+        Option(
+            "--config-file",
+            "-config-file",
+            metavar="FILE",
+            help="Keep what this webhook-cert-manager file lists, and not our own.",
+        ),
+    ] = None,
+    deployment_name: Annotated[
+        str | None,
+        Option("--deployment-name", "-deployment-name", metavar="NAME", help="Owns the Secrets."),
+    ] = None,
+    deployment_namespace: Annotated[
+        str | None,
+        Option(
+            "--deployment-namespace", "-deployment-namespace", metavar="NAME", help="Default: ours."
+        ),
+    ] = None,
+    leaf_seconds: Annotated[
+        int, Option(min=3, max=10**9, metavar="SECONDS", help="A serving certificate's life.")
+    ] = 7 * 86400,
+    ca_seconds: Annotated[
+        int, Option(min=60, max=10**9, metavar="SECONDS", help="A CA's life.")
+    ] = 3650 * 86400,
+    config: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    metrics_listen: HealthListen = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Keep the webhook's CA, its serving certificate and its caBundle."""
+    from datetime import timedelta
+
+    from podsteward.app import cert_targets
+    from podsteward.app import certs as role
+    from podsteward.app.config import load_config
+    from podsteward.kube.config import find_cluster
+
+    if ca_seconds < 3 * leaf_seconds:
+        raise Problem(
+            "a leaf would outlive its CA; make --ca-seconds 3 times --leaf-seconds or more"
+        )
+    home = load_config(config).namespace
+    targets = (
+        cert_targets.read_targets(config_file) if config_file else [cert_targets.own_target(home)]
+    )
+    work = role.certs(
+        find_cluster(kubeconfig, context),
+        targets,
+        role.Lifetimes(timedelta(seconds=leaf_seconds), timedelta(seconds=ca_seconds)),
+        deployment=(deployment_namespace or home, deployment_name) if deployment_name else None,
+        health=_address(metrics_listen),
+    )
+    _serve(work, log_level)
 
 
 def agent(

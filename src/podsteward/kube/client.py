@@ -125,6 +125,12 @@ class Client:
     async def create(self, path: str, body: Json, query: Query | None = None) -> Json:
         return _decode(await self.call("POST", path, body, query=query), dict)
 
+    async def rehearse(self, path: str, body: Json) -> tuple[Json, list[str]]:
+        """Create as a dry run. Returns the object as admitted, and the warnings."""
+        data = msgspec.json.encode(body)
+        async with self._request("POST", path, {"dryRun": "All"}, _CALL, data) as response:
+            return _decode(await response.read(), dict), response.headers.getall("Warning", [])
+
     async def replace(self, path: str, body: Json) -> Json:
         return _decode(await self.call("PUT", path, body), dict)
 

@@ -1,4 +1,4 @@
-"""Makes certificates, for `podsteward run` and the sandbox."""
+"""Makes certificates, for `run`, `certs` and the sandbox."""
 
 import ipaddress
 import os
@@ -14,7 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from podsteward.runtime import clock
 
-_BACKDATE = timedelta(minutes=5)  # The peer's clock may be behind ours.
+BACKDATE = timedelta(minutes=5)  # The peer's clock may be behind ours.
 _TEN_YEARS = timedelta(days=3650)
 
 
@@ -77,13 +77,21 @@ def issue(
     return Pair(builder.sign(authority.key, hashes.SHA256()), key)
 
 
+def names_exactly(certificate: x509.Certificate, hosts: Iterable[str]) -> bool:
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return False
+    return set(names) == set(map(_alternative_name, hosts))
+
+
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     now = clock.now()
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - _BACKDATE)
+        .not_valid_before(now - BACKDATE)
         .not_valid_after(now + lifetime)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )

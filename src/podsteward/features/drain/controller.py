@@ -12,12 +12,12 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
+from podsteward.features.drain.effects import take_step
 from podsteward.features.drain.kusionstack import WebhookConfiguration
 from podsteward.features.drain.rules.cap import owner_wants
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import mark_of
 from podsteward.features.drain.rules.plan import (
-    Annotate,
     Delete,
     Plan,
     SetGate,
@@ -151,16 +151,10 @@ class DrainController:
         return plan.wake_at
 
     async def _carry_out(self, pod: Pod, plan: Plan) -> None:
-        key = pod.key
-        match plan.step:
-            case Annotate(patch):
-                await self._client.patch(PODS.at(*key), patch)
-            case SetGate(opens, patch):
-                if not opens and not traffic.closed_by_us(pod):
-                    self._closing.add(pod.uid)
-                await self._client.patch(PODS.at(*key, "status"), patch, "strategic-merge")
-            case Delete(options):
-                await self._client.delete(PODS.at(*key), options)
-                _ENDED.labels("deadline" if plan.notice else "drained").inc()
+        if isinstance(plan.step, SetGate) and not plan.step.open and not traffic.closed_by_us(pod):
+            self._closing.add(pod.uid)
+        await take_step(self._client, pod, plan)
+        if isinstance(plan.step, Delete):
+            _ENDED.labels("deadline" if plan.notice else "drained").inc()
         if plan.notice:
             self._events.record(PODS, pod, plan.notice, once=plan.step is None)

@@ -11,6 +11,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.gang import Owner
+from podsteward.features.gang.rules.membership import releasing, suspending
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
 from podsteward.kube.resources import JOBS, PODS
@@ -34,10 +35,7 @@ class Effects:
         self._done.pop(pod.uid, None)
 
     async def release(self, pod: Pod) -> None:
-        """Remove our gate alone, from this very pod."""
-        others = [gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE]
-        patch = {"metadata": pod.unchanged, "spec": {"schedulingGates": others}}
-        await self._once(pod, lambda path: self._client.patch(path, patch))
+        await self._once(pod, lambda path: self._client.patch(path, releasing(pod)))
 
     async def delete(self, pod: Pod) -> None:
         async def send(path: str) -> None:
@@ -59,12 +57,8 @@ class Effects:
                 self._done[pod.uid] = pod.metadata.resource_version
 
     async def set_suspended(self, job: Workload, suspended: bool) -> None:
-        """The note and the switch change together, so we resume only what we suspended."""
-        metadata = job.unchanged | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
         with suppress(Conflict, NotFound):
-            await self._client.patch(
-                JOBS.at(*job.key), {"metadata": metadata, "spec": {"suspend": suspended}}
-            )
+            await self._client.patch(JOBS.at(*job.key), suspending(job, suspended))
 
     def wake(self, owners: Iterable[Owner], now: datetime) -> Iterator[Awaitable[None]]:
         """`owners` are all that are admitted and lack pods. Any change makes them try at once."""

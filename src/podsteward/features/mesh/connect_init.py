@@ -126,7 +126,8 @@ class ConnectInit:
         return flags
 
     async def _bootstrap(self, proxy: Entry, url: str, flags: list[str]) -> None:
-        flags.append(f"-grpc-addr={url.rpartition(':')[0]}:{self._settings.grpc_port}")
+        host = url.removeprefix("http://").rpartition(":")[0]  # It takes a scheme only for TLS.
+        flags.append(f"-grpc-addr={host}:{self._settings.grpc_port}")
         if self._settings.backend == "catalog":
             flags.append(f"-node-name={self._site.place}")
         process = await asyncio.create_subprocess_exec(

@@ -147,13 +147,20 @@ def _keep_gate(pod: Pod, settings: DrainSettings, now: datetime, *, leaving: boo
     else:
         reason = traffic.OFFLINE if keys.STAY_OFFLINE in pod.labels else traffic.SERVING
 
-    status = "True" if reason == traffic.SERVING else "False"
     step = None
-    if gate is None or (gate.status, gate.reason) != (status, reason):
-        condition = {"type": traffic.GATE, "status": status, "reason": reason}
-        condition["message"] = _MESSAGES[reason]
-        if gate is None or gate.status != status:
-            condition["lastTransitionTime"] = timestamp(now)
-        patch = {"metadata": pod.unchanged, "status": {"conditions": [condition]}}
-        step = SetGate(status == "True", patch)
+    if gate is None or (gate.status, gate.reason) != (_status(reason), reason):
+        step = SetGate(reason == traffic.SERVING, gate_patch(pod, reason, now))
     return Plan(step, wake_at=min(moments, default=None))
+
+
+def gate_patch(pod: Pod, reason: str, now: datetime) -> Json:
+    gate, status = pod.condition(traffic.GATE), _status(reason)
+    condition = {"type": traffic.GATE, "status": status, "reason": reason}
+    condition["message"] = _MESSAGES[reason]
+    if gate is None or gate.status != status:
+        condition["lastTransitionTime"] = timestamp(now)
+    return {"metadata": pod.unchanged, "status": {"conditions": [condition]}}
+
+
+def _status(reason: str) -> str:
+    return str(reason == traffic.SERVING)

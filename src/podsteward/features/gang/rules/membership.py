@@ -1,6 +1,6 @@
 """Which group a pod, or an owner's future pods, belong to."""
 
-from podsteward.core.objects import Metadata
+from podsteward.core.objects import Json, Metadata
 from podsteward.core.pod import Pod, PodSpec
 from podsteward.core.text import whole_number
 from podsteward.core.workload import Workload
@@ -63,3 +63,15 @@ def asked_min_member(metadata: Metadata) -> int | None:
 
 def gated(pod: Pod) -> bool:
     return any(gate.name == keys.GATE for gate in pod.spec.scheduling_gates)
+
+
+def releasing(pod: Pod) -> Json:
+    """The patch that removes our gate alone, from this very pod."""
+    others = [gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE]
+    return {"metadata": pod.unchanged, "spec": {"schedulingGates": others}}
+
+
+def suspending(job: Workload, suspended: bool) -> Json:
+    """The note and the switch change together, so we resume only what we suspended."""
+    metadata = job.unchanged | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
+    return {"metadata": metadata, "spec": {"suspend": suspended}}

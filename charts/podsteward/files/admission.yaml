@@ -1,0 +1,344 @@
+# `make chart` writes this from the features' hooks.py.
+defaults:
+  gang:
+    mode: enforce
+    hold: gate
+    schedulers: []
+    namespaceModes: {}
+  mesh:
+    consulAddress: null
+    defaultInject: false
+    allowNamespaces: ['*']
+    denyNamespaces: []
+    mode: enforce
+    namespaceModes: {}
+  liveness:
+    mode: enforce
+    namespaceModes: {}
+  drain:
+    mode: enforce
+    evictions: true
+    namespaceModes: {}
+schedulers:
+  gate: [volcano, default-scheduler]
+  deny: [volcano, default-scheduler]
+  strict: [volcano]
+systemNamespaces: [kube-system, kube-node-lease, kube-public]
+conditions:
+- when: [gang, gang.hold=gate]
+  hook: pods/mutate
+  cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && (object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
+- when: [gang, gang.hold=deny]
+  hook: pods/mutate
+  cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && (object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
+- when: [gang, gang.hold=strict]
+  hook: pods/validate
+  cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"])'
+- when: [mesh enforce, mesh.defaultInject=false]
+  hook: mesh/mutate
+  cel: '@mesh.mode@ == "enforce" && (object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].hasValue() && !(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [mesh enforce, mesh.defaultInject=true]
+  hook: mesh/mutate
+  cel: '@mesh.mode@ == "enforce" && (!(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [mesh audit, mesh.defaultInject=false]
+  hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].hasValue() && !(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [mesh audit, mesh.defaultInject=true]
+  hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (!(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [liveness]
+  hook: pods/mutate
+  cel: '@liveness.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/using-enhanced-liveness"].orValue("") == "true")'
+- when: [drain, drain.evictions=true]
+  hook: pods/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [drain, drain.evictions=true]
+  hook: drain/validate
+  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [drain, drain.evictions=true]
+  hook: evict/validate
+  cel: '@drain.mode@ != "off" && (true)'
+- when: [drain, drain.evictions=false]
+  hook: pods/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [drain, drain.evictions=false]
+  hook: drain/validate
+  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [any feature]
+  hook: pods/mutate
+  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/max-restarting","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","scheduling.volcano.sh/group-min-member","consul.hashicorp.com/connect-inject"] || key.matches("(?i)^pods?[-_.]?ste?w")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness"] || key.matches("(?i)^pods?[-_.]?ste?w")) && object.metadata.annotations[key] != "false")
+configurations:
+- manifest:
+    apiVersion: admissionregistration.k8s.io/v1
+    kind: MutatingWebhookConfiguration
+    metadata:
+      name: zz-podsteward
+      labels: {app.kubernetes.io/name: podsteward}
+  hooks:
+  - id: mesh/mutate
+    entry:
+      name: mesh.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Fail
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
+  - id: pods/mutate
+    entry:
+      name: pods.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
+    unless: mesh/mutate
+- manifest:
+    apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingWebhookConfiguration
+    metadata:
+      name: podsteward
+      labels: {app.kubernetes.io/name: podsteward}
+  hooks:
+  - id: drain/validate
+    entry:
+      name: drain.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 10
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+  - id: evict/validate
+    entry:
+      name: evict.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 10
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+  - id: pods/validate
+    entry:
+      name: pods.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+guards:
+  whileDrainEnforces:
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-liveness
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Fail
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [UPDATE]
+          resources: [pods, pods/status]
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [CREATE]
+          resources: [pods/binding, bindings]
+      matchConditions:
+      - {name: metadata-changes, expression: 'object.metadata.?labels.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?labels.orValue({})) || object.metadata.?annotations.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      variables:
+      - {name: after, expression: 'object.metadata.?annotations.orValue({})'}
+      - {name: before, expression: '(oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      - {name: labelsAfter, expression: 'object.metadata.?labels.orValue({})'}
+      - {name: labelsBefore, expression: '(oldObject == null ? {} : oldObject.metadata.?labels.orValue({}))'}
+      - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
+      - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
+      validations:
+      - {expression: '!variables.annotations.exists(key, key in ["apps.kruise.io/livenessprobe-context", "apps.kruise.io/container-probe-context"])', message: 'stored liveness probes are immutable, like the probes they came from; change the template and replace the pod', reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("restart-request.podsteward.io/")) || authorizer.group("podsteward.io").resource("restartgrants").check("write").allowed() || (authorizer.group("podsteward.io").resource("restartrequests").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: only the podsteward agent on the pod's node writes restart requests, reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("restart-grant.podsteward.io/")) || authorizer.group("podsteward.io").resource("restartgrants").check("write").allowed() || (!variables.annotations.exists(key, key.startsWith("restart-grant.podsteward.io/") && key in variables.after) && (authorizer.group("podsteward.io").resource("restartrequests").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue(''''))))', message: only the podsteward controller grants restarts, reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-liveness
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-liveness
+      validationActions: [Deny]
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-drain
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Fail
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [UPDATE]
+          resources: [pods, pods/status]
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [CREATE]
+          resources: [pods/binding, bindings]
+      matchConditions:
+      - {name: metadata-changes, expression: 'object.metadata.?labels.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?labels.orValue({})) || object.metadata.?annotations.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      variables:
+      - {name: after, expression: 'object.metadata.?annotations.orValue({})'}
+      - {name: before, expression: '(oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      - {name: labelsAfter, expression: 'object.metadata.?labels.orValue({})'}
+      - {name: labelsBefore, expression: '(oldObject == null ? {} : oldObject.metadata.?labels.orValue({}))'}
+      - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
+      - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
+      validations:
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '!variables.labels.exists(key, key in ["podopslifecycle.kusionstack.io/to-delete", "collaset.kusionstack.io/to-delete"]) || authorizer.group("").resource("pods").namespace(request.namespace).name(object.metadata.name).check("delete").allowed()', message: 'a to-delete label deletes the pod, so changing it takes the right to delete the pod', reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-drain
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-drain
+      validationActions: [Deny]
+  otherwise:
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-liveness
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Fail
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [UPDATE]
+          resources: [pods, pods/status]
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [CREATE]
+          resources: [pods/binding, bindings]
+      matchConditions:
+      - {name: metadata-changes, expression: 'object.metadata.?labels.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?labels.orValue({})) || object.metadata.?annotations.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      variables:
+      - {name: after, expression: 'object.metadata.?annotations.orValue({})'}
+      - {name: before, expression: '(oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      - {name: labelsAfter, expression: 'object.metadata.?labels.orValue({})'}
+      - {name: labelsBefore, expression: '(oldObject == null ? {} : oldObject.metadata.?labels.orValue({}))'}
+      - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
+      - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
+      validations:
+      - {expression: '!variables.annotations.exists(key, key in ["apps.kruise.io/livenessprobe-context", "apps.kruise.io/container-probe-context"])', message: 'stored liveness probes are immutable, like the probes they came from; change the template and replace the pod', reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("restart-request.podsteward.io/")) || authorizer.group("podsteward.io").resource("restartgrants").check("write").allowed() || (authorizer.group("podsteward.io").resource("restartrequests").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: only the podsteward agent on the pod's node writes restart requests, reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("restart-grant.podsteward.io/")) || authorizer.group("podsteward.io").resource("restartgrants").check("write").allowed() || (!variables.annotations.exists(key, key.startsWith("restart-grant.podsteward.io/") && key in variables.after) && (authorizer.group("podsteward.io").resource("restartrequests").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue(''''))))', message: only the podsteward controller grants restarts, reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-liveness
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-liveness
+      validationActions: [Deny]
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-drain
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Fail
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [UPDATE]
+          resources: [pods, pods/status]
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [CREATE]
+          resources: [pods/binding, bindings]
+      matchConditions:
+      - {name: metadata-changes, expression: 'object.metadata.?labels.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?labels.orValue({})) || object.metadata.?annotations.orValue({}) != (oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      variables:
+      - {name: after, expression: 'object.metadata.?annotations.orValue({})'}
+      - {name: before, expression: '(oldObject == null ? {} : oldObject.metadata.?annotations.orValue({}))'}
+      - {name: labelsAfter, expression: 'object.metadata.?labels.orValue({})'}
+      - {name: labelsBefore, expression: '(oldObject == null ? {} : oldObject.metadata.?labels.orValue({}))'}
+      - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
+      - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
+      validations:
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-drain
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-drain
+      validationActions: [Deny]

@@ -1,0 +1,71 @@
+image:
+  repository: localhost/podsteward
+  tag: dev
+  digest: ""  # sha256:... It wins over the tag.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# podsteward's configuration: see docs/configuration.md. `namespace` is the release's.
+config:
+  liveness:
+    requireAgent: true
+
+# false leaves the webhook configurations out, so that an upgrade does not switch podsteward back on.
+admission:
+  enabled: true
+
+priorityClassName: ""  # Empty: the chart's own class, podsteward.
+logLevel: info
+
+# docs/performance.md says where the requests and limits come from, and what a large cluster needs.
+webhook:
+  replicas: 3
+  port: 8443
+  shutdownDelaySeconds: 10
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+
+agent:
+  enabled: true
+  criSocket: /run/containerd/containerd.sock  # k3s: /run/k3s/containerd/containerd.sock. CRI-O: /run/crio/crio.sock.
+  metricsPort: 9810  # On the node's own network.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+
+certs:
+  provider: builtin  # Or cert-manager.
+  leafSeconds: 604800
+  caSeconds: 315360000
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 192Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# A Secret in this namespace with the controller's Consul ACL token.
+consulToken:
+  secretName: ""
+  key: token
+
+monitoring:
+  podMonitor: false  # These two need the Prometheus operator.
+  rules: false
+  dashboard: false  # A ConfigMap for Grafana's sidecar.
+  labels: {}
+
+uninstall:
+  force: false  # true lets `helm uninstall` abandon pods that still need podsteward.

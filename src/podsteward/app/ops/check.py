@@ -1,0 +1,166 @@
+"""Proves that an installation works, part by part."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import dataclass
+
+from cryptography import x509
+
+from podsteward.app import cert_targets, manifests
+from podsteward.app.config import Config
+from podsteward.app.install import OWNER
+from podsteward.app.ops.rehearsal import rehearse
+from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.core.node import Node
+from podsteward.core.objects import Object, timestamp
+from podsteward.core.text import some_of
+from podsteward.core.trust import Secret, Webhooks
+from podsteward.features.gang import crds
+from podsteward.features.liveness import keys as liveness_keys
+from podsteward.features.mesh import keys as mesh_keys
+from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
+from podsteward.kube.resources import CRDS, LEASES, NODES, SECRETS
+from podsteward.runtime import clock, rotation
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    category: str
+    message: str
+    remedy: str = ""  # Empty if it passed.
+
+
+# A message, and a remedy unless all is well.
+_Verdicts = AsyncIterator[tuple[str, str]]
+
+
+class Checks:
+    def __init__(self, client: Client, config: Config, namespace: str) -> None:
+        self._client, self._config, self._namespace = client, config, namespace
+
+    async def run(self, only: Collection[str] = ()) -> list[Result]:
+        categories: dict[str, Callable[[], _Verdicts]] = {
+            "admission": self._admission,
+            "certificates": self._certificates,
+            "leader": self._leader,
+            "agents": self._agents,
+            "crds": self._crds,
+            "consul": self._consul,
+        }
+        results = []
+        for name in only or categories:
+            try:
+                results += [Result(name, *verdict) async for verdict in categories[name]()]
+            except (Unauthorized, Unreachable):
+                raise
+            except Forbidden as error:
+                results.append(Result(name, str(error), "use an account that has this right"))
+            except ApiError as error:
+                results.append(Result(name, str(error), "try again, and read the API server's log"))
+        return results
+
+    def _logs(self, role: str) -> str:
+        selector = f"app.kubernetes.io/component={role}"
+        return f"`kubectl -n {self._config.namespace} logs -l {selector}`"
+
+    async def _configurations(self) -> dict[str, Webhooks | None]:
+        return {
+            name: await self._client.find(kind.at(name=name), Webhooks)
+            for kind, name, _ in manifests.CONFIGURATIONS
+        }
+
+    async def _admission(self) -> _Verdicts:
+        restore = (
+            "to switch podsteward on, run `helm upgrade` with your values, or `podsteward run`"
+        )
+        absent = [name for name, found in (await self._configurations()).items() if not found]
+        for kind, body in manifests.guard_policies(self._config):
+            if not await self._client.find(kind.at(name=body["metadata"]["name"]), Object):
+                absent.append(f"{kind.kind} {body['metadata']['name']}")
+        if absent:
+            yield f"webhooks or guard policies are absent: {some_of(absent)}", restore
+            return
+        yield await rehearse(
+            self._client, self._config, self._namespace, logs=self._logs("webhook")
+        )
+
+    async def _certificates(self) -> _Verdicts:
+        found = [each for each in (await self._configurations()).values() if each]
+        remedy, now = f"see that the certificate manager runs: {self._logs('certs')}", clock.now()
+        bundles = [rotation.read_bundle(bundle) for each in found for bundle in each.bundles]
+        if not all(any(now < ca.not_valid_after_utc for ca in bundle) for bundle in bundles):
+            yield "a webhook's caBundle is empty, unreadable or expired", remedy
+        elif any(OWNER in each.annotations for each in found):
+            yield "`podsteward run` has made its own", ""
+        else:
+            path = SECRETS.at(self._config.namespace, cert_targets.SECRET)
+            secret = await self._client.find(path, Secret)
+            leaf = rotation.read_leaf(secret.data) if secret else None
+            message, good = _judge(leaf, bundles)
+            yield message, "" if good else remedy
+
+    async def _leader(self) -> _Verdicts:
+        lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)
+        if lease and lease.spec.holder_identity and clock.now() < lease.expires:
+            yield f"{lease.spec.holder_identity.partition('_')[0]} leads the controllers", ""
+        else:
+            message = "no controller leads, so gates stay shut, and drains and restarts wait"
+            yield (
+                message,
+                f"see that one runs, and this machine's clock: {self._logs('controller')}",
+            )
+
+    async def _agents(self) -> _Verdicts:
+        if not self._config.liveness.anywhere("enforce"):
+            yield "liveness is not enforced, so no agent is needed", ""
+            return
+        selector = {"labelSelector": liveness_keys.AGENT_LABEL}
+        leases = await self._client.list_all(LEASES.at(self._config.namespace), Lease, selector)
+        live = {each.spec.holder_identity for each in leases if clock.now() < each.expires}
+        nodes = [
+            node.name
+            for node in await self._client.list_all(NODES.at(), Node)
+            if node.ready and node.labels.get("kubernetes.io/os") != "windows"
+        ]
+        if bare := [name for name in nodes if name not in live]:
+            remedy = f"start one there; check agent.criSocket and the taints: {self._logs('agent')}"
+            yield f"no agent runs on {some_of(bare)}, so moved probes are not run there", remedy
+        else:
+            yield f"one runs on every Ready Linux node ({len(nodes)})", ""
+
+    async def _crds(self) -> _Verdicts:
+        names = [each["metadata"]["name"] for each in crds.definitions()]
+        if not self._config.gang.on:
+            yield "gang is off, so no CRD is needed", ""
+        elif absent := [n for n in names if not await self._client.find(CRDS.at(name=n), Object)]:
+            remedy = "restart the controllers, which create absent ones; or install Volcano's"
+            yield f"absent: {some_of(absent)}", remedy
+        else:
+            yield "PodGroup and Queue exist", ""
+
+    async def _consul(self) -> _Verdicts:
+        """By the leader's word: its way to Consul is the one that counts."""
+        if not self._config.mesh.consul_address:
+            yield "mesh is off, as no mesh.consulAddress is set", ""
+            return
+        report = await self._client.find(LEASES.at(self._config.namespace, mesh_keys.LEASE), Lease)
+        if report is None or clock.now() > report.expires:
+            yield "no controller has swept Consul lately", f"read {self._logs('controller')}"
+        elif fault := report.annotations.get(mesh_keys.FAULT):
+            yield fault, "see that Consul is up, and check mesh.consulAddress, the CA and the token"
+        else:
+            when = timestamp(report.spec.renew_time or report.created)
+            yield f"the leader read {self._config.mesh.server_url} at {when}", ""
+
+
+def _judge(
+    leaf: x509.Certificate | None, bundles: list[list[x509.Certificate]]
+) -> tuple[str, bool]:
+    if leaf is None:
+        return f"the Secret {cert_targets.SECRET} holds no usable pair", False
+    if not all(any(rotation.issued_by(leaf, ca) for ca in bundle) for bundle in bundles):
+        return "a webhook's caBundle does not hold the serving certificate's CA", False
+    due, ends = rotation.renewal_time(leaf), leaf.not_valid_after_utc
+    if clock.now() > due + (ends - due) / 4:
+        return f"the serving certificate was not renewed, and ends at {timestamp(ends)}", False
+    return f"the serving certificate is trusted, and lasts until {timestamp(ends)}", True

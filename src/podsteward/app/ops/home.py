@@ -1,0 +1,53 @@
+"""Finds the configuration that the installation in a cluster runs with."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from podsteward.app import manifests
+from podsteward.app.config import Config, parse_config
+from podsteward.app.install import CONFIG_KEY, OWNER, RUN_CONFIG_MAP
+from podsteward.core.documents import parse_documents
+from podsteward.core.objects import Object
+from podsteward.core.trust import Webhooks
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Forbidden
+from podsteward.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS
+
+CHART_CONFIG_MAP = "podsteward"
+
+
+class _ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    config: Config
+    record: Object | None = None  # The ConfigMap that it came from.
+    remark: str = ""
+
+
+async def find_home(client: Client, *, config: Config | None, namespace: str | None) -> Home:
+    """We never search the cluster for it: a forged one could name the Consul that gets a token."""
+    if config:
+        return Home(config)
+    names, webhooks = [CHART_CONFIG_MAP, RUN_CONFIG_MAP], None
+    with suppress(Forbidden):  # A namespace's own users may not read this, and still ask why.
+        webhooks = await client.find(MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME), Webhooks)
+    if webhooks and OWNER in webhooks.annotations:
+        names.reverse()
+    stated = webhooks.annotations.get(manifests.HOME) if webhooks else None
+    namespace = namespace or stated or Config().namespace
+    for name in names:
+        with suppress(Forbidden):
+            if found := await client.find(CONFIG_MAPS.at(namespace, name), _ConfigMap):
+                text, source = (
+                    found.data.get(CONFIG_KEY, "").encode(),
+                    f"ConfigMap {namespace}/{name}",
+                )
+                return Home(parse_config(parse_documents(text, source=source)), found)
+    remark = (
+        f"no configuration can be read in the namespace {namespace}, so the defaults are assumed; "
+        "pass --steward-namespace or --config"
+    )
+    return Home(Config(namespace), remark=remark)

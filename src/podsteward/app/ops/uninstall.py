@@ -1,0 +1,193 @@
+"""Takes podsteward out of a cluster without harm. It needs none of our own pods alive."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from podsteward.app import manifests
+from podsteward.app.config import Config
+from podsteward.app.ops.chores import Chore, find_chores
+from podsteward.app.ops.dependents import PROBES, Dependent, find_dependents, roll
+from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.core.objects import Key, Object
+from podsteward.core.pod import Pod
+from podsteward.features.mesh.backends import open_registry
+from podsteward.features.mesh.consul import Consul, ConsulError, configured_token
+from podsteward.features.mesh.ghosts import Departures, Ghosts
+from podsteward.kube import resources
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Conflict, Forbidden, Invalid, NotFound, TooManyRequests
+from podsteward.kube.resources import DEPLOYMENTS, LEASES, NAMESPACES, PODS, Resource
+from podsteward.runtime import clock
+from podsteward.runtime.store import Store
+
+FORCE = (
+    "podsteward.io/force-uninstall"  # On the chart's ConfigMap: `helm uninstall` takes no values.
+)
+CONTROLLERS = "podsteward-controller"
+
+PATIENCE_SECONDS = 20  # For drains to end in their own time.
+_QUIET_SECONDS = 3  # For the API server to forget our webhooks, and for its last pods to land.
+_WEBHOOKS = (resources.MUTATING_WEBHOOKS, resources.VALIDATING_WEBHOOKS)
+_GUARDS = (resources.POLICY_BINDINGS, resources.POLICIES)
+
+
+@dataclass(slots=True)
+class Report:
+    steps: list[str] = field(default_factory=list)  # Planned, or done.
+    dependents: list[Dependent] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+class Uninstall:
+    def __init__(
+        self, client: Client, config: Config, *, force: bool, say: Callable[[str], None]
+    ) -> None:
+        self._client, self._config, self._force, self._say = client, config, force, say
+        self._report = Report()
+
+    async def plan(self, *, rolling: bool) -> Report:
+        pods = await self._pods()
+        dependents = await find_dependents(self._client, pods)
+        chores = await find_chores(self._client, self._config, pods, tended=await self._led())
+        steps = [f"delete {kind.kind} {name}" for kind, name in await self._installed(_WEBHOOKS)]
+        steps += map(str, chores)
+        steps += [f"roll {each}" for each in dependents if rolling and each.can_roll]
+        if self._config.mesh.consul_address:
+            steps.append(
+                f"take {'all pods' if self._force else 'pods that are gone'} out of Consul"
+            )
+        staying = [each for each in dependents if not (rolling and each.can_roll)]
+        steps += [
+            f"delete {kind.kind} {name}" for kind, name in await self._needless_guards(staying)
+        ]
+        return Report(steps, dependents)
+
+    async def carry_out(self, *, roll_seconds: float | None, stop_controllers: bool) -> Report:
+        """`roll_seconds` is how long to wait for rolled pods to go. None rolls nothing."""
+        await self._delete(await self._installed(_WEBHOOKS))
+        if stop_controllers:  # Else one might close a gate just before Helm removes it.
+            await self._stop_controllers()
+        await self._settle(tended=not stop_controllers and await self._led())
+        if roll_seconds is not None:
+            await self._roll(roll_seconds)
+        self._report.dependents = await find_dependents(self._client, await self._pods())
+        if self._config.mesh.consul_address:
+            try:
+                await self._deregister()
+            except ConsulError as error:
+                self._report.failures.append(f"Consul may keep entries of ours: {error}")
+        await self._delete(await self._needless_guards(self._report.dependents))
+        return self._report
+
+    def _did(self, step: str) -> None:
+        if step not in self._report.steps:
+            self._report.steps.append(step)
+            self._say(step)
+
+    async def _pods(self) -> list[Pod]:
+        return await self._client.list_all(PODS.at(), Pod)
+
+    async def _led(self) -> bool:
+        lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)
+        return bool(lease and lease.spec.holder_identity and clock.now() < lease.expires)
+
+    async def _installed(self, kinds: tuple[Resource, ...]) -> list[tuple[Resource, str]]:
+        query = {"labelSelector": ",".join(map("=".join, manifests.LABELS.items()))}
+        return [
+            (kind, each.name)
+            for kind in kinds
+            for each in await self._client.list_all(kind.at(), Object, query)
+        ]
+
+    async def _needless_guards(self, dependents: list[Dependent]) -> list[tuple[Resource, str]]:
+        """Agents run what a pod's annotation says, so its guard stays for as long as they must."""
+        probed = any(PROBES in each.would_lose for each in dependents) and not self._force
+        needed = ("podsteward-liveness",) if probed else ()
+        # The chart's fence around the agents goes with the agents themselves.
+        kept = (*needed, "podsteward-agent")
+        return [each for each in await self._installed(_GUARDS) if each[1] not in kept]
+
+    async def _delete(self, objects: list[tuple[Resource, str]]) -> None:
+        for kind, name in objects:
+            with suppress(NotFound):
+                await self._client.delete(kind.at(name=name))
+            self._did(f"delete {kind.kind} {name}")
+
+    async def _stop_controllers(self) -> None:
+        with suppress(NotFound):
+            path = DEPLOYMENTS.at(self._config.namespace, CONTROLLERS, "scale")
+            await self._client.patch(path, {"spec": {"replicas": 0}})
+            self._did("stop the controllers")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while await self._led():
+                    await asyncio.sleep(0.5)
+
+    async def _settle(self, *, tended: bool) -> None:
+        loop = asyncio.get_running_loop()
+        started, late_passes = loop.time(), 0
+        refusals: dict[str, str] = {}
+
+        async def advance(chore: Chore) -> None:
+            try:
+                await chore.advance()
+            except (Conflict, NotFound, TooManyRequests):
+                return  # The next pass sees what has become of it.
+            except (Forbidden, Invalid) as refusal:
+                refusals[str(chore)] = f": {refusal}"
+            else:
+                self._did(str(chore))
+
+        while True:
+            elapsed = loop.time() - started
+            hurry = elapsed > PATIENCE_SECONDS
+            pods = await self._pods()
+            chores = await find_chores(self._client, self._config, pods, tended=tended, hurry=hurry)
+            if not chores and elapsed > _QUIET_SECONDS:
+                return
+            if (late_passes := late_passes + hurry) > 10:
+                self._report.failures += [f"cannot {c}{refusals.get(str(c), '')}" for c in chores]
+                return
+            for chore in chores:
+                await advance(chore)
+            await asyncio.sleep(0.5)
+
+    async def _roll(self, seconds: float) -> None:
+        async def rollable() -> list[Dependent]:
+            found = await find_dependents(self._client, await self._pods())
+            return [each for each in found if each.can_roll]
+
+        for dependent in await rollable():
+            await roll(self._client, dependent)
+            self._did(f"roll {dependent}")
+        deadline = asyncio.get_running_loop().time() + seconds
+        while (left := await rollable()) and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(1)
+        self._report.failures += [
+            f"{each} still has old pods after {seconds:.0f} s; see `kubectl rollout status`"
+            for each in left
+        ]
+
+    async def _deregister(self) -> None:
+        async def everybody(key: Key, uid: str) -> bool:
+            return True
+
+        def token() -> str:  # The file that the controller mounts is seldom on this machine.
+            return os.environ.get("CONSUL_HTTP_TOKEN", "").strip() or configured_token(settings)
+
+        settings, client = self._config.mesh, self._client
+        system = await client.get(NAMESPACES.at(name="kube-system"), Object)
+        cluster = settings.cluster_id or system.uid
+        is_gone = everybody if self._force else Departures(settings, client, Store()).is_gone
+        async with Consul(settings, token) as consul:
+            ghosts, removed = Ghosts(consul, cluster, is_gone), 0
+            for site in await ghosts.survey():
+                registry = open_registry(consul, site, cluster)
+                removed += await ghosts.remove_entries(registry, held := await registry.read())
+                await ghosts.remove_node(registry, held)
+            if settings.auth_method:
+                await ghosts.remove_tokens(settings.auth_method)
+        self._did(f"take {removed} entries out of Consul")

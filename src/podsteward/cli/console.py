@@ -1,0 +1,135 @@
+"""Connects the operator's commands to a cluster and to the terminal."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from podsteward.app.config import load_config
+from podsteward.app.ops import explain, status
+from podsteward.app.ops.check import Checks
+from podsteward.app.ops.facts import Facts
+from podsteward.app.ops.home import Home, find_home
+from podsteward.app.ops.uninstall import FORCE, Uninstall
+from podsteward.cli.failures import in_plain_words
+from podsteward.cli.render import Screen
+from podsteward.core.errors import Problem
+from podsteward.core.text import is_object_name, quoted
+from podsteward.kube.client import Client
+from podsteward.kube.config import find_cluster
+from podsteward.kube.errors import Unreachable
+from podsteward.runtime import clock
+
+T = TypeVar("T")
+
+
+def _checked(namespace: str | None) -> str | None:
+    if namespace and not is_object_name(namespace):
+        raise Problem(
+            f"{quoted(namespace)} is not a namespace's name; see `kubectl get namespaces`"
+        )
+    return namespace
+
+
+class Operator:
+    def __init__(
+        self,
+        kubeconfig: Path | None,
+        context: str | None,
+        user: str | None,
+        config: Path | None,
+        steward: str | None,
+        output: str,
+    ) -> None:
+        self._config, self._steward = load_config(config) if config else None, _checked(steward)
+        self._connection, self._screen = find_cluster(kubeconfig, context), Screen(output)
+        if user:
+            impersonating = msgspec.structs.replace(self._connection.user, as_user=user)
+            self._connection = replace(self._connection, user=impersonating)
+
+    def run(self, work: Coroutine[None, None, T]) -> T:
+        logging.disable()  # What a role would log, a command says in its own words.
+        with in_plain_words():
+            return asyncio.run(work)
+
+    @asynccontextmanager
+    async def _connected(self, *, quiet: bool = False) -> AsyncIterator[tuple[Client, Home]]:
+        async with Client(self._connection, rate=200, burst=400) as client:
+            home = await find_home(client, config=self._config, namespace=self._steward)
+            if home.remark and not quiet:
+                self._screen.remark(home.remark)
+            yield client, home
+
+    async def status(self, namespace: str | None, *, watch: bool) -> None:
+        async with self._connected() as (client, home):
+            facts = Facts(client, home.config, _checked(namespace) or "")
+            await facts.read()
+            for kind in facts.unread:
+                self._screen.remark(f"you may not list {kind}, so this may be incomplete")
+            self._screen.status(shown := status.waits(facts, clock.now()), clock.now(), watch=watch)
+            if not watch:
+                return
+            async with facts.following() as failure:
+                stale = False
+                while True:
+                    await asyncio.sleep(1)
+                    if (cause := failure()) and not stale:
+                        self._screen.remark(f"this may be stale; retrying: {cause}")
+                    stale, waits = cause is not None, status.waits(facts, clock.now())
+                    if waits != shown or (self._screen.redraws and not stale):
+                        self._screen.status(shown := waits, clock.now(), watch=True)
+
+    async def explain(self, subject: list[str], namespace: str | None) -> None:
+        kind, name = explain.parse_subject(subject)
+        namespace = _checked(namespace) or self._connection.namespace
+        async with self._connected() as (client, home):
+            now = clock.now()
+            found = await explain.explain(client, home.config, kind, namespace, name, now=now)
+        self._screen.explanation(found, now)
+
+    async def check(self, namespace: str | None, only: Collection[str], seconds: float) -> bool:
+        namespace = _checked(namespace) or self._connection.namespace
+        loop, told = asyncio.get_running_loop(), ""
+        deadline = loop.time() + seconds
+        while True:
+            last = loop.time() >= deadline
+            try:
+                # Afresh each time: the installation may be arriving as we wait.
+                async with self._connected(quiet=not last) as (client, home):
+                    results = await Checks(client, home.config, namespace).run(only)
+            except Unreachable as error:
+                if last:
+                    raise
+                failing = str(error)
+            else:
+                failing = ", ".join(each.category for each in results if each.remedy)
+                if last or not failing:
+                    self._screen.checks(results)
+                    return not failing
+            if failing != told:
+                self._screen.remark(f"waiting: {(told := failing)}")
+            await asyncio.sleep(1)
+
+    async def uninstall(
+        self, *, yes: bool, force: bool, roll_seconds: float | None, pre_delete: bool
+    ) -> bool:
+        async with self._connected() as (client, home):
+            force |= bool(
+                pre_delete and home.record and home.record.annotations.get(FORCE) == "true"
+            )
+            work = Uninstall(client, home.config, force=force, say=self._screen.progress)
+            plan = await work.plan(rolling=roll_seconds is not None)
+            if not yes:
+                self._screen.plan(plan)
+                return True
+            if pre_delete and plan.dependents and not force:
+                self._screen.stopped(plan.dependents, home.config.namespace)
+                return False
+            report = await work.carry_out(roll_seconds=roll_seconds, stop_controllers=pre_delete)
+        self._screen.farewell(report, forced=force)
+        return not report.failures or (pre_delete and force)

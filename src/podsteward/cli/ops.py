@@ -1,0 +1,122 @@
+"""The commands `status`, `explain`, `check` and `uninstall`."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from podsteward.cli.options import ConfigFile, Context, Kubeconfig
+
+Output = Annotated[Literal["text", "json", "yaml"], Option("-o", "--output", help="The form.")]
+As = Annotated[str | None, Option("--as", metavar="USER", help="Impersonate this user.")]
+Steward = Annotated[
+    str | None,
+    Option("--steward-namespace", metavar="NAME", help="Where podsteward is installed."),
+]
+Namespace = Annotated[
+    str | None, Option("-n", "--namespace", metavar="NAME", help="Default: the context's.")
+]
+Timeout = Annotated[float, Option(min=0, metavar="SECONDS", help="How long to wait.")]
+
+
+class Category(StrEnum):
+    admission = "admission"
+    certificates = "certificates"
+    leader = "leader"
+    agents = "agents"
+    crds = "crds"
+    consul = "consul"
+
+
+def status(
+    namespace: Annotated[
+        str | None, Option("-n", "--namespace", metavar="NAME", help="Default: all.")
+    ] = None,
+    everywhere: Annotated[bool, Option("-A", "--all-namespaces", help="The default.")] = False,
+    watch: Annotated[bool, Option("-w", "--watch", help="Show it again when it changes.")] = False,
+    output: Output = "text",
+    config: ConfigFile = None,
+    steward: Steward = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    user: As = None,
+) -> None:
+    """Show what is being held, drained or deferred, and for how long."""
+    from podsteward.cli.console import Operator
+
+    operator = Operator(kubeconfig, context, user, config, steward, output)
+    operator.run(operator.status(None if everywhere else namespace, watch=watch))
+
+
+def explain(
+    subject: Annotated[
+        list[str], Argument(metavar="KIND/NAME", help="A pod, a workload or a PodGroup.")
+    ],
+    namespace: Namespace = None,
+    output: Output = "text",
+    config: ConfigFile = None,
+    steward: Steward = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    user: As = None,
+) -> None:
+    """Say what each feature did to an object, and what it waits for."""
+    from podsteward.cli.console import Operator
+
+    operator = Operator(kubeconfig, context, user, config, steward, output)
+    operator.run(operator.explain(subject, namespace))
+
+
+def check(
+    wait: Annotated[bool, Option("--wait", help="Try until all pass.")] = False,
+    timeout: Timeout = 300,
+    only: Annotated[list[Category] | None, Option(help="Check only this. It repeats.")] = None,
+    namespace: Namespace = None,
+    output: Output = "text",
+    config: ConfigFile = None,
+    steward: Steward = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    user: As = None,
+) -> None:
+    """Prove that the installation works. Exits with 1 if a part does not."""
+    from podsteward.cli.console import Operator
+
+    operator = Operator(kubeconfig, context, user, config, steward, output)
+    categories = [each.value for each in only or ()]
+    if not operator.run(operator.check(namespace, categories, timeout if wait else 0)):
+        raise Exit(1)
+
+
+def uninstall(
+    yes: Annotated[bool, Option("--yes", "-y", help="Carry the plan out.")] = False,
+    roll: Annotated[
+        bool, Option("--roll", help="Restart the workloads whose pods still need podsteward.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Abandon such pods, and take them out of Consul.")
+    ] = False,
+    timeout: Timeout = 300,
+    pre_delete: Annotated[
+        bool,
+        Option(
+            "--pre-delete",
+            help="As Helm's hook: change nothing while such pods remain, else stop the controllers.",
+        ),
+    ] = False,
+    output: Output = "text",
+    config: ConfigFile = None,
+    steward: Steward = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    user: As = None,
+) -> None:
+    """Leave the API server's path, and leave no pod waiting. Without --yes, show the plan."""
+    from podsteward.cli.console import Operator
+
+    operator = Operator(kubeconfig, context, user, config, steward, output)
+    work = operator.uninstall(
+        yes=yes, force=force, roll_seconds=timeout if roll else None, pre_delete=pre_delete
+    )
+    if not operator.run(work):
+        raise Exit(1)

@@ -1,0 +1,218 @@
+"""How the operator's commands look. Data goes to stdout, and remarks to stderr."""
+
+import json
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+import yaml
+from rich.console import Console
+from rich.text import Text
+
+from podsteward.app.ops.check import Result
+from podsteward.app.ops.dependents import Dependent
+from podsteward.app.ops.explain import Explanation
+from podsteward.app.ops.status import Wait
+from podsteward.app.ops.uninstall import FORCE, Report
+from podsteward.core.account import Account
+from podsteward.core.objects import Json, timestamp
+from podsteward.core.text import printable, some_of
+
+
+def age(since: datetime | None, now: datetime) -> str:
+    if since is None:
+        return "-"
+    seconds = max(0, int((now - since).total_seconds()))
+    for size, unit, smaller, small in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if seconds >= size:
+            return f"{seconds // size}{unit}{seconds % size // smaller}{small}"
+    return f"{seconds}s"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _account(account: Account, now: datetime) -> Json:
+    since = account.since
+    return {
+        "feature": account.feature,
+        "state": account.state,
+        "summary": account.summary,
+        "waitingFor": list(account.waiting_for),
+        "since": since and timestamp(since),
+        "seconds": since and max(0, int((now - since).total_seconds())),
+        "advice": account.advice,
+    }
+
+
+class Screen:
+    def __init__(self, output: str) -> None:
+        self._output, self._console = output, Console(highlight=False, soft_wrap=True)
+        self.redraws = output == "text" and self._console.is_terminal
+
+    def remark(self, text: str) -> None:
+        print(_one_line(text), file=sys.stderr)
+
+    def progress(self, step: str) -> None:
+        if self._output == "text":
+            self._table([("done", step)], {"done": "green"})
+
+    def status(self, waits: Sequence[Wait], now: datetime, *, watch: bool) -> None:
+        items = [
+            {"namespace": w.namespace, "object": w.subject, **_account(w.account, now)}
+            for w in waits
+        ]
+        if self._data({"items": items}, stream=watch):
+            return
+        if watch and self.redraws:
+            self._console.clear()
+        rows = [
+            (
+                w.namespace,
+                w.subject,
+                a.feature,
+                a.state,
+                age(a.since, now),
+                "; ".join(a.waiting_for),
+            )
+            for w in waits
+            for a in (w.account,)
+        ]
+        if rows:
+            self._table([("NAMESPACE", "OBJECT", "FEATURE", "STATE", "FOR", "WAITING FOR"), *rows])
+        else:
+            self._say("Nothing is being held, drained or deferred.")
+
+    def explanation(self, found: Explanation, now: datetime) -> None:
+        moments = [
+            {"time": timestamp(m.time), "object": m.subject or found.subject, "reason": m.reason}
+            | {"note": m.note, "count": m.count, "warning": m.warning}
+            for m in found.timeline
+        ]
+        features = [_account(each.account, now) | {"pods": each.pods} for each in found.findings]
+        whole = {"namespace": found.namespace, "object": found.subject, "features": features}
+        if self._data(whole | {"warnings": found.warnings, "timeline": moments}):
+            return
+        self._say(f"{found.subject} in {found.namespace}", "bold")
+        rows = []
+        for finding in found.findings:
+            account = finding.account
+            rows.append((account.feature, account.state, account.summary))
+            rows += [("", "", f"pods: {some_of(finding.pods)}")] if finding.pods else []
+            if account.waiting_for:
+                length = f" ({age(account.since, now)} so far)" if account.since else ""
+                rows.append(("", "", f"waiting for: {'; '.join(account.waiting_for)}{length}"))
+            rows += [("", "", f"next: {account.advice}")] if account.advice else []
+        self._table(rows, {each.account.feature: "cyan" for each in found.findings}, indent=2)
+        self._table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
+        self._say("Timeline", "bold")
+        rows = [
+            (
+                f"{age(m.time, now)} ago",
+                m.reason + (f" (x{m.count})" if m.count > 1 else ""),
+                f"{m.subject}: {m.note}" if m.subject else m.note,
+            )
+            for m in found.timeline
+        ]
+        self._table(rows, indent=2)
+
+    def checks(self, results: Sequence[Result]) -> None:
+        listed = [
+            {"category": r.category, "ok": not r.remedy, "message": r.message, "remedy": r.remedy}
+            for r in results
+        ]
+        if self._data({"ok": not any(each.remedy for each in results), "checks": listed}):
+            return
+        rows = []
+        for each in results:
+            rows.append(("FAILED" if each.remedy else "ok", each.category, each.message))
+            rows += [("", "", f"remedy: {each.remedy}")] if each.remedy else []
+        self._table(rows, {"ok": "green", "FAILED": "bold red"})
+
+    def plan(self, plan: Report) -> None:
+        if self._report(plan, done=False):
+            return
+        self._say("With --yes, this would:" if plan.steps else "There is nothing to undo.", "bold")
+        self._table([(step,) for step in plan.steps], indent=2)
+        self._dependents(plan.dependents)
+
+    def stopped(self, dependents: list[Dependent], home: str) -> None:
+        if not self._report(Report([], dependents), done=False):
+            self._dependents(dependents)
+        self.remark(
+            "Nothing was changed. Run `podsteward uninstall --yes --roll` first, or force it:"
+        )
+        self.remark(f"kubectl -n {home} annotate configmap podsteward {FORCE}=true --overwrite")
+
+    def farewell(self, report: Report, *, forced: bool) -> None:
+        if self._report(report, done=True):
+            return
+        self._table([("FAILED", each) for each in report.failures], {"FAILED": "bold red"})
+        self._dependents(report.dependents)
+        if report.dependents and not forced:
+            self._say("Keep the agents and the controllers running until those pods are gone.")
+        elif not report.failures:
+            self._say("podsteward is out of the way. Run `helm uninstall`, or stop its processes.")
+
+    def _dependents(self, dependents: Sequence[Dependent]) -> None:
+        if not dependents:
+            return
+        self._say("These pods need podsteward until they are replaced:", "bold")
+        rows = [
+            (
+                str(each),
+                str(each.pods),
+                ", ".join(each.would_lose),
+                "--roll" if each.can_roll else "hand",
+            )
+            for each in dependents
+        ]
+        self._table([("WORKLOAD", "PODS", "WOULD LOSE", "REPLACE BY"), *rows], indent=2)
+        self._say("Their replacements have the kubelet's own probes, and no proxy.")
+
+    def _report(self, report: Report, *, done: bool) -> bool:
+        workloads = [
+            {"namespace": each.namespace, "object": f"{each.kind}/{each.name}", "pods": each.pods}
+            | {"wouldLose": each.would_lose, "canRoll": each.can_roll}
+            for each in report.dependents
+        ]
+        return self._data(
+            {
+                "done": done,
+                "steps": report.steps,
+                "workloads": workloads,
+                "failures": report.failures,
+            }
+        )
+
+    def _data(self, value: Json, *, stream: bool = False) -> bool:
+        """Whether the output is for a program, in which case it has been written."""
+        if self._output == "json":
+            print(json.dumps(value, indent=None if stream else 2), flush=True)
+        elif self._output == "yaml":
+            print(yaml.safe_dump(value, sort_keys=False, explicit_start=stream), end="", flush=True)
+        return self._output != "text"
+
+    def _say(self, text: str, style: str = "") -> None:
+        self._console.print(Text(_one_line(text), style))
+
+    def _table(
+        self,
+        rows: Sequence[Sequence[str]],
+        styles: dict[str, str] | None = None,
+        *,
+        indent: int = 0,
+    ) -> None:
+        """As kubectl's: nothing is cut or wrapped. `styles` go by the first cell."""
+        cells = [[_one_line(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            padded = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+            line = Text(" " * indent + padded.rstrip())
+            line.stylize((styles or {}).get(row[0], ""), indent, indent + len(row[0]))
+            self._console.print(line)

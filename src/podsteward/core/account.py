@@ -1,0 +1,20 @@
+"""What a feature has done about an object, as `status` and `explain` tell it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    feature: str
+    state: str  # Stable: scripts key on it.
+    summary: str
+    waiting_for: tuple[str, ...] = ()  # Not empty while the object is held, drained or deferred.
+    since: datetime | None = None
+    advice: str = ""
+
+
+def missed(feature: str, lack: str) -> Account:
+    """For a pod that opts in, but that admission never changed."""
+    summary = f"it opts in but {lack}: it was created before that, or while the webhook was away"
+    return Account(feature, "Missed", summary, advice="run `podsteward check`, and replace the pod")

@@ -1,0 +1,30 @@
+"""The chart on real nodes of its own, with the chart's own RBAC. The tests go in the order of a life."""
+
+import asyncio
+
+import pytest
+
+from tests.support.consul import Admin
+from tests.support.fixtures import client, history, lab, real_sandbox  # noqa: F401
+from tests.support.helm import Release
+
+
+@pytest.fixture(scope="package")
+def sandbox():
+    with real_sandbox() as sandbox:
+        sandbox.load_mesh_images()
+        yield sandbox
+
+
+@pytest.fixture(scope="package")
+def release(sandbox):
+    release = Release(sandbox)
+    release.apply()
+    asyncio.run(release.healthy())
+    return release
+
+
+@pytest.fixture
+async def consul(release):
+    async with Admin(release.config["mesh"]) as consul:
+        yield consul

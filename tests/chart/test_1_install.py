@@ -1,0 +1,136 @@
+import asyncio
+import json
+
+import pytest
+
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.kube.client import Client
+from podsteward.kube.config import Connection, User
+from podsteward.kube.errors import Forbidden
+from podsteward.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
+from podsteward.sandbox.demo.mesh import meshed
+from podsteward.sandbox.lab import idle, restarts, template, until, web
+from podsteward.sandbox.load import answers
+from tests.support.api import (
+    DRAINED,
+    PROBED,
+    as_json,
+    edit,
+    evict,
+    gate,
+    kubectl,
+    ready_pod,
+    refused,
+)
+from tests.support.consul import state
+from tests.support.steward import HOME
+
+
+async def test_a_pod_with_all_four_features_from_creation_to_deletion(
+    sandbox, release, lab, history, consul
+):
+    dependency = await asyncio.start_server(lambda _, writer: writer.close(), sandbox.layout.host)
+    place = dependency.sockets[0].getsockname()
+    probe = {"httpGet": {"path": "/live", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10}
+    group = {"scheduling.k8s.io/group-name": "pair"}
+    await lab.create(POD_GROUPS, "pair", spec={"minMember": 2})
+    app = web("{}:{}".format(*place), livenessProbe=probe)
+    await lab.create(PODS, "api", **meshed(app, "api", labels=DRAINED | PROBED, annotations=group))
+
+    (held,) = await lab.pods()
+    assert held.spec.scheduling_gates and not held.spec.node_name
+    waits = (await as_json(sandbox, "status", "-n", lab.namespace))["items"]
+    assert {("pod/api", "Held"), ("podgroup/pair", "Pending")} <= {
+        (w["object"], w["state"]) for w in waits
+    }
+
+    shop = await ready_pod(lab, "shop", meshed(web(), "shop", "api:1234", annotations=group))
+    await consul.holds(lab.namespace, "api-api", "shop-shop")
+    await until("shop to reach api", lambda: answers(shop.status.pod_ip, 8080, "/via/1234"))
+
+    # A restart takes the pod out of traffic, and so out of Consul, before it stops the container.
+    await history.restart(ready=2)
+    dependency.close()
+    await history.reaches(held, lambda pod: gate(pod) == "False")
+    await history.reaches(held, restarts)
+    async with await asyncio.start_server(lambda _, writer: writer.close(), *place):
+        released = history.when(
+            held, lambda pod: "hold.podsteward.io/consul" not in pod.annotations
+        )
+        assert history.when(held, lambda pod: gate(pod) == "False") <= released
+        assert released < history.when(held, restarts)
+
+        async def at_peace():
+            told = await as_json(sandbox, "explain", "pod/api", "-n", lab.namespace)
+            states = [each["state"] for each in told["features"]]
+            return told if states == ["Released", "Member", "Probed", "Serving"] else None
+
+        told = await until("the pod to recover", at_peace)
+        assert {"Unhealthy", "Killing"} <= {each["reason"] for each in told["timeline"]}
+        await consul.holds(lab.namespace, "api-api", "shop-shop")
+
+        await edit(lab.client, held, finalizers=["prot.podopslifecycle.kusionstack.io/balancer"])
+        await refused(lab.client.delete(PODS.at(*held.key)))
+
+        async def critical():
+            return (
+                state((await consul.entries(lab.namespace))["api-api-sidecar-proxy"]) == "critical"
+            )
+
+        await until("Consul to show it critical", critical)
+        assert not history.now(held).terminating
+        await edit(lab.client, held, finalizers=None)
+        await history.gone(held)
+    await consul.holds(lab.namespace, "shop-shop")
+
+
+async def test_an_eviction_and_a_refused_gang_work_under_the_charts_rights(
+    sandbox, release, lab, history
+):
+    budget = ("create", "pdb", "b", "--selector=app=p", "--min-available=0")
+    await kubectl(sandbox, "-n", lab.namespace, *budget)
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    wait = ("wait", "pdb/b", "--for=jsonpath={.status.disruptionsAllowed}=1", "--timeout=120s")
+    await kubectl(sandbox, "-n", lab.namespace, *wait)
+    assert "under way" in await refused(evict(lab.client, pod))
+    automatic = {"scheduling.volcano.sh/group-min-member": "2"}
+    await lab.deploy("gang", template(idle(), annotations=automatic), replicas=2)
+    await lab.ready("gang", 2)
+    selector = "app.kubernetes.io/name=podsteward"
+    logs = await kubectl(sandbox, "-n", HOME, "logs", "-l", selector, "--tail=-1")
+    assert [
+        line for line in logs.stdout.splitlines() if "forbidden" in line or "Traceback" in line
+    ] == []
+
+
+async def test_only_the_agent_breaks_the_restricted_standard(sandbox, release, client):
+    label = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    patch = ("patch", NAMESPACES.plural, HOME, "--dry-run=server", "-p", json.dumps(label))
+    _, *offenders = (await kubectl(sandbox, *patch)).stderr.splitlines()
+    assert offenders and all("podsteward-agent-" in line for line in offenders)
+
+
+async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, release, lab):
+    agent = next(p for p in await release.pods(lab.client, "agent") if p.spec.node_name == "node1")
+    bound = {"boundObjectRef": PODS.reference(agent)}
+    path = SERVICE_ACCOUNTS.at(HOME, "podsteward-agent", "token")
+    token = (await lab.client.create(path, {"spec": bound}))["status"]["token"]
+    near, far = [await ready_pod(lab, n, template(idle(), nodeName=n)) for n in ("node1", "node2")]
+    request = {"restart-request.podsteward.io/main": "{}"}
+    async with Client(Connection(sandbox.connection().cluster, User(token=token))) as its:
+        await edit(its, near, annotations=request)
+        image = {"spec": {"containers": [{"name": "main", "image": "another"}]}}
+        for forbidden in (
+            lambda: edit(its, far, annotations=request),
+            lambda: edit(its, near, annotations={"any": "other"}),
+            lambda: edit(its, near, labels={"app": "other"}),
+            lambda: its.patch(PODS.at(*near.key), image, "strategic-merge"),
+            lambda: its.patch(
+                LEASES.at(HOME, "podsteward-controller"), {"spec": {"holderIdentity": "node1"}}
+            ),
+            lambda: its.patch(
+                LEASES.at(HOME, "podsteward-agent-node2"), {"spec": {"holderIdentity": "node1"}}
+            ),
+        ):
+            with pytest.raises(Forbidden, match="an agent"):
+                await forbidden()

@@ -1,0 +1,99 @@
+import asyncio
+
+from podsteward.app import manifests
+from podsteward.core.objects import Object
+from podsteward.kube import resources
+from podsteward.kube.resources import NODES, PODS
+from podsteward.sandbox.demo.mesh import meshed
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import DRAINED, as_json, command, fresh, kubectl, ready_pod
+from tests.support.steward import HOME
+
+OFF = ("delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations")
+OURS = ("-l", "app.kubernetes.io/name=podsteward")
+
+
+async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, history, consul):
+    client = lab.client
+    assert " ".join((*OFF, *OURS)) in release.helm("get", "notes", "podsteward").stdout
+    await lab.deploy("api", meshed(idle(), "api", nodeName="node1"))
+    held = template(
+        idle(),
+        annotations={"scheduling.k8s.io/group-name": "absent"},
+        nodeSelector={"kubernetes.io/hostname": "node1"},
+    )
+    await lab.create(PODS, "held", **held)
+    evicted = await ready_pod(lab, "evicted", template(idle(), labels=DRAINED, nodeName="node2"))
+    (api,) = await lab.ready("api", 1)
+    await consul.holds(lab.namespace, f"{api.name}-api")
+
+    refusal = await asyncio.to_thread(release.helm, "uninstall", "podsteward")
+    assert (
+        refusal.returncode and f"{lab.namespace}/deployment/api" in refusal.stdout + refusal.stderr
+    )
+    await command(sandbox, "check", "--only", "admission")  # It has changed nothing.
+
+    for role in ("webhook", "controller"):
+        await release.scale(client, role, 0)
+    for pod in await client.list_all(PODS.at(HOME), Object):
+        if pod.terminating and "webhook" in pod.name:
+            await client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 1})
+
+    async def down():
+        found = await client.list_all(PODS.at(HOME), Object)
+        return not [pod for pod in found if "webhook" in pod.name or "controller" in pod.name]
+
+    await until("our pods to go", down)
+    failing = await as_json(sandbox, "check", exits=1)
+    assert {"admission", "leader"} <= {
+        each["category"] for each in failing["checks"] if each["remedy"]
+    }
+    await ready_pod(lab, "plain", template(idle(), nodeName="node1"))
+    unready = await lab.create(
+        PODS,
+        "unready",
+        **template(
+            idle(),
+            labels=DRAINED,
+            nodeName="node1",
+            readinessGates=[{"conditionType": "pod.kusionstack.io/service-ready"}],
+        ),
+    )
+    await kubectl(
+        sandbox, "drain", "node2", "--force", "--ignore-daemonsets", "--delete-emptydir-data"
+    )
+    await history.gone(evicted)
+    await client.patch(NODES.at(name="node2"), {"spec": {"unschedulable": False}})
+
+    await kubectl(sandbox, *OFF, *OURS)
+    await kubectl(sandbox, "-n", HOME, "rollout", "restart", "deploy/podsteward-certs")
+    await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-certs")
+    assert not await client.find(
+        resources.MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME), Object
+    )
+
+    await kubectl(
+        sandbox,
+        "-n",
+        HOME,
+        "annotate",
+        "configmap",
+        "podsteward",
+        "podsteward.io/force-uninstall=true",
+    )
+    done = await asyncio.to_thread(release.helm, "uninstall", "podsteward")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    async def all_ready():
+        return all(pod.ready for pod in await lab.pods())
+
+    await until(f"{unready['metadata']['name']} and the held pod to be Ready", all_ready)
+    assert (await fresh(lab, api)).active and await consul.entries(lab.namespace) == {}
+
+    async def nothing_left():
+        kinds = "all,secrets,clusterroles,clusterrolebindings,validatingadmissionpolicies,priorityclasses"
+        return (
+            "podsteward" not in (await kubectl(sandbox, "-n", HOME, "get", kinds, "-oname")).stdout
+        )
+
+    await until("our objects to go", nothing_left)

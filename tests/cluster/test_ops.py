@@ -1,0 +1,213 @@
+"""`status`, `explain`, `check` and `uninstall`, against `podsteward run`."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+
+from podsteward.core.objects import Object
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.kube import resources
+from podsteward.kube.resources import JOBS, PODS
+from podsteward.sandbox.cluster import PODSTEWARD
+from podsteward.sandbox.consul import mesh_config
+from podsteward.sandbox.demo.mesh import meshed
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import (
+    DRAINED,
+    PROBED,
+    PROTECTOR,
+    as_json,
+    command,
+    edit,
+    event,
+    fresh,
+    gate,
+    grant,
+    kubectl,
+    ready_pod,
+    refused,
+)
+from tests.support.consul import Admin
+
+GROUP = "scheduling.k8s.io/group-name"
+PROBE = {"exec": {"command": ["true"]}}
+
+
+@pytest.fixture
+def running(steward, sandbox):
+    modes = {"namespaceModes": {"trial": "audit"}}
+    steward.run(mesh=mesh_config(sandbox.layout), drain={"seconds": 1} | modes, gang=modes)
+
+
+async def free_the_lease(sandbox):
+    """Spares the next leader the wait for a dead one's Lease."""
+    await kubectl(sandbox, "-n", "podsteward-system", "delete", "lease", "podsteward-controller")
+
+
+async def states(sandbox, lab, subject):
+    told = await as_json(sandbox, "explain", subject, "-n", lab.namespace)
+    return {each["feature"]: each["state"] for each in told["features"]}, told
+
+
+async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab):
+    ns = lab.namespace
+    argv = [*PODSTEWARD, "status", "--watch", "-o", "json", "-n", ns]
+    with subprocess.Popen(argv, env=sandbox.environment(), stdout=subprocess.PIPE) as watch:
+        try:
+            assert json.loads(await asyncio.to_thread(watch.stdout.readline)) == {"items": []}
+            await lab.create(POD_GROUPS, "big", spec={"minMember": 2})
+            greedy = idle(resources={"limits": {"example.com/unicorn": "1"}})
+            await lab.deploy("big", template(greedy, annotations={GROUP: "big"}), replicas=2)
+            pod = await ready_pod(
+                lab, "p", template(idle(livenessProbe=PROBE), labels=DRAINED | PROBED)
+            )
+            await edit(lab.client, pod, finalizers=[PROTECTOR])
+            await refused(lab.client.delete(PODS.at(*pod.key)))
+            while True:
+                line = (await asyncio.to_thread(watch.stdout.readline)).decode()
+                if PROTECTOR in line and "example.com/unicorn" in line:
+                    break
+                assert line, "the watch ended"
+        finally:
+            watch.terminate()
+
+    table = (await command(sandbox, "status", "-A")).stdout
+    assert "WAITING FOR" in table and "podgroup/big" in table and "\x1b" not in table
+    await event(lab, "Draining")
+    found, told = await states(sandbox, lab, "pod/p")
+    assert found == {
+        "gang": "NotOptedIn",
+        "mesh": "NotOptedIn",
+        "liveness": "Unprobed",
+        "drain": "Draining",
+    }
+    assert f"finalizer {PROTECTOR}" in told["features"][-1]["waitingFor"]
+    assert {"Created", "Ready=False", "Draining"} <= {each["reason"] for each in told["timeline"]}
+    for subject in (["deploy/big"], ["podgroups", "big"]):
+        text = (await command(sandbox, "explain", *subject, "-n", ns)).stdout
+        assert (
+            "waiting for: " in text
+            and "unicorn" in text
+            and "next: " in text
+            and "pods: big-" in text
+        )
+    await edit(lab.client, pod, finalizers=None)
+
+    assert "name another with -n" in (await command(sandbox, "explain", "absent", exits=2)).stderr
+    assert "did you mean pod" in (await command(sandbox, "explain", "pdo/p", exits=2)).stderr
+    await grant(lab, ns, ("", "pods", "get list"))
+    narrow = await command(
+        sandbox, "explain", (await lab.pods("big"))[0].name, "-n", ns, "--as", ns
+    )
+    assert "you may not list podgroups" in narrow.stdout and "defaults are assumed" in narrow.stderr
+
+
+async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp_path):
+    trial = await type(lab).open(lab.client, "trial")
+    pod = template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
+    assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
+    found, _ = await states(sandbox, trial, "p")
+    assert found["drain"] == "Audit"
+    await trial.close()
+    assert (await lab.create(PODS, "p", **pod))["spec"]["schedulingGates"]
+
+    for n, (metadata, warning) in enumerate(
+        [
+            ({"labels": {"podsteward.io/drain": "True"}}, 'only \\"true\\" opts in'),
+            ({"labels": {"kusionstack.io/control": "yes"}}, "opts in"),
+            ({"annotations": {"podsteward.io/liveness": "true"}}, "put it in labels"),
+            ({"labels": {"consul.hashicorp.com/connect-inject": "true"}}, "put it in annotations"),
+            ({"labels": {"podstewrad.io/drian": "true"}}, "did you mean podsteward.io/drain?"),
+        ]
+    ):
+        body = PODS.manifest(metadata | {"name": f"m{n}"}, spec={"containers": [idle()]})
+        assert warning in "".join((await lab.client.rehearse(PODS.at(lab.namespace), body))[1])
+    await lab.deploy("typo", template(idle(), labels={"podsteward.io/drian": "true"}))
+    assert "did you mean" in (await event(lab, "NearMiss"))["note"]
+    assert "did you mean" in (await states(sandbox, lab, "deployment/typo"))[1]["warnings"][0]
+
+
+async def test_check_passes_and_then_names_each_failure_with_its_remedy(running, steward, sandbox):
+    def failing(report):
+        assert all(each["ok"] != bool(each["remedy"]) for each in report["checks"])
+        return [each["category"] for each in report["checks"] if not each["ok"]]
+
+    steward.agents(liveness={"heartbeatSeconds": 1})
+    assert failing(await as_json(sandbox, "check", "--wait")) == []
+    steward.stop_agents()
+    sandbox.daemons.kill("podsteward")
+
+    async def both_fail():
+        argv = [*PODSTEWARD, "check", "-o", "json"]
+        done = await asyncio.to_thread(
+            subprocess.run, argv, env=sandbox.environment(), capture_output=True
+        )
+        return done.returncode == 1 and {"admission", "agents"} <= set(
+            failing(json.loads(done.stdout))
+        )
+
+    await until("check to notice", both_fail)
+    await free_the_lease(sandbox)
+
+
+async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history):
+    ns, client = lab.namespace, lab.client
+    slow = {"podsteward.io/drain-seconds": "3"}
+    await lab.deploy("probed", template(idle(livenessProbe=PROBE), labels=PROBED))
+    leaving = await ready_pod(lab, "leaving", template(idle(), labels=DRAINED, annotations=slow))
+    offline = await ready_pod(lab, "offline", template(idle(), labels=DRAINED))
+    stays, goes = [await ready_pod(lab, n, meshed(idle(), "api")) for n in ("stays", "goes")]
+    await lab.create(
+        PODS, "held", **template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
+    )
+    (old,) = await lab.ready("probed", 1)
+    await edit(client, offline, labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
+    await history.reaches(offline, lambda pod: gate(pod) == "False")
+    await lab.deploy("job", template(idle(), restartPolicy="Never"), JOBS, suspend=True)
+    async with Admin(mesh_config(sandbox.layout)) as consul:
+        await consul.holds(ns, "stays-api", "goes-api")
+        await refused(client.delete(PODS.at(*leaving.key)))
+        sandbox.daemons.kill("podsteward")
+        await free_the_lease(sandbox)
+        await client.delete(PODS.at(*goes.key), {"gracePeriodSeconds": 0})
+        job = await client.get(JOBS.at(ns, "job"), Object)
+        await client.patch(
+            JOBS.at(*job.key), {"metadata": {"annotations": {"podsteward.io/suspended": job.uid}}}
+        )
+
+        plan = (await command(sandbox, "uninstall")).stdout
+        for line in (
+            "delete MutatingWebhookConfiguration",
+            f"finish the drain of {ns}/pod/leaving",
+            f"{ns}/deployment/probed",
+            f"{ns}/pod/stays",
+        ):
+            assert line in plan
+        assert (await fresh(lab, leaving)).active
+
+        async def admission():
+            kinds = (resources.MUTATING_WEBHOOKS, resources.VALIDATING_WEBHOOKS, resources.POLICIES)
+            return [
+                each.name for kind in kinds for each in await client.list_all(kind.at(), Object)
+            ]
+
+        await command(sandbox, "uninstall", "--yes")
+        assert await admission() == ["podsteward-liveness"]
+        await history.gone(leaving)
+        await consul.holds(ns, "stays-api")
+
+        report = await as_json(sandbox, "uninstall", "--yes", "--roll")
+        assert [w["object"] for w in report["workloads"] if w["namespace"] == ns] == ["pod/stays"]
+        await lab.ready("probed", 1, none_of={old.uid})
+        await command(sandbox, "uninstall", "--yes", "--force")
+        assert await consul.entries(ns) == {} and await admission() == []
+
+    async def all_ready():
+        return sorted(pod.labels.get("app", "held") for pod in await lab.pods() if pod.ready)
+
+    async def nobody_is_left_behind():
+        return await all_ready() == ["held", "job", "offline", "probed", stays.name]
+
+    await until("every pod to be Ready", nobody_is_left_behind)

@@ -1,0 +1,95 @@
+"""What Helm makes of the chart. It takes Helm, and no cluster."""
+
+import json
+
+import pytest
+import yaml
+
+from podsteward.app import chart, manifests
+from podsteward.app.config import parse_config
+from podsteward.core.documents import parse_documents
+from tests.support.helm import CHART, helm, render
+
+CONFIGS = [
+    "{}",
+    "{gang: {hold: strict}, drain: {evictions: false}, excludeNamespaces: [dns, kube-system]}",
+    "{gang: {hold: deny, schedulers: [a, b]}, liveness: {mode: off}, drain: {mode: audit}}",
+    "{gang: {mode: off}, liveness: {mode: off}, drain: {mode: off}}",
+    "{gang: {mode: off, namespaceModes: {z: enforce, a: audit}}, drain: {namespaceModes: {b: off}}}",
+    "{mesh: {consulAddress: consul}, drain: {mode: null}}",
+    "{mesh: {consulAddress: consul, mode: audit, allowNamespaces: []}}",
+    "{mesh: {consulAddress: c, defaultInject: true, denyNamespaces: [x], namespaceModes: {t: audit}}}",
+]
+
+
+def test_the_generated_files_are_current():
+    stale = [n for n, text in chart.generated_files().items() if (CHART / n).read_text() != text]
+    assert stale == [], "run `make chart`"
+
+
+@pytest.mark.parametrize("text", CONFIGS)
+def test_the_chart_installs_the_rules_that_run_does(text):
+    rendered = {
+        (each["kind"], each["metadata"]["name"]): each for each in render(f"config: {text}", "home")
+    }
+    stored = rendered["ConfigMap", "podsteward"]["data"]["config.json"]
+    config = parse_config(parse_documents(stored.encode(), source="the chart"))
+
+    def service(path):
+        return {"service": {"name": "podsteward-webhook", "namespace": "home", "path": path}}
+
+    assert config.namespace == "home" and config.liveness.require_agent
+    for kind, body in (
+        *manifests.webhook_configurations(config, service),
+        *manifests.guard_policies(config),
+    ):
+        found = rendered[kind.kind, body["metadata"]["name"]]
+        found["metadata"].pop("annotations", None)
+        assert found == json.loads(json.dumps(body))
+
+
+def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
+    everything = {
+        "monitoring": {"podMonitor": True, "rules": True, "dashboard": True},
+        "consulToken": {"secretName": "t"},
+        "image": {"repository": "example.test/p", "tag": "1"},
+    }
+    objects = render(everything)
+    assert objects == render(everything)
+    kinds = {each["kind"] for each in objects}
+    assert {"PodMonitor", "PrometheusRule"} <= kinds and not kinds & {
+        "Secret",
+        "CustomResourceDefinition",
+    }
+    text = yaml.safe_dump(objects)
+    assert "caBundle" not in text and "localhost/podsteward" not in text
+    for role in (each for each in objects if each["kind"] in ("Role", "ClusterRole")):
+        assert "*" not in json.dumps(role["rules"])
+        assert role["kind"] == "Role" or "secrets" not in json.dumps(role["rules"])
+
+
+def test_cert_manager_replaces_our_manager_and_admission_can_be_left_out():
+    objects = render({"certs": {"provider": "cert-manager"}})
+    assert "podsteward-certs" not in {each["metadata"]["name"] for each in objects}
+    notes = [each["metadata"]["annotations"] for each in objects if "webhooks" in each]
+    assert [each["cert-manager.io/inject-ca-from"] for each in notes] == [
+        "podsteward-system/podsteward"
+    ] * 2
+    assert not [each for each in render({"admission": {"enabled": False}}) if "webhooks" in each]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ("config: {drain: {secconds: 1}}", "secconds"),
+        ("config: {drain: {seconds: -1}}", "/config/drain/seconds"),
+        ("config: {gang: {mode: on}}", "/config/gang/mode"),
+        ("config: {mesh: {consulAddress: 'a b'}}", "/config/mesh/consulAddress"),
+        ("config: {namespace: elsewhere}", "differs from the release's"),
+        ("webhook: {replica: 1}", "replica"),
+        ("certs: {caSeconds: 1800}", "caSeconds"),
+    ],
+)
+def test_a_bad_value_never_reaches_the_cluster(values, message):
+    done = helm("template", "podsteward", CHART, values=values)
+    assert done.returncode and message in done.stderr
