@@ -16,7 +16,7 @@ lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/.sandbox $(VENV)/.test
+bench: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
 
 chaos: $(VENV)/.sandbox $(VENV)/.test

@@ -3,13 +3,30 @@
 import asyncio
 import sys
 
-from benchmarks import admitter, agent, gangs, requests, restarts
+from benchmarks import (
+    admitter,
+    agent,
+    gangs,
+    requests,
+    restarts,
+    scale,
+    start_up,
+    through_the_api,
+    webhook,
+)
 from podsteward.kube.client import Client
 from podsteward.sandbox.cluster import temporary_sandbox
 from podsteward.sandbox.lab import Lab
 from tests.support.steward import Steward
 
-ON_A_CLUSTER = {
+ON_A_CONTROL_PLANE = {
+    "webhook": webhook.cost,
+    "creation": through_the_api.creation,
+    "writes": through_the_api.drain_writes,
+    "scale": scale.big_cluster,
+}
+ON_NO_CLUSTER = {"help": start_up.help_time, "admitter": admitter.one_pass}
+ON_REAL_NODES = {
     "storm": restarts.storm,
     "reaction": restarts.reaction,
     "agent": agent.cost,
@@ -18,28 +35,29 @@ ON_A_CLUSTER = {
     "gangs": gangs.hand_over,
     "wake": gangs.wake_up,
 }
+ALL = ON_A_CONTROL_PLANE | ON_NO_CLUSTER | ON_REAL_NODES
 
 
 async def measure(name, steward):
     async with Client(steward.sandbox.connection(), rate=500, burst=500) as client:
-        lab = await Lab.open(client, name)
-        await ON_A_CLUSTER[name](lab, steward)
-        await lab.close()
+        await ALL[name](await Lab.open(client, name), steward)
 
 
 def main(names):
-    known = ["admitter", *ON_A_CLUSTER]
-    if unknown := set(names) - set(known):
-        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(known)}")
-    for name in names or known:
-        print(f"\n{name}", flush=True)
-        if name == "admitter":
-            admitter.one_pass()
+    if unknown := set(names) - set(ALL):
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(ALL)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    for name in names or ALL:
+        print(f"\n{name}")
+        if name in ON_NO_CLUSTER:
+            ALL[name]()
             continue
-        with temporary_sandbox() as sandbox:  # A fresh one, so that none pays for another's pods.
-            if not sandbox.layout.real:
-                sys.exit(f"this benchmark needs real nodes: {sandbox.layout.simulated_because}")
-            asyncio.run(measure(name, Steward(sandbox)))
+        # A fresh one, so that none pays for another's pods.
+        with temporary_sandbox(simulate=name in ON_A_CONTROL_PLANE) as sandbox:
+            if name in ON_REAL_NODES and not sandbox.layout.real:
+                print(f"  skipped: {sandbox.layout.simulated_because}")
+            else:
+                asyncio.run(measure(name, Steward(sandbox)))
 
 
 main(sys.argv[1:])

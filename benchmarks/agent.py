@@ -1,23 +1,13 @@
 """What the agent costs on a full node."""
 
 import asyncio
-import os
 import time
-from pathlib import Path
 
+from benchmarks.measuring import cpu_seconds, mebibytes
 from podsteward.sandbox.lab import idle, template
 from tests.support.api import PROBED, metric
 
 PODS, SECONDS = 110, 60
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 async def cost(lab, steward):
@@ -50,5 +40,5 @@ async def cost(lab, steward):
     elapsed, cpu, probes = (end - start for start, end in zip(before, await reading(), strict=True))
     print(
         f"  {probes / elapsed:.0f} probes a second: {100 * cpu / elapsed:.1f}% "
-        f"of a core, {peak_mib(pid):.0f} MiB resident at most"
+        f"of a core, {mebibytes(pid, 'VmHWM'):.0f} MiB resident at most"
     )

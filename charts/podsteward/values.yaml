@@ -22,6 +22,7 @@ webhook:
   replicas: 3
   port: 8443
   shutdownDelaySeconds: 10
+  allowedCIDRs: []  # The API servers' addresses. If set, a NetworkPolicy lets nobody else call the webhook.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}

@@ -122,7 +122,8 @@ class Churn:
     async def outage(self):
         """Every probed pod fails at once. It is rare in the long run, for the kubelet's back-off."""
         if self.dependency is None:
-            await self.mend()
+            if SECONDS:  # The short run has one outage, from start to end.
+                await self.mend()
         elif not SECONDS or self.chance.random() < 0.25:
             self.dependency, _ = None, self.dependency.close()
 

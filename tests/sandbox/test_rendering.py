@@ -51,13 +51,14 @@ def test_the_chart_installs_the_rules_that_run_does(text):
 def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
     everything = {
         "monitoring": {"podMonitor": True, "rules": True, "dashboard": True},
+        "webhook": {"allowedCIDRs": ["10.0.0.0/28"]},
         "consulToken": {"secretName": "t"},
         "image": {"repository": "example.test/p", "tag": "1"},
     }
     objects = render(everything)
     assert objects == render(everything)
     kinds = {each["kind"] for each in objects}
-    assert {"PodMonitor", "PrometheusRule"} <= kinds and not kinds & {
+    assert {"NetworkPolicy", "PodMonitor", "PrometheusRule"} <= kinds and not kinds & {
         "Secret",
         "CustomResourceDefinition",
     }

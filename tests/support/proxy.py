@@ -17,6 +17,7 @@ class FaultProxy:
         self.requests = []
         self.answer = lambda request: None  # A response in place of the server's.
         self.rewrite = lambda request: request.rel_url
+        self.sent = lambda request, body: None
         self.landed = lambda method, path, body: None
         self._sandbox, self._session = sandbox, session
         self._generation = 0
@@ -65,6 +66,7 @@ class FaultProxy:
         if (answer := self.answer(request)) is not None:
             return answer
         layout, body, generation = self._sandbox.layout, await request.read(), self._generation
+        self.sent(request, body)
         url = URL(f"https://{layout.host}:{layout.api_port}{self.rewrite(request)}", encoded=True)
         headers = {"Content-Type": request.content_type}
         async with self._session.request(

@@ -40,3 +40,19 @@ spec:
   ports: [{name: https, port: 443, targetPort: https}]
 ---
 {{ include "podsteward.budget" (list . "webhook") }}
+{{- with .Values.webhook.allowedCIDRs }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: podsteward-webhook, namespace: {{ quote $.Release.Namespace }}}
+spec:
+  podSelector: {matchLabels: {{ include "podsteward.labels" "webhook" }}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: metrics}]
+    - ports: [{port: https}]
+      from:
+        {{- range . }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
+{{- end }}

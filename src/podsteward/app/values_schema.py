@@ -63,7 +63,11 @@ def values_schema() -> Json:
         priorityClassName=_TEXT,
         logLevel={"enum": ["debug", "info", "warning", "error"]},
         webhook=_closed(
-            replicas=_at_least(0), port=_PORT, shutdownDelaySeconds=_at_least(0), **_PLACED
+            replicas=_at_least(0),
+            port=_PORT,
+            shutdownDelaySeconds=_at_least(0),
+            allowedCIDRs={"type": "array", "items": _matching("^[0-9A-Fa-f:.]+/[0-9]+$")},
+            **_PLACED,
         ),
         controller=_closed(replicas=_at_least(0), **_PLACED),
         agent=_closed(

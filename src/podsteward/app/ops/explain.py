@@ -64,7 +64,7 @@ def parse_subject(words: list[str]) -> tuple[Resource, str]:
     kind, _, name = "/".join(words).rpartition("/")
     kind = kind.lower().partition(".")[0] or "pod"
     if kind not in _KINDS:
-        close = nearest(kind, _KINDS)
+        close = nearest(kind, (each.kind.lower() for each in _SHORT_NAMES))
         known = ", ".join(each.kind.lower() for each in _SHORT_NAMES)
         hint = f"did you mean {close}?" if close else f"the kinds are {known}"
         raise Problem(f"cannot explain a {quoted(kind)}; {hint}")
