@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import sys
 import time
 from contextlib import closing
@@ -158,7 +157,7 @@ async def big_cluster(lab, steward):
         steward.sandbox.daemons.kill(name)
     await agents_everywhere(lab, await populate(lab, COUNT))
     page = await lab.client.page(PODS.at(), {}, "")
-    print(f"  each pod is {len(page) / len(re.findall(b'.podIP.:', page)) / 1000:.1f} KB")
+    print(f"  each pod is {len(page) / len(json.loads(page)['items']) / 1000:.1f} KB")
     await settled(steward)
     await webhook_role(steward)
     small, large = await replayed(lab, steward, 1), await replayed(lab, steward, 10)

@@ -132,5 +132,5 @@ async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, re
                 LEASES.at(HOME, "podsteward-agent-node2"), {"spec": {"holderIdentity": "node1"}}
             ),
         ):
-            with pytest.raises(Forbidden, match="an agent|podsteward agent"):
+            with pytest.raises(Forbidden, match=r"an agent|podsteward agent"):
                 await forbidden()

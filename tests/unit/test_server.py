@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import ssl
@@ -214,3 +215,60 @@ async def test_our_own_crash_is_a_500_and_never_a_denial(tmp_path):
     async with server.serving(listener, ServingCertificate(tmp_path).context):
         status, text = await post(listener.getsockname()[1])
     assert status == 500 and "allowed" not in text
+
+
+@asynccontextmanager
+async def raw_connection(tmp_path):
+    mount(tmp_path, "first")
+    server = AdmissionServer(Pipeline([], exempt=()))
+    listener = socket.create_server(("127.0.0.1", 0))
+    async with server.serving(listener, ServingCertificate(tmp_path).context, linger=0):
+        reader, writer = await asyncio.open_connection(*listener.getsockname(), ssl=TLS)
+        yield reader, writer
+        writer.close()
+
+
+async def status_of(reader):
+    head = await reader.readuntil(b"\r\n\r\n")
+    if length := re.search(rb"Content-Length: (\d+)", head):
+        await reader.readexactly(int(length[1]))
+    return int(head.split()[1])
+
+
+def call(path="/mutate", extra="", body=BODY):
+    return f"POST {path} HTTP/1.1\r\nContent-Length: {len(BODY)}\r\n{extra}\r\n".encode() + body
+
+
+async def test_calls_are_answered_in_order_however_they_are_cut(tmp_path):
+    async with raw_connection(tmp_path) as (reader, writer):
+        writer.write((call() + call("/other") + call("/validate?timeout=3s")) * 40)
+        assert [await status_of(reader) for _ in range(120)] == [200, 404, 200] * 40
+        for byte in call(extra="Expect: 100-continue\r\n", body=b""):
+            writer.write(bytes([byte]))
+            await asyncio.sleep(0)
+        assert await status_of(reader) == 100
+        writer.write(BODY + call(extra="Connection: close\r\n"))
+        assert [await status_of(reader), await status_of(reader)] == [200, 200]
+        assert await reader.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (call(body=BODY[:10]), 408),
+        (b"POST /mutate HTTP/1.1\r\nHost", 408),
+        (b"POST /mutate HTTP/1.1\r\nX: " + b"x" * (1 << 20), 431),
+        (b"POST /mutate HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", 413),
+        (call(extra="Transfer-Encoding: chunked\r\n"), 400),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
+        (b"", None),
+    ],
+    ids=["body", "head", "endless header", "declared size", "two lengths", "HTTP/2", "idle"],
+)
+async def test_no_caller_holds_a_connection_for_ever(tmp_path, monkeypatch, sent, status):
+    for limit in ("BODY_SECONDS", "IDLE_SECONDS"):
+        monkeypatch.setattr(f"podsteward.runtime.connection.{limit}", 0.9 if status != 431 else 2)
+    async with raw_connection(tmp_path) as (reader, writer):
+        writer.write(sent)
+        assert status is None or await status_of(reader) == status
+        assert await reader.read() == b""

@@ -1,5 +1,6 @@
 """The long-running commands."""
 
+import gc
 import os
 from collections.abc import Coroutine
 from pathlib import Path
@@ -26,6 +27,7 @@ def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
     from podsteward.runtime import logs
 
     logs.configure(log_level)
+    gc.freeze()  # Else each full collection walks every module, and reviews wait for that.
     with in_plain_words():
         uvloop.run(role)
 

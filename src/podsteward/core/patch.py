@@ -5,8 +5,9 @@ cannot be touched.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
 
 from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
@@ -14,22 +15,19 @@ from podsteward.core.pod import Pod
 Section: TypeAlias = Literal["labels", "annotations"]
 
 
-@dataclass(frozen=True, slots=True)
-class SetKey:
+class SetKey(Struct, frozen=True):
     section: Section
     key: str
     value: str | None  # None removes the key.
 
 
-@dataclass(frozen=True, slots=True)
-class Append:
+class Append(Struct, frozen=True):
     path: str  # Ours, never built from a user's text.
     value: object
     to_empty: bool  # Was the list absent or empty in the pod as it arrived?
 
 
-@dataclass(frozen=True, slots=True)
-class Remove:
+class Remove(Struct, frozen=True):
     path: str
 
 

@@ -125,7 +125,7 @@ class Review(View, frozen=True):
 _DECODER = msgspec.json.Decoder(Review)
 
 
-def decode_review(body: bytes) -> Review:
+def decode_review(body: bytes | bytearray) -> Review:
     """Raises ValueError for anything that is not a review."""
     try:
         try:

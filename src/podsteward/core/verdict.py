@@ -35,3 +35,4 @@ class Notice:
     reason: str
     note: str
     warning: bool = False
+    routine: bool = False  # The object itself shows as much, so a burst of these may be thinned.

@@ -5,7 +5,7 @@ import socket
 import uuid
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Json, Object, micro_timestamp
@@ -30,7 +30,7 @@ log = Log(__name__)
 class _Series:
     """One object's Events of one reason, so that a flood of one cannot silence another."""
 
-    allowance: TokenBucket = field(default_factory=lambda: TokenBucket(rate=1 / 300, burst=25))
+    allowance: TokenBucket
     note: str = ""
     name: str = ""
     count: int = 0
@@ -42,7 +42,7 @@ class Recorder:
         self._client = client.unthrottled()  # Events must not use up the rate of real work.
         self._pace = TokenBucket(rate=rate, burst=int(rate * 4))
         self._component = component
-        self._series: OrderedDict[tuple[str, str, str], _Series] = OrderedDict()
+        self._series: OrderedDict[tuple[str, ...], _Series] = OrderedDict()
         self._outbox: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
 
     def record(
@@ -55,11 +55,10 @@ class Recorder:
         once: bool = False,
     ) -> None:
         """With `once`, a notice that repeats a recent one is dropped: it tells of a lasting state."""
-        key = (about.uid, field_path, notice.reason)
-        series = self._series.pop(key, None) or _Series()
-        self._series[key] = series
-        if len(self._series) > MAX_REMEMBERED:
-            self._series.popitem(last=False)
+        if notice.routine and not self._find(about.namespace, rate=1).allowance.take():
+            metrics.EVENTS_DROPPED.labels("burst").inc()
+            return
+        series = self._find(about.uid, field_path, notice.reason, rate=1 / 300)
         note = (
             printable(notice.note).encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore")
         )
@@ -91,6 +90,13 @@ class Recorder:
                 reportingInstance=socket.gethostname()[:128],
             )
         )
+
+    def _find(self, *key: str, rate: float) -> _Series:
+        series = self._series.pop(key, None) or _Series(TokenBucket(rate=rate, burst=25))
+        self._series[key] = series
+        if len(self._series) > MAX_REMEMBERED:
+            self._series.popitem(last=False)
+        return series
 
     async def run(self) -> None:
         while True:

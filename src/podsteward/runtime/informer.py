@@ -10,7 +10,8 @@ import msgspec
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Key, Object, View
-from podsteward.kube.client import Client, ListMeta, Page
+from podsteward.core.sharing import Sharing
+from podsteward.kube.client import Client, Page
 from podsteward.kube.errors import ApiError, Gone, NotFound, ServerError, Status, error_for
 from podsteward.kube.pacing import backoff, jittered
 from podsteward.kube.resources import Resource
@@ -20,6 +21,7 @@ from podsteward.runtime.store import Store
 
 T = TypeVar("T", bound=Object)
 
+_ITEMS_PER_TURN = 10  # Under a millisecond, as reviews may be waiting for this event loop.
 SILENCE_SECONDS = 90  # Bookmarks come about once a minute.
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 
@@ -70,7 +72,7 @@ class Informer(Store[T]):
         self._path = resource.at(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._one = msgspec.json.Decoder(view)
-        self._page = msgspec.json.Decoder(Page[view])  # type: ignore[valid-type]
+        self._sharing = Sharing()
         self._keep, self._optional = keep, optional
         self._silence = silence
         self._version: str | None = None
@@ -128,28 +130,32 @@ class Informer(Store[T]):
         objects: dict[Key, T] = {}
         token = ""
         while True:
-            meta, items = self._decode_page(await self._client.page(self._path, self._query, token))
-            for each in filter(self._keep, items):
-                # Reuse what is unchanged, so that a relist does not hold two copies of everything.
-                old = self.get(each.key)
-                objects[each.key] = old if old and old.unchanged == each.unchanged else each
+            page = _RAW_PAGE.decode(await self._client.page(self._path, self._query, token))
+            meta = page.metadata
+            await self._collect(page.items or [], objects)
+            del page  # Its items keep all its megabytes alive, and the next page is on its way.
             if not (token := meta.continue_token):
                 break
         self._replace(objects)
         self._advance(meta.resource_version)
 
+    async def _collect(self, items: list[msgspec.Raw], objects: dict[Key, T]) -> None:
+        for number, raw in enumerate(items):
+            if number % _ITEMS_PER_TURN == 0:
+                await asyncio.sleep(0)
+            if (new := self._decode(raw)) is None or not self._keep(new):
+                continue
+            old = self.get(new.key)
+            if old and old.unchanged == new.unchanged:
+                new = old  # So that a relist does not hold two copies of everything.
+            else:
+                self._sharing.compact(new)
+            objects[new.key] = new
+
     def _replace(self, objects: dict[Key, T]) -> None:
         self.swap(objects)
         self.listed = True
         self.synced.set()
-
-    def _decode_page(self, body: bytes) -> tuple[ListMeta, list[T]]:
-        try:
-            page = self._page.decode(body)
-        except _UNREADABLE:
-            raw = _RAW_PAGE.decode(body)
-            return raw.metadata, [each for each in map(self._decode, raw.items or ()) if each]
-        return page.metadata, page.items or []
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -182,6 +188,8 @@ class Informer(Store[T]):
             )
         new = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
         meta = new.metadata if new else msgspec.json.decode(event.object, type=_Identified).metadata
+        if new:
+            self._sharing.compact(new)
         if event.type != "BOOKMARK":
             self.put((meta.namespace, meta.name), new if new and self._keep(new) else None)
         self._advance(meta.resource_version)

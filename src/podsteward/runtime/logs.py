@@ -13,6 +13,10 @@ class Log:
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)
 
+    @property
+    def debugging(self) -> bool:
+        return self._logger.isEnabledFor(logging.DEBUG)
+
     def debug(self, message: str, **fields: object) -> None:
         self._logger.debug(message, extra={"fields": fields})
 

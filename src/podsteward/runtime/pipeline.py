@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, TypeAlias
+
+from prometheus_client import Counter
 
 from podsteward.core.objects import Json
 from podsteward.core.patch import Edit, build_patch
@@ -108,13 +111,18 @@ def _audit(feature: str, verdict: Verdict, outcome: Outcome) -> None:
         outcome.audit[feature] = f"would {would}"
 
 
+@cache
+def _counter(feature: str, decision: str, reason: str) -> Counter:
+    return metrics.DECISIONS.labels(feature, decision, reason)
+
+
 def _report(feature: str, verdict: Verdict, request: Request, *, enforcing: bool) -> None:
     decision = "deny" if isinstance(verdict, Deny) else "mutate" if verdict.edits else "allow"
     # Refusals are rare and worth a line. Mutations come with every pod.
-    write = log.info if decision == "deny" else log.debug
+    write = log.info if decision == "deny" else log.debug if log.debugging else None
     if not enforcing and decision != "allow":
         decision = f"would-{decision}"
-    metrics.DECISIONS.labels(feature, decision, verdict.reason).inc()
-    write(
-        decision, review=request.uid, object=request.subject, feature=feature, reason=verdict.reason
-    )
+    _counter(feature, decision, verdict.reason).inc()
+    if write:
+        facts = {"object": request.subject, "feature": feature, "reason": verdict.reason}
+        write(decision, review=request.uid, **facts)

@@ -12,6 +12,7 @@ from podsteward.core.review import Draft, Request
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
 from podsteward.features.drain.namesakes import Namesakes
+from podsteward.features.drain.rehearsals import Rehearsals
 from podsteward.features.drain.rules.creation import admit_creation
 from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
 from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
@@ -46,7 +47,7 @@ class DrainStage(Stage):
         self._namespaces, self._kusionstack = namespaces, kusionstack
         # The API server already paces these calls, and a mark that queued would time out.
         self._client = client.unthrottled() if client else None
-        self._namesakes = Namesakes()
+        self._namesakes, self._rehearsals = Namesakes(), Rehearsals()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         for store in pods:
             store.subscribe(self._namesakes.observe)
@@ -123,7 +124,7 @@ class DrainStage(Stage):
             return Allow("Drained")
         # Other webhooks and policies judge this request beside us, and we do not hear their word.
         # If they refuse a rehearsal, or its options are bad, we fail to mark and so step aside.
-        await self._api.delete(path, options | {"dryRun": ["All"]})
+        await self._rehearsals.rehearse(self._api, pod, options)
         if request.evicts and (verdict := await self._reserve(pod)):
             return verdict
         await self._api.patch(path, marking(pod, decision.mark))

@@ -102,7 +102,7 @@ def _leave(
     plan = _keep_gate(pod, settings, now, leaving=True)
     if plan.step and not traffic.closed_by_us(pod):
         note = f"Leaving traffic before deletion, asked for by {mark.requester or 'a label'}"
-        plan = replace(plan, notice=Notice("Draining", note))
+        plan = replace(plan, notice=Notice("Draining", note, routine=True))
     return replace(plan, wake_at=min(state.changes_at or mark.deadline, mark.deadline))
 
 

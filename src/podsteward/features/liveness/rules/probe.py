@@ -18,7 +18,7 @@ _Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _PortNumber: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 _PORT_NAME = re.compile(r"(?=.{1,15}\Z)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 _HEADER_NAME = re.compile(r"[-A-Za-z0-9]+")
-_GO_ESCAPES = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
+_GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
 
 
 class BadProbe(ValueError):
@@ -126,7 +126,8 @@ def stored_probes(pod: Pod) -> dict[str, msgspec.Raw]:
 
 def encode_probes(probes: dict[str, Probe | msgspec.Raw]) -> str:
     entries = [{"name": name, "livenessProbe": probe} for name, probe in probes.items()]
-    return msgspec.json.encode(entries).decode().translate(_GO_ESCAPES)
+    text = msgspec.json.encode(entries).decode()
+    return _GO_ESCAPES.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _summary(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """The containers and volumes that mesh adds. None runs a shell, and all pass `restricted`."""
 
 from podsteward.core.objects import Json
+from podsteward.core.pod import Pod
 from podsteward.core.quantity import parse_quantity
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
@@ -43,6 +44,7 @@ class Sidecar:
             "volumeMounts": [MOUNT],
             **shared,
         }
+        self._untuned = self._tuning(Annotations(Pod()))
         self._copy = [] if settings.proxy == "dataplane" else [copy]
         self._login = [_LOGIN_MOUNT] if settings.auth_method else []
         authority = {"name": "CONSUL_CACERT_PEM", "value": settings.ca_certificate}
@@ -77,8 +79,7 @@ class Sidecar:
             "name": keys.PROXY_CONTAINERS[self._settings.proxy],
             "image": launch.image,
             "restartPolicy": "Always",
-            "startupProbe": self._startup_probe(annotations),
-            "resources": self._proxy_resources(annotations),
+            **(self._tuning(annotations) if annotations.unread else self._untuned),
             "volumeMounts": [MOUNT, *(self._login if logs_in else ()), *mounts],
             "securityContext": self._proxy_security,
         }
@@ -89,6 +90,12 @@ class Sidecar:
         if launch.env:
             proxy["env"] = [*_FACTS, *launch.env]
         return [*self._copy, init, proxy]
+
+    def _tuning(self, annotations: Annotations) -> Json:
+        return {
+            "startupProbe": self._startup_probe(annotations),
+            "resources": self._proxy_resources(annotations),
+        }
 
     def _startup_probe(self, annotations: Annotations) -> Json:
         """It holds the app back until the proxy listens, and asks nothing of Consul's health."""

@@ -1,0 +1,65 @@
+"""Lets cached objects share the parts that are equal. A workload's pods differ in very little.
+
+A shared dict is everybody's, so nothing that comes out of a cache may be changed.
+"""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr, replace
+
+from podsteward.core.objects import Metadata, Object
+from podsteward.core.pod import Pod
+from podsteward.core.workload import Workload
+
+T = TypeVar("T")
+
+# A list brings a workload's pods one after another, so a small memory finds nearly all that can be
+# shared. It also bounds what the table itself keeps alive.
+MAX_REMEMBERED = 8192
+
+_ENCODE = msgspec.json.Encoder().encode
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self._parts: dict[int | str, Any] = {}
+
+    def compact(self, fresh: Object) -> None:
+        """`fresh` must have just been decoded, and so be nobody else's."""
+        if len(self._parts) > MAX_REMEMBERED:
+            self._parts.clear()
+        self._metadata(fresh.metadata)
+        if isinstance(fresh, Pod):
+            self._pod(fresh)
+        elif isinstance(fresh, Workload):
+            self._metadata(fresh.spec.template.metadata)
+            self._fields(fresh.spec.template, "spec")
+
+    def _metadata(self, metadata: Metadata) -> None:
+        self._fields(metadata, "namespace", "generate_name", "owner_references")
+        for name in ("labels", "annotations"):
+            own = getattr(metadata, name)
+            if (shared := self._part(own)) is own:  # It has no twin, but its values may.
+                own.update({key: self._part(value) for key, value in own.items()})
+            force_setattr(metadata, name, shared)
+
+    def _pod(self, pod: Pod) -> None:
+        node = self._part(pod.spec.node_name)
+        anywhere = self._part(replace(pod.spec, node_name=""))
+        force_setattr(pod, "spec", replace(anywhere, node_name=node))
+        self._fields(pod.status, "phase", "host_ip")
+        for condition in pod.status.conditions:
+            self._fields(condition, "type", "status", "reason")
+        for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
+            self._fields(status, "name", "resources", "allocated_resources")
+
+    def _fields(self, holder: msgspec.Struct, *names: str) -> None:
+        for name in names:
+            if value := getattr(holder, name):
+                force_setattr(holder, name, self._part(value))
+
+    def _part(self, value: T) -> T:
+        key = value if isinstance(value, str) else hash(_ENCODE(value))
+        known: T = self._parts.setdefault(key, value)
+        return known if known == value else value

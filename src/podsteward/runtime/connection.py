@@ -1,0 +1,188 @@
+"""One HTTP/1.1 connection, parsed by llhttp, with a bound on every size and every wait.
+
+aiohttp's server would do, but it takes more CPU than everything else in a review together.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from http import HTTPStatus
+from typing import NamedTuple, cast
+
+import httptools
+
+MAX_BODY_BYTES = 7 << 20  # A review holds two objects of up to 3 MiB each.
+MAX_HEAD_BYTES = 64 << 10  # Give or take one read from the socket.
+BODY_SECONDS = 10  # From a request's first byte to its last.
+IDLE_SECONDS = 120  # The API server closes after 90 s. If we closed first, it could lose a call.
+
+
+class Call(NamedTuple):
+    method: bytes
+    target: bytes
+    body: bytearray
+    keep_alive: bool
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    content_type: bytes = b"application/json"
+
+
+def refusal(status: int, message: str) -> Reply:
+    return Reply(status, f"{message}\n".encode(errors="replace"), b"text/plain; charset=utf-8")
+
+
+_TOO_LARGE = refusal(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
+_STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
+
+
+class Host(ABC):
+    """What the connections of one server share."""
+
+    def __init__(self) -> None:
+        self.closing = False  # Once set, each reply asks the caller to connect afresh.
+        self.connections: dict[Connection, asyncio.Task[None]] = {}
+
+    @abstractmethod
+    async def answer(self, call: Call | Reply) -> Reply:
+        """It is given a Reply for what could not be read as a call. It must not raise."""
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, host: Host) -> None:
+        self._host, self._parser = host, httptools.HttpRequestParser(self)
+        self._waiting: deque[Call | Reply] = (
+            deque()
+        )  # In order. A Reply is a refusal, and the last.
+        self._woken: asyncio.Future[None] | None = None
+        self._target, self._body = b"", bytearray()
+        self._unexplained = 0  # Bytes since the last that was of a body, or ended a request.
+        self._since = time.monotonic()  # Of this request's first byte, or of the last reply.
+        self._arriving = self._refused = self._lost = self._blocked = self._paused = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting) or (self._arriving and not self._refused)
+
+    def check_deadline(self, now: float) -> None:
+        """The server calls this every second, which is cheaper than a timer for each request."""
+        if now - self._since < (BODY_SECONDS if self._arriving or self._refused else IDLE_SECONDS):
+            return
+        if self._arriving and not self._refused and not self._waiting:
+            self._refuse(refusal(408, f"the request did not arrive within {BODY_SECONDS} s"))
+        elif self._blocked or not self._waiting:
+            self.close()
+
+    def close(self) -> None:
+        (self._transport.abort if self._blocked else self._transport.close)()
+
+    # From the transport.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        task = self._host.connections[self] = asyncio.create_task(self._serve())
+        task.add_done_callback(lambda _: self._host.connections.pop(self))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._blocked = True
+
+    def resume_writing(self) -> None:
+        self._blocked = False
+        self._wake()
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return  # Read and dropped, so that the caller can finish sending, and hear why.
+        self._unexplained += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._refuse(refusal(400, "not valid HTTP/1.1"))
+        if self._unexplained > MAX_HEAD_BYTES:
+            self._refuse(refusal(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
+        if len(self._waiting) > 1 and not self._paused:  # It sends without waiting for replies.
+            self._paused = True
+            self._transport.pause_reading()
+
+    # From the parser.
+
+    def on_url(self, part: bytes) -> None:
+        if not self._arriving:
+            self._arriving, self._since = True, time.monotonic()
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        match name.lower():
+            case b"content-length" if len(value) > 20 or int(value) > MAX_BODY_BYTES:
+                self._refuse(_TOO_LARGE)
+            case b"expect" if value.lower() == b"100-continue" and not self._waiting:
+                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, part: bytes) -> None:
+        self._unexplained = 0
+        if len(self._body) + len(part) > MAX_BODY_BYTES:
+            self._refuse(_TOO_LARGE)
+        if not self._refused:
+            self._body += part
+
+    def on_message_complete(self) -> None:
+        if not self._refused:
+            parser = self._parser
+            call = Call(parser.get_method(), self._target, self._body, parser.should_keep_alive())
+            self._waiting.append(call)
+            self._wake()
+        self._target, self._body, self._unexplained, self._arriving = b"", bytearray(), 0, False
+
+    def _refuse(self, reply: Reply) -> None:
+        if not self._refused:
+            self._refused, self._body = True, bytearray()
+            self._waiting.append(reply)
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
+    async def _serve(self) -> None:
+        """An answer that has begun is finished even if the caller leaves: it may be writing."""
+        loop = asyncio.get_running_loop()
+        while not self._lost:
+            if self._blocked or not self._waiting:
+                self._woken = loop.create_future()
+                await self._woken
+                continue
+            call = self._waiting[0]
+            reply = await self._host.answer(call)
+            self._waiting.popleft()
+            if self._lost or self._transport.is_closing():
+                return
+            self._send(reply, call)
+            if self._paused and not self._waiting:
+                self._paused = False
+                self._transport.resume_reading()
+
+    def _send(self, reply: Reply, call: Call | Reply) -> None:
+        last = isinstance(call, Reply) or not call.keep_alive or self._host.closing
+        self._transport.write(
+            b"%s\r\nContent-Type: %s\r\nContent-Length: %d\r\n%s\r\n%s"
+            % (
+                _STATUS_LINES[reply.status],
+                reply.content_type,
+                len(reply.body),
+                b"Connection: close\r\n" if last else b"",
+                b"" if call[0] == b"HEAD" else reply.body,
+            )
+        )
+        self._since = time.monotonic()
+        if last and isinstance(
+            call, Call
+        ):  # After a refusal the caller hangs up, or its deadline passes.
+            self._lost = True
+            self._transport.close()

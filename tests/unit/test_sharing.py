@@ -1,0 +1,34 @@
+import copy
+import json
+
+from podsteward.core import sharing
+from podsteward.core.pod import Pod
+from podsteward.core.sharing import Sharing
+from tests.support.objects import DATA, condition, view
+
+POD = json.loads((DATA / "http-probe.request.json").read_text())["request"]["object"]
+
+
+def replica(node, cpu="100m", **labels):
+    pod = copy.deepcopy(POD) | {"status": {"conditions": [condition("Ready", "True")]}}
+    pod["spec"]["nodeName"] = node
+    pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": cpu}}
+    pod["metadata"]["labels"] = {"team": "long enough not to be shared by chance"} | labels
+    return pod
+
+
+def test_equal_parts_become_one_and_no_pod_changes(monkeypatch):
+    written = [replica("a"), replica("b"), replica("a", "200m", index="2")]
+    one, two, odd = pods = [view(Pod, each) for each in written]
+    table = Sharing()
+    for pod in pods:
+        table.compact(pod)
+    assert pods == [view(Pod, each) for each in written]
+    assert one.spec.containers is two.spec.containers and one.labels is two.labels
+    assert one.labels["team"] is odd.labels["team"]
+
+    monkeypatch.setattr(sharing, "hash", lambda _: 0, raising=False)  # Every key collides.
+    table = Sharing()
+    for each in written:
+        table.compact(pod := view(Pod, each))
+        assert pod == view(Pod, each)
