@@ -6,6 +6,7 @@ import sys
 from benchmarks import (
     admitter,
     agent,
+    consul_agent,
     gangs,
     requests,
     restarts,
@@ -23,6 +24,7 @@ ON_A_CONTROL_PLANE = {
     "webhook": webhook.cost,
     "creation": through_the_api.creation,
     "writes": through_the_api.drain_writes,
+    "consul": consul_agent.recovery,
     "scale": scale.big_cluster,
 }
 ON_NO_CLUSTER = {"help": start_up.help_time, "admitter": admitter.one_pass}

@@ -51,7 +51,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("text", "message"),
     [
         ("a:\n  b: 1\n  b: 2", "f:3: a.b: this key is repeated"),
-        ("a:\n\tb: 1", "f:2: a tab"),
+        ("a:\n\tb: 1", "f:2: b: a tab"),
         ("a: {{ .Values.x }}", "template"),
         ("a: &loop [*loop]", "no anchor"),
         ("[" * 5000, "nest"),

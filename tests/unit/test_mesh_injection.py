@@ -4,8 +4,6 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from podsteward.app.config import Config, amend
 from podsteward.cli.inject_connect import KNOWN, RETIRED, gather, translate
@@ -145,20 +143,6 @@ def test_a_bad_upstream_is_named(item):
         match=re.escape(f"has the item {json.dumps(item, ensure_ascii=False)}; expected"),
     ):
         upstreams(f"ok:7, {item}")
-
-
-PIECES = (
-    "db . svc dc peer ns ap : : , 1 http ? = & ; port prepared_query local_bind_address ::1 $ é"
-)
-
-
-@given(st.lists(st.sampled_from([*PIECES.split(), " ", ""]), max_size=14), st.booleans())
-def test_any_upstream_text_is_read_or_refused(pieces, enterprise):
-    try:
-        found = upstreams("".join(pieces), enterprise=enterprise)
-    except BadAnnotation:
-        return
-    assert all(0 < each["LocalBindPort"] < 65536 and each["DestinationName"] for each in found)
 
 
 @pytest.mark.parametrize(

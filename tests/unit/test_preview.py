@@ -136,6 +136,7 @@ def test_a_manifest_cannot_drive_the_terminal():
         ({"labels": {"podsteward.io/drain": "True"}}, 'only "true" opts in'),
         ({"labels": {"podsteward.io/drian": "true"}}, "did you mean podsteward.io/drain?"),
         ({"annotations": {"podsteward.io/liveness": "true"}}, "put it in labels"),
+        ({"labels": {"podsteward.io/drain": None}}, 'is ""; only "true" opts in'),
         ({"namespace": "kube-system"}, "kube-system is excluded"),
     ],
 )

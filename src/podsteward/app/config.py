@@ -17,7 +17,7 @@ from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.features.mesh.settings import MeshSettings as MeshSettings
-from podsteward.kube.files import read_documents
+from podsteward.kube.files import read_source
 
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
@@ -50,13 +50,26 @@ class Config(View, frozen=True):
 
 
 def load_config(path: Path | None) -> Config:
-    return parse_config(read_documents(path, what="configuration") if path else [])
+    return parse_config(read_source(path, what="configuration") if path else [])
 
 
 def parse_config(found: Sequence[Document]) -> Config:
     if len(found) > 1:
         raise found[1].problem((), "a configuration is one document; merge this one into the first")
-    return _section(found[0], (), found[0].value, Config) if found else Config()
+    match found[0].value if found else {}:
+        case {"kind": "List", "items": [only]}:
+            return parse_config([Document(found[0].source, only)])
+        case {"kind": "ConfigMap", "data": dict(data)} if len(data) == 1:  # From `kubectl get`.
+            ((key, text),) = data.items()
+            inner = str(text).encode(errors="replace")
+            return parse_config(
+                documents.parse_documents(inner, source=f"{found[0].source}[{key}]")
+            )
+        case {"kind": _}:
+            message = "expected the configuration itself, or one ConfigMap with it as its one key"
+            raise found[0].problem(("kind",), message)
+        case value:
+            return _section(found[0], (), value, Config) if found else Config()
 
 
 def amend(config: Config, changes: Json, *, source: str) -> Config:

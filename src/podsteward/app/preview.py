@@ -125,7 +125,16 @@ def _flatten(
         header = {"apiVersion": value["apiVersion"], "kind": kind} if kind else None
         yield from _flatten(document, (*path, "items"), value["items"] or [], header)
     else:
-        yield _Item(document, path, without_nulls(value))
+        yield _Item(document, path, without_nulls(_with_blanks(value)))
+
+
+def _with_blanks(value: Any, key: str = "") -> Any:
+    """A label or an annotation with no value is an empty one, and may be an opt-in that failed."""
+    if not isinstance(value, dict):
+        return value
+    if key in ("labels", "annotations"):
+        return {name: "" if text is None else text for name, text in value.items()}
+    return {name: _with_blanks(each, name) for name, each in value.items()}
 
 
 async def _admit(item: _Item, pipeline: Pipeline, namespace: str, config: Config) -> Previewed:

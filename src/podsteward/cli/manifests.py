@@ -11,13 +11,12 @@ import yaml
 from rich.console import Console
 
 from podsteward.app.preview import Previewed
-from podsteward.core.documents import MAX_BYTES, Document, parse_documents
+from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Json
 from podsteward.core.text import printable
-from podsteward.kube.files import read_documents
+from podsteward.kube.files import read_source
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -33,22 +32,11 @@ _Dumper.add_implicit_resolver(
 
 
 def read(paths: Sequence[Path]) -> list[Document]:
-    documents = []
-    for path in paths:
-        if str(path) == "-":
-            documents += parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), source="stdin")
-            continue
-        inside = filter(_is_manifest, path.glob("*"))
-        for file in sorted(inside) if path.is_dir() else [path]:
-            documents += read_documents(file, what="manifest")
+    documents = [each for path in paths for each in read_source(path, what="manifest")]
     if not documents:
         named = ", ".join(map(str, paths))
         raise Problem(f"there is no object in {named}; give -f a manifest in YAML or JSON")
     return documents
-
-
-def _is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and path.is_file() and path.stem != "kustomization"
 
 
 def write(results: Sequence[Previewed], output: str) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Exit, Option
 
 from podsteward.cli.options import ConfigFile
+from podsteward.core.errors import Problem
 
 
 def preview(
@@ -33,6 +34,8 @@ def preview(
     from podsteward.app.config import load_config
     from podsteward.cli import manifests
 
+    if str(config) == "-" and config in files:
+        raise Problem("standard input can be read only once; give --config or -f a file")
     settings = load_config(config)
     results = asyncio.run(offline.preview(manifests.read(files), settings, namespace=namespace))
     manifests.write(results, output)

@@ -1,5 +1,6 @@
 """YAML and JSON, read as kubectl reads them, with the line of every field kept for messages."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,9 +70,12 @@ def _syntax_problem(error: yaml.YAMLError, data: bytes, source: str) -> Problem:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return Problem(f"{source}: not text; save it as UTF-8")
     number = error.problem_mark.line
-    line = b"".join(data.splitlines()[number : number + 1])
-    if re.match(rb"[ -]*\t", line):
-        return Problem(f"{source}:{number + 1}: a tab is used to indent; YAML needs spaces")
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if tab := re.match(
+        r"[ -]*\t[-\s]*(?:([-./\w]{1,80}):)?", "".join(text.splitlines()[number:][:1])
+    ):
+        key = f" {tab[1]}:" if tab[1] else ""
+        return Problem(f"{source}:{number + 1}:{key} a tab is used to indent; YAML needs spaces")
     return Problem(f"{source}:{number + 1}: not valid YAML or JSON: {error.problem}")
 
 

@@ -3,6 +3,7 @@
 A shared dict is everybody's, so nothing that comes out of a cache may be changed.
 """
 
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,7 +24,7 @@ _ENCODE = msgspec.json.Encoder().encode
 
 class Sharing:
     def __init__(self) -> None:
-        self._parts: dict[int | str, Any] = {}
+        self._parts: dict[object, Any] = {}
 
     def compact(self, fresh: Object) -> None:
         """`fresh` must have just been decoded, and so be nobody else's."""
@@ -50,7 +51,7 @@ class Sharing:
         force_setattr(pod, "spec", replace(anywhere, node_name=node))
         self._fields(pod.status, "phase", "host_ip")
         for condition in pod.status.conditions:
-            self._fields(condition, "type", "status", "reason")
+            self._fields(condition, "type", "status", "reason", "last_transition_time")
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
             self._fields(status, "name", "resources", "allocated_resources")
 
@@ -60,6 +61,6 @@ class Sharing:
                 force_setattr(holder, name, self._part(value))
 
     def _part(self, value: T) -> T:
-        key = value if isinstance(value, str) else hash(_ENCODE(value))
+        key = value if isinstance(value, str | datetime) else hash(_ENCODE(value))
         known: T = self._parts.setdefault(key, value)
         return known if known == value else value

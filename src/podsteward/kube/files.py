@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 from podsteward.core.documents import MAX_BYTES, Document, parse_documents
@@ -15,3 +16,18 @@ def read_bytes(path: Path, *, what: str) -> bytes:
 
 def read_documents(path: Path, *, what: str) -> list[Document]:
     return parse_documents(read_bytes(path, what=what), source=str(path))
+
+
+def read_source(path: Path, *, what: str) -> list[Document]:
+    """As kubectl's -f: a file, the YAML and JSON files of a folder, or `-` for standard input."""
+    if str(path) == "-":
+        return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), source="stdin")
+    files = sorted(filter(_is_document, path.glob("*"))) if path.is_dir() else [path]
+    if not files:
+        raise Problem(f"the folder {path} has no .yaml, .yml or .json file; name the {what} itself")
+    return [document for file in files for document in read_documents(file, what=what)]
+
+
+def _is_document(path: Path) -> bool:
+    known = path.suffix.lower() in (".yaml", ".yml", ".json")
+    return known and path.is_file() and path.stem != "kustomization"

@@ -11,11 +11,11 @@ import msgspec
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Key, Object, View
 from podsteward.core.sharing import Sharing
-from podsteward.kube.client import Client, Page
+from podsteward.kube.client import PAGE_SIZE, Client, Page
 from podsteward.kube.errors import ApiError, Gone, NotFound, ServerError, Status, error_for
 from podsteward.kube.pacing import backoff, jittered
 from podsteward.kube.resources import Resource
-from podsteward.runtime import metrics
+from podsteward.runtime import memory, metrics
 from podsteward.runtime.logs import Log
 from podsteward.runtime.store import Store
 
@@ -138,6 +138,8 @@ class Informer(Store[T]):
                 break
         self._replace(objects)
         self._advance(meta.resource_version)
+        if len(objects) >= PAGE_SIZE:
+            memory.give_back()
 
     async def _collect(self, items: list[msgspec.Raw], objects: dict[Key, T]) -> None:
         for number, raw in enumerate(items):

@@ -31,7 +31,7 @@ def account_of(
         return Account("liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice)
     requests = RestartRequest.read_all(pod, keys.REQUEST_PREFIX)
     if not requests:
-        summary = f"the agent on {node} runs the probe of {names}, and asks for no restart"
+        summary = f"its node's agent runs the probe of {names}, and asks for no restart"
         return Account("liveness", "Probed", summary)
     name, request = min(requests.items(), key=lambda each: each[1].since)
     grant = RestartGrant.read(pod, keys.GRANT_PREFIX + name)

@@ -1,0 +1,8 @@
+import ctypes
+from contextlib import suppress
+
+
+def give_back() -> None:
+    """glibc keeps the room that a list's pages took, about 10 MiB, unless it is asked."""
+    with suppress(AttributeError, OSError, TypeError):  # Another C library.
+        ctypes.CDLL(None).malloc_trim(0)
