@@ -25,14 +25,15 @@ webhook:
   allowedCIDRs: []  # The API servers' addresses. If set, a NetworkPolicy lets nobody else call the webhook.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
 
 controller:
   replicas: 2
+  apiQps: 50
   resources:
-    requests: {cpu: 100m, memory: 192Mi}
+    requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []

@@ -149,6 +149,12 @@ def test_an_opt_in_on_the_workload_and_a_misspelt_kind_are_explained():
         "metadata": POD["metadata"]
     }
     assert "put it in the pod template's labels" in preview(json.dumps(deployment)).stderr
-    for mistake in ({"kind": "deployment"}, {"apiVersion": "extensions/v1beta1"}):
+    for mistake in (
+        {"kind": "deployment"},
+        {"kind": "Deploymnet"},
+        {"apiVersion": "extensions/v1beta1"},
+    ):
         done = preview(json.dumps(deployment | mistake))
         assert done.returncode == 2 and "apiVersion: apps/v1, kind: Deployment" in done.stderr
+    custom = deployment | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
+    assert "its template is not previewed" in preview(json.dumps(custom)).stderr

@@ -21,6 +21,7 @@ spec:
           args:
             - controller
             - --create-crds
+            - --kube-api-qps={{ int .Values.controller.apiQps }}
             - --metrics-listen=:9810
             {{- include "podsteward.args" . | nindent 12 }}
           ports: [{name: metrics, containerPort: 9810}]

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from podsteward.core.documents import Document, Path
 from podsteward.core.objects import Json, Object, without_nulls
 from podsteward.core.patch import apply_patch
 from podsteward.core.review import Draft, Request
-from podsteward.core.text import quoted
+from podsteward.core.text import nearest, quoted
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.mesh import keys as mesh_keys
@@ -143,6 +144,9 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str, config: Config
     kind = (item.value["apiVersion"].rpartition("/")[0], item.value["kind"])
     if kind not in _PODS:
         _check_spelling(item, *kind)
+        match item.value:
+            case {"spec": {"template": {"spec": {"containers": _}}}}:
+                result.warnings.append("not a built-in workload, so its template is not previewed")
         return result
     at, controller = _PODS[kind]
     pod: Any = result.after
@@ -185,7 +189,7 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str, config: Config
 def _check_spelling(item: _Item, group: str, kind: str) -> None:
     """Custom kinds have a dot in their group, and may well be called Job."""
     for known_group, known in _PODS if "." not in group else ():
-        if kind.lower() == known.lower():
+        if nearest(unicodedata.normalize("NFKC", kind), [known], cutoff=0.85):
             version = f"{known_group}/v1".lstrip("/")
             raise item.document.problem(
                 (*item.path, "kind"), f"write apiVersion: {version}, kind: {known}"

@@ -80,10 +80,15 @@ async def webhook(
 
 
 async def controller(
-    config: Config, connection: Connection, *, health: Address | None, create_crds: bool = False
+    config: Config,
+    connection: Connection,
+    *,
+    health: Address | None,
+    create_crds: bool = False,
+    rate: int = 50,
 ) -> None:
-    stop = Stop()
-    async with Client(connection, observe=metrics.observe_request) as client:
+    stop, observe = Stop(), metrics.observe_request
+    async with Client(connection, rate=rate, burst=2 * rate, observe=observe) as client:
         caches = Caches(client, config)
         leader = _Leader(config, caches)
         async with health_port(health, stop, caches.unready):

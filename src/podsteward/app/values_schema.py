@@ -69,7 +69,7 @@ def values_schema() -> Json:
             allowedCIDRs={"type": "array", "items": _matching("^[0-9A-Fa-f:.]+/[0-9]+$")},
             **_PLACED,
         ),
-        controller=_closed(replicas=_at_least(0), **_PLACED),
+        controller=_closed(replicas=_at_least(0), apiQps=_at_least(1), **_PLACED),
         agent=_closed(
             enabled=_SWITCH, criSocket=_matching("^/.+/.+"), metricsPort=_PORT, **_PLACED
         ),

@@ -167,6 +167,9 @@ def controller(
         bool,
         Option("--create-crds", help="First create PodGroup and Queue, where they are absent."),
     ] = False,
+    kube_api_qps: Annotated[
+        int, Option(min=1, metavar="N", help="Requests a second, after a burst of twice as many.")
+    ] = 50,
 ) -> None:
     """Run the controllers, when elected leader."""
     from podsteward.app import roles
@@ -176,7 +179,10 @@ def controller(
     settings, health = load_config(config), _address(metrics_listen)
     connection = find_cluster(kubeconfig, context)
     _serve(
-        roles.controller(settings, connection, health=health, create_crds=create_crds), log_level
+        roles.controller(
+            settings, connection, health=health, create_crds=create_crds, rate=kube_api_qps
+        ),
+        log_level,
     )
 
 
