@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import sys
 import time
 from contextlib import closing
@@ -13,7 +14,7 @@ from aiohttp import web
 from benchmarks.caller import Caller, bodies
 from benchmarks.measuring import cpu_seconds, mebibytes, percentile
 from benchmarks.population import populate
-from podsteward.core.objects import micro_timestamp
+from podsteward.core.objects import Object, micro_timestamp
 from podsteward.kube.resources import DEPLOYMENTS, LEASES, PODS, REPLICA_SETS
 from podsteward.runtime import clock, pki
 from podsteward.sandbox import stewards
@@ -48,10 +49,24 @@ async def agents_everywhere(lab, nodes):
         await lab.client.create(LEASES.at(HOME), LEASES.manifest(metadata, spec=spec))
 
 
-async def settled(steward):
+async def churn(lab):
+    client, room = lab.client.unthrottled(), asyncio.Semaphore(8)
+    pods = await client.list_all(PODS.at(), Object)
+
+    async def touch(pod):
+        async with room:
+            await client.patch(PODS.at(*pod.key, "status"), {"status": {"message": "changed"}})
+
+    await asyncio.gather(*map(touch, random.Random(1).sample(pods, len(pods))))
+    await asyncio.sleep(2)
+
+
+async def settled(lab, steward):
     pid, seconds = await start(steward, "run")
     await asyncio.sleep(10)
     print(f"  run, {COUNT:,} real pods: ready in {seconds:.1f} s; {memory(pid)}")
+    await churn(lab)
+    print(f"  after a change to each pod, in random order: {memory(pid)}")
     steward.stop()
     async with FaultProxy.before(steward.sandbox) as proxy:
         pid, _ = await start(steward, "run", "--kubeconfig", str(proxy.kubeconfig()))
@@ -65,7 +80,7 @@ async def settled(steward):
         await asyncio.to_thread(steward.stop)
 
 
-async def webhook_role(steward):
+async def each_role(steward):
     state, health = steward.sandbox.layout.state, free_port()
     pki.issue(pki.new_authority("bench"), "bench", hosts=["127.0.0.1"]).save(state, "tls")
     flags = (
@@ -80,6 +95,10 @@ async def webhook_role(steward):
     )
     await asyncio.sleep(15)
     print(f"  the webhook alone: {memory(pid)}")
+    steward.stop()
+    pid, _ = await start(steward, "controller", until="leading")
+    await asyncio.sleep(15)
+    print(f"  the controller alone: {memory(pid)}")
     steward.stop()
 
 
@@ -158,8 +177,8 @@ async def big_cluster(lab, steward):
     await agents_everywhere(lab, await populate(lab, COUNT))
     page = await lab.client.page(PODS.at(), {}, "")
     print(f"  each pod is {len(page) / len(json.loads(page)['items']) / 1000:.1f} KB")
-    await settled(steward)
-    await webhook_role(steward)
+    await settled(lab, steward)
+    await each_role(steward)
     small, large = await replayed(lab, steward, 1), await replayed(lab, steward, 10)
     room, wait = (more / less for more, less in zip(large, small, strict=True))
     print(f"  ten times the pods: {room:.1f} times the memory, and {wait:.1f} times as long")

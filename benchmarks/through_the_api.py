@@ -8,11 +8,12 @@ from collections import Counter
 
 from benchmarks.caller import ALL_FOUR, REVIEWS
 from benchmarks.measuring import percentile
+from podsteward.core.pod import Pod
 from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import PODS
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
-from podsteward.sandbox.lab import idle, template, until
+from podsteward.sandbox.lab import Lab, idle, template, until
 from tests.support.api import DRAINED, PROBED
 from tests.support.proxy import FaultProxy
 
@@ -21,27 +22,29 @@ CREATIONS, DRAINS = 500, 500
 
 async def creation(lab, steward):
     """Dry runs pass through all of admission and leave etcd out, so the difference is ours."""
-    steward.run(mesh=mesh_config(steward.sandbox.layout))
     spec = json.loads((REVIEWS / "deployment-7k.json").read_text())["request"]["object"]["spec"]
     consul = {k: v.replace("@N@", "1") for k, v in ALL_FOUR["annotations"].items()}
     sides = {
-        "not opted in": {},
+        "not opted in": {"labels": {"app": "a", "tier": "web"}},
         "liveness": {"labels": PROBED},
         "all four": {"labels": PROBED | DRAINED, "annotations": consul},
     }
+    await _time_creations(lab, spec, {"before podsteward is installed": sides["not opted in"]})
+    steward.run(mesh=mesh_config(steward.sandbox.layout))
+    await _time_creations(lab, spec, sides)
+
+
+async def _time_creations(lab, spec, sides):
     waits, client = {side: [] for side in sides}, lab.client.unthrottled()
     for _ in range(CREATIONS):
         for side, metadata in sides.items():
-            pod, started = (
-                PODS.manifest(metadata | {"generateName": "p-"}, spec=spec),
-                time.perf_counter(),
-            )
+            pod = PODS.manifest(metadata | {"generateName": "p-"}, spec=spec)
+            started = time.perf_counter()
             await client.create(PODS.at(lab.namespace), pod, {"dryRun": "All"})
             waits[side].append(1e3 * (time.perf_counter() - started))
     for side, each in waits.items():
-        print(
-            f"  {side}: p50 {statistics.median(each):.1f} ms, p99 {percentile(each, 0.99):.1f} ms"
-        )
+        median, tail = statistics.median(each), percentile(each, 0.99)
+        print(f"  {side}: p50 {median:.1f} ms, p99 {tail:.1f} ms")
 
 
 async def drain_writes(lab, steward):
@@ -50,12 +53,12 @@ async def drain_writes(lab, steward):
         await asyncio.to_thread(
             stewards.start_run, steward.sandbox, {}, "--kubeconfig", str(proxy.kubeconfig())
         )
+        labs = [await Lab.open(client, f"team-{n}") for n in range(10)]
         for n in range(DRAINS):
-            pod = template(
-                idle(), labels=DRAINED | {"app": f"app-{n // 10}"}, nodeName=f"node{n % 2 + 1}"
-            )
-            await lab.create(PODS, f"p{n}", **pod)
-        pods = await lab.ready("", DRAINS)
+            own = {"annotations": {"cni.example.com/ip": str(n)}, "nodeName": f"node{n % 2 + 1}"}
+            pod = template(idle(), labels=DRAINED | {"app": f"app-{n // 10}"}, **own)
+            await labs[n * len(labs) // DRAINS].create(PODS, f"p{n}", **pod)
+        pods = [pod for each in labs for pod in await each.ready("", DRAINS // len(labs))]
         counts, started = Counter(), time.monotonic()
         proxy.sent = lambda request, body: counts.update([_kind_of(request, body)])
         answers = await asyncio.gather(
@@ -64,7 +67,7 @@ async def drain_writes(lab, steward):
 
         async def gone():
             await asyncio.sleep(1)
-            return not await lab.pods()
+            return not await client.list_all(PODS.at(), Pod)
 
         await until("the pods to go", gone)
         seconds = time.monotonic() - started

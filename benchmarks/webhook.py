@@ -108,6 +108,10 @@ async def cost(lab, steward):
     body = next(bodies("7k"))
     if patched(alone[0], body) != patched(kopf[0], body):
         sys.exit("podsteward and Kopf do not make the same pod")
+    whole = patched(four[0], next(bodies("7k", ALL_FOUR)))["spec"]
+    marks = {"schedulingGates", "initContainers", "readinessGates"}
+    if not marks <= whole.keys() or "livenessProbe" in whole["containers"][0]:
+        sys.exit("not all four features have mutated the pod")
 
     ours = Case("podsteward, liveness alone", *alone, bodies("7k"))
     all_four = Case("podsteward, all four features", *four, bodies("7k", ALL_FOUR))

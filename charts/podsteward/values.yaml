@@ -39,7 +39,7 @@ controller:
   tolerations: []
 
 agent:
-  enabled: true
+  enabled: true  # false also makes `off` the default mode of liveness.
   criSocket: /run/containerd/containerd.sock  # k3s: /run/k3s/containerd/containerd.sock. CRI-O: /run/crio/crio.sock.
   metricsPort: 9810  # On the node's own network.
   resources:
@@ -70,4 +70,4 @@ monitoring:
   labels: {}
 
 uninstall:
-  force: false  # true lets `helm uninstall` abandon pods that still need podsteward.
+  force: false  # true, set beforehand, lets `helm uninstall` abandon pods that still need podsteward.

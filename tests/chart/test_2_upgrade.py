@@ -5,12 +5,13 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from podsteward.app.process import running
+from podsteward.core.objects import Object
 from podsteward.core.trust import Secret
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS, SECRETS
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, edit, kubectl
+from tests.support.api import DRAINED, command, edit, kubectl
 from tests.support.steward import HOME
 
 
@@ -76,9 +77,13 @@ async def test_no_review_is_lost_to_restarts_an_upgrade_or_a_rotation(sandbox, r
     async with running(creations.run):
         await restart("deployment")
         await asyncio.to_thread(release.apply, drain={"seconds": 1, "evictions": False})
+        await command(sandbox, "check", "--wait")
+        pods = await client.list_all(PODS.at(HOME), Object)
+        replicas = [pod for pod in pods if pod.name.startswith("podsteward-webhook")]
+        assert all('"evictions":false' in p.annotations["podsteward.io/config"] for p in replicas)
         await release.healthy()
         await rotate("podsteward-tls")
-        await rotate("podsteward-tls-ca")  # By now the last old replica has also left.
+        await rotate("podsteward-tls-ca")
         await restart("deploy/podsteward-certs")
     assert (creations.lost, await failed_open(client) - before) == ([], 0)
     print(f"{creations.count} pods were created and deleted")

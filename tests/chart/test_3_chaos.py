@@ -160,6 +160,8 @@ async def test_chaos(sandbox, release, lab, history, consul):
     await churn.outage()
     async with running(churn.run):
         await faults.play()
+    if not SECONDS:
+        await until("a restart", lambda: steady & history.ever(restarts), PATIENCE)
     await churn.mend()
     churn.replicas = (await lab.client.get(DEPLOYMENTS.at(lab.namespace, "churned"), dict))["spec"][
         "replicas"
@@ -187,4 +189,5 @@ async def test_chaos(sandbox, release, lab, history, consul):
     )
     assert {pod.uid for pod in pods if pod.labels["app"] == "steady"} == steady
     assert deleted <= churn.asked
-    assert most <= 1 and restarted <= history.ever(slots)
+    assert most == 1 and restarted <= history.ever(slots)
+    assert not SECONDS or max(faults.takeovers) <= 20  # A measurement, so CI is not held to it.

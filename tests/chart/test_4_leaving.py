@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 from podsteward.app import manifests
 from podsteward.core.objects import Object
@@ -32,6 +33,9 @@ async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, hi
         refusal.returncode and f"{lab.namespace}/deployment/api" in refusal.stdout + refusal.stderr
     )
     await command(sandbox, "check", "--only", "admission")  # It has changed nothing.
+    history_of = release.helm("history", "podsteward", "-o", "json").stdout
+    back = release.helm("rollback", "podsteward", json.loads(history_of)[-1]["revision"])
+    assert "STATUS: deployed" in release.helm("status", "podsteward").stdout, back.stderr
 
     for role in ("webhook", "controller"):
         await release.scale(client, role, 0)

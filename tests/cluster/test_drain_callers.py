@@ -1,7 +1,11 @@
 """Everybody who deletes pods, each the real one."""
 
+import asyncio
+
 import pytest
 
+from podsteward.core.pod import Pod
+from podsteward.kube.client import Client
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -35,6 +39,25 @@ COST = "controller.kubernetes.io/pod-deletion-cost"
 @pytest.fixture(autouse=True)
 def running(steward):
     steward.run(drain={"seconds": 1})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def orphan(sandbox, steward):
+    """Pod GC waits for 40 s, so its pod is made before the other tests. A finalizer keeps it in view."""
+
+    async def create():
+        async with Client(sandbox.connection()) as client:
+            lab, pod = await Lab.open(client, "orphan"), drained(SLOW, nodeName="vanished")
+            pod["metadata"]["finalizers"] = ["example.com/look"]
+            await lab.create(PODS, "p", **pod)
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            await client.patch(
+                PODS.at("orphan", "p", "status"), {"status": status}, "strategic-merge"
+            )
+
+    steward.run(drain={"seconds": 1})
+    asyncio.run(create())
+    return PODS.at("orphan", "p")
 
 
 def drained(annotations=None, container=None, **spec):
@@ -218,14 +241,13 @@ async def test_the_kubelets_own_delete_is_let_through(sandbox, lab, history):
     assert not history.ever(marked)
 
 
-async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
-    await lab.create(PODS, "p", **drained(SLOW, nodeName="vanished"))
-    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-    await lab.client.patch(
-        PODS.at(lab.namespace, "p", "status"), {"status": status}, "strategic-merge"
-    )
-    await history.gone(*await until("the pod", lambda: list(history.pods)))
-    assert not history.ever(marked)
+async def test_pod_gc_clears_a_vanished_nodes_pods(client, orphan):
+    async def deleted():
+        pod = await client.get(orphan, Pod)
+        return pod if pod.terminating else None
+
+    assert not marked(await until("the pod's deletion", deleted))
+    await client.patch(orphan, {"metadata": {"finalizers": None}})
 
 
 async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_extra(

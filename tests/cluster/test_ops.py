@@ -9,7 +9,7 @@ import pytest
 from podsteward.core.objects import Object
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
-from podsteward.kube.resources import JOBS, PODS
+from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.mesh import meshed
@@ -109,7 +109,7 @@ async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp
     pod = template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
     assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
     found, _ = await states(sandbox, trial, "p")
-    assert found["drain"] == "Audit"
+    assert found["drain"] == found["gang"] == "Audit"
     await trial.close()
     assert (await lab.create(PODS, "p", **pod))["spec"]["schedulingGates"]
 
@@ -170,7 +170,6 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
         await consul.holds(ns, "stays-api", "goes-api")
         await refused(client.delete(PODS.at(*leaving.key)))
         sandbox.daemons.kill("podsteward")
-        await free_the_lease(sandbox)
         await client.delete(PODS.at(*goes.key), {"gracePeriodSeconds": 0})
         job = await client.get(JOBS.at(ns, "job"), Object)
         await client.patch(
@@ -211,3 +210,25 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
         return await all_ready() == ["held", "job", "offline", "probed", stays.name]
 
     await until("every pod to be Ready", nobody_is_left_behind)
+    await free_the_lease(sandbox)
+
+
+async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, lab, history):
+    gated = {"readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}]}
+    await lab.deploy("listed", template(idle(), labels=DRAINED, **gated))
+    probed = template(idle(livenessProbe=PROBE), labels=PROBED)
+    await lab.deploy("manual", probed, STATEFUL_SETS, updateStrategy={"type": "OnDelete"})
+    await lab.deploy(
+        "theirs", template(idle(), annotations={"apps.kruise.io/container-probe-context": "[]"})
+    )
+    (offline,), *_ = [await lab.ready(app, 1) for app in ("listed", "manual", "theirs")]
+    await edit(lab.client, offline, labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
+    await history.reaches(offline, lambda pod: gate(pod) == "False")
+    report = await as_json(sandbox, "uninstall", "--yes", exits=1)
+    steward.stop()
+    mine = [each for each in report["workloads"] if each["namespace"] == lab.namespace]
+    assert {each["object"]: each["canRoll"] for each in mine} == {
+        "deployment/listed": False,
+        "statefulset/manual": False,
+    }
+    assert f"{offline.name} unready; stop it" in report["failures"][0]

@@ -42,17 +42,24 @@ async def test_the_same_set_up_loses_requests_on_stock_kubernetes(lab):
     assert load.lost > 0
 
 
-@pytest.mark.parametrize(
-    "kind", [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS], ids=lambda kind: kind.kind
-)
-async def test_an_update(lab, history, kind):
-    await lab.deploy("web", server(), kind, **{} if kind is DAEMON_SETS else {"replicas": 2})
-    async with under_load(lab, "web", 2, lag=lag) as (load, _):
-        await history.restart(ready=2)
-        await lab.roll("web", kind)
-        await lab.ready("web", 2, none_of=load.before)
-    assert_nothing_lost(load)
-    assert min(history.counts(lambda pod: pod.ready and gate(pod) == "True")) >= 1
+async def test_an_update_of_each_kind_of_workload(lab, history):
+    async def update(kind):
+        app, size = kind.kind.lower(), {} if kind is DAEMON_SETS else {"replicas": 2}
+        await lab.deploy(app, server(), kind, **size)
+        async with under_load(lab, app, 2, lag=lag) as (load, _):
+            await together.wait()
+            await history.restart(ready=6)
+            await together.wait()
+            await lab.roll(app, kind)
+            await lab.ready(app, 2, none_of=load.before)
+        assert_nothing_lost(load)
+        serving = history.counts(lambda p: p.labels["app"] == app and p.ready and gate(p) == "True")
+        assert min(serving) >= 1, app
+
+    together = asyncio.Barrier(3)
+    async with asyncio.TaskGroup() as updates:
+        for kind in (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS):
+            updates.create_task(update(kind))
 
 
 async def test_a_scale_down_of_six_to_four(lab, history):

@@ -9,12 +9,12 @@ import pytest
 from podsteward.app.process import running
 from podsteward.features.mesh.consul import route
 from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SERVICE_ACCOUNTS
-from podsteward.sandbox.consul import CONSUL_IMAGE, agent_config, mesh_config
+from podsteward.sandbox.consul import CONSUL_IMAGE, mesh_config
 from podsteward.sandbox.demo.mesh import meshed, set_intention
 from podsteward.sandbox.lab import idle, template, until, web
 from podsteward.sandbox.load import answers
 from tests.support.api import DRAINED
-from tests.support.consul import Admin, C, secured_consul, service
+from tests.support.consul import Admin, C, agent_config, secured_consul, service
 
 
 @asynccontextmanager

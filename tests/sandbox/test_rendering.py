@@ -53,7 +53,7 @@ def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
         "monitoring": {"podMonitor": True, "rules": True, "dashboard": True},
         "webhook": {"allowedCIDRs": ["10.0.0.0/28"]},
         "consulToken": {"secretName": "t"},
-        "image": {"repository": "example.test/p", "tag": "1"},
+        "image": {"repository": "example.test/p", "tag": 20261225},
     }
     objects = render(everything)
     assert objects == render(everything)
@@ -63,6 +63,7 @@ def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
         "CustomResourceDefinition",
     }
     text = yaml.safe_dump(objects)
+    assert "example.test/p:20261225" in text
     assert "caBundle" not in text and "localhost/podsteward" not in text
     for role in (each for each in objects if each["kind"] in ("Role", "ClusterRole")):
         assert "*" not in json.dumps(role["rules"])
@@ -76,6 +77,8 @@ def test_cert_manager_replaces_our_manager_and_admission_can_be_left_out():
     assert [each["cert-manager.io/inject-ca-from"] for each in notes] == [
         "podsteward-system/podsteward"
     ] * 2
+    agentless = next(each for each in render({"agent": {"enabled": False}}) if "data" in each)
+    assert json.loads(agentless["data"]["config.json"])["liveness"]["mode"] == "off"
     assert not [each for each in render({"admission": {"enabled": False}}) if "webhooks" in each]
 
 

@@ -148,6 +148,17 @@ async def secured_consul(sandbox, lab):
         sandbox.daemons.kill("secured-consul")
 
 
+def agent_config(layout):
+    """For a client agent that joins the server. It still needs an address and a data folder."""
+    http, rpc, gossip = layout.consul_ports
+    return sandbox_consul.QUIET | {
+        "ports": sandbox_consul.UNUSED_PORTS | {"http": http, "server": rpc, "serf_lan": gossip},
+        "retry_join": [f"{layout.host}:{gossip}"],
+        "retry_interval": "1s",
+        "connect": {"enabled": True},
+    }
+
+
 class NodeAgents:
     """A Consul client agent on the address of each simulated node."""
 
@@ -180,7 +191,7 @@ class NodeAgents:
         """With an empty data folder."""
         layout, host = self.sandbox.layout, self.hosts[node]
         shutil.rmtree(data := layout.state / f"{node}-consul", ignore_errors=True)
-        config = sandbox_consul.agent_config(layout) | {"bind_addr": host, "client_addr": host}
+        config = agent_config(layout) | {"bind_addr": host, "client_addr": host}
         config |= {"node_name": node, "node_id": str(uuid.uuid5(uuid.NAMESPACE_DNS, node))}
         (file := layout.state / f"{node}-consul.json").write_text(json.dumps(config))
         argv = [layout.programs["consul"], "agent", f"-config-file={file}", f"-data-dir={data}"]

@@ -56,7 +56,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("a: &loop [*loop]", "no anchor"),
         ("[" * 5000, "nest"),
         (BOMB, "aliases expand"),
-        (b"\x00\xff", "not text"),
+        (b"\x00\xff\xfe", "not text"),
         (b" " * (MAX_BYTES + 1), "larger than"),
     ],
     ids=range(8),

@@ -137,6 +137,10 @@ def test_a_manifest_cannot_drive_the_terminal():
         ({"labels": {"podsteward.io/drian": "true"}}, "did you mean podsteward.io/drain?"),
         ({"annotations": {"podsteward.io/liveness": "true"}}, "put it in labels"),
         ({"labels": {"podsteward.io/drain": None}}, 'is ""; only "true" opts in'),
+        ({"labels": {"posteward.io/drain": "true"}}, "did you mean podsteward.io/drain?"),
+        ({"annotations": {"consul.hashicorp.com/connect-injet": "true"}}, "connect-inject?"),
+        ({"annotations": {"podsteward.io/drain-seconds": "1"}}, "without the label"),
+        ({"labels": {"app": 1.10}}, "must be text; put it in quotes"),
         ({"namespace": "kube-system"}, "kube-system is excluded"),
     ],
 )

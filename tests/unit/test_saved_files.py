@@ -10,6 +10,7 @@ import yaml
 from podsteward.app.config import Config, load_config
 from podsteward.app.preview import preview
 from podsteward.cli import manifests
+from podsteward.core.documents import parse_documents
 from podsteward.core.errors import Problem
 
 MANIFEST = (Path(__file__).parents[2] / "examples/web.yaml").read_text()
@@ -65,3 +66,16 @@ def test_a_tab_is_named_by_file_line_and_field(tmp_path, encoding):
     (file := tmp_path / "a.yaml").write_text("gang: {}\ndrain:\n\tseconds: 3\n", encoding)
     with pytest.raises(Problem, match=r"a\.yaml:3: seconds: a tab"):
         load_config(file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_in_a_row_and_joined_files_keep_their_lines(encoding):
+    def read(text):
+        return [each.value for each in parse_documents(text.encode(encoding), source="f")]
+
+    values = [{"a": "\U0001f600 \\ud83d\\ude00"}, {"b": {"c": 1}}]
+    for indent in (None, 2):
+        assert read("\n".join(json.dumps(each, indent=indent) for each in values)) == values
+    assert read("a: 1\n\ufeff---\nb: 2\n") == [{"a": 1}, {"b": 2}]
+    with pytest.raises(Problem, match="f:2: b: this key is repeated"):
+        read('{"a": 1}\n{"b": 1, "b": 2}')

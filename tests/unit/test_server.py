@@ -272,3 +272,20 @@ async def test_no_caller_holds_a_connection_for_ever(tmp_path, monkeypatch, sent
         writer.write(sent)
         assert status is None or await status_of(reader) == status
         assert await reader.read() == b""
+
+
+async def test_uploads_count_towards_the_bound_and_a_caller_that_leaves_is_forgotten(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("podsteward.runtime.connection.MAX_IN_FLIGHT", 1)
+    async with raw_connection(tmp_path) as (reader, writer):
+        writer.write(call(extra="Expect: 100-continue\r\n", body=BODY[:10]))
+        assert await status_of(reader) == 100
+        port = writer.get_extra_info("peername")[1]
+        assert (await post(port))[0] == 503
+        writer.transport.abort()
+
+        async def served():
+            return (await post(port))[0] == 200
+
+        await until("room for another", served)

@@ -32,3 +32,16 @@ def test_equal_parts_become_one_and_no_pod_changes(monkeypatch):
     for each in written:
         table.compact(pod := view(Pod, each))
         assert pod == view(Pod, each)
+
+
+def test_a_pod_that_changes_goes_on_sharing_and_the_table_stays_small():
+    table, old = Sharing(), view(Pod, replica("a"))
+    table.compact(old)
+    first, *rest = (
+        view(Pod, {"metadata": {"annotations": {"a": str(n) * 20_000}}}) for n in range(99)
+    )
+    for each in (first, *rest):
+        table.compact(each)
+    table.compact(new := view(Pod, replica("a")), old)
+    table.compact(twin := view(Pod, {"metadata": {"annotations": dict(first.annotations)}}))
+    assert new.spec.containers is old.spec.containers and twin.annotations is not first.annotations

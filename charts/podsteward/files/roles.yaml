@@ -84,7 +84,7 @@ uninstall:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
     - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
     - {apiGroups: [podsteward.io], resources: [drains], verbs: [write]}
-    - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+    - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list]}
     - {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
     - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   namespace:

@@ -1,7 +1,9 @@
 {{/* Names are fixed: a cluster has one podsteward, and its commands look its objects up by name. */}}
 
 {{- define "podsteward.image" -}}
-{{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ $.Values.image.tag }}{{ end }}
+{{- /* Helm reads a number in a values file as a float. */}}
+{{- $tag := kindIs "float64" .Values.image.tag | ternary (int64 .Values.image.tag) .Values.image.tag -}}
+{{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
 {{- end }}
 
 {{/* Takes a role. */}}
@@ -14,6 +16,10 @@
 {{- $config := deepCopy (.Values.config | default dict) }}
 {{- if ne ($config.namespace | default .Release.Namespace) .Release.Namespace }}
   {{- fail "config.namespace differs from the release's namespace; remove it" }}
+{{- end }}
+{{- if not .Values.agent.enabled }}
+  {{- $liveness := $config.liveness | default dict }}
+  {{- if not (hasKey $liveness "mode") }}{{ $_ := set $config "liveness" (set $liveness "mode" "off") }}{{ end }}
 {{- end }}
 {{- $mesh := $config.mesh | default dict }}
 {{- $_ := set $mesh "initImage" ($mesh.initImage | default (include "podsteward.image" .)) }}

@@ -58,7 +58,8 @@ def parse_config(found: Sequence[Document]) -> Config:
         raise found[1].problem((), "a configuration is one document; merge this one into the first")
     match found[0].value if found else {}:
         case {"kind": "List", "items": [only]}:
-            return parse_config([Document(found[0].source, only)])
+            lines = {at[2:]: n for at, n in found[0].lines.items() if at[:1] == ("items",)}
+            return parse_config([Document(found[0].source, only, lines)])
         case {"kind": "ConfigMap", "data": dict(data)} if len(data) == 1:  # From `kubectl get`.
             ((key, text),) = data.items()
             inner = str(text).encode(errors="replace")

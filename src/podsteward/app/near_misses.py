@@ -41,8 +41,18 @@ _VALUES = (
 )
 _HOMES = _SWITCHES | dict.fromkeys(_VALUES, "annotations")
 _ALSO_OURS = (drain.MARK, liveness.PAUSE)
-_OUR_PREFIX = "(?i)^pods?[-_.]?ste?w"  # It takes in the usual slips, and reads the same in CEL.
-_LOOKS_OURS = re.compile(_OUR_PREFIX).match
+_TUNES = {
+    drain.SECONDS: drain.OPT_INS,
+    drain.DEADLINE_SECONDS: drain.OPT_INS,
+    liveness.MAX_RESTARTING: (liveness.OPT_IN_LABEL, liveness.OPT_IN_ANNOTATION),
+}
+# Our prefix with the usual slips; one of our names behind a worse slip; and connect-inject with
+# one. It reads the same in CEL.
+_LIKE_OURS = (
+    "(?i)^(pods?[-_.]?ste?w|p[a-z-]{6,11}[.][a-z]{2,3}/(drain|liveness)$|"
+    "consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)"
+)
+_LOOKS_OURS = re.compile(_LIKE_OURS).match
 _NEWS = timedelta(minutes=10)
 
 
@@ -55,6 +65,10 @@ def near_misses(pod: Metadata, workload: Metadata | None) -> Iterator[str]:
                         yield f"{key} does nothing in {section}; put it in {home}"
                 elif key in _SWITCHES and entries[key] not in ("true", "false"):
                     yield f'{key} is {quoted(entries[key])}; only "true" opts in'
+                elif key in _TUNES and not any(
+                    each in pod.labels or each in pod.annotations for each in _TUNES[key]
+                ):
+                    yield f'{key} does nothing without the label {_TUNES[key][0]}: "true"'
             elif _LOOKS_OURS(key) and key not in _ALSO_OURS:
                 close = nearest(key, (*_HOMES, liveness.PAUSE), cutoff=0.8)
                 hint = f"did you mean {close}?" if close else "see docs/configuration.md"
@@ -66,15 +80,18 @@ def misplaced(pod: Metadata, workload: Metadata) -> Iterator[str]:
     for key in (*workload.labels, *workload.annotations):
         if key in _HOMES and key not in pod.labels and key not in pod.annotations:
             yield f"{key} does nothing on the workload; put it in the pod template's {_HOMES[key]}"
+        elif key not in _HOMES and _LOOKS_OURS(key) and (close := nearest(key, _HOMES, cutoff=0.9)):
+            yield f"{quoted(key)} means nothing; did you mean {close}, in the pod template?"
 
 
 def _suspect(section: str) -> str:
     """CEL for a pod that is worth a look. One that has no key like ours still costs nothing."""
     known = [key for key, home in _HOMES.items() if home != section or key in _SWITCHES]
     entries = f"object.metadata.{section}"
+    meant = f"key != {cel(mesh.INJECT)} && " if section == "annotations" else ""
     return (
         f"has({entries}) && {entries}.exists(key, "
-        f'(key in {cel_list(known)} || key.matches({cel(_OUR_PREFIX)})) && {entries}[key] != "false")'
+        f'(key in {cel_list(known)} || {meant}key.matches({cel(_LIKE_OURS)})) && {entries}[key] != "false")'
     )
 
 
@@ -100,6 +117,7 @@ def report_new_pods(config: Config, pods: Store[Pod], events: Recorder) -> None:
     def changed(old: Pod | None, new: Pod | None) -> None:
         is_news = old is None and new and new.created > since and new.namespace not in exempt
         if new and is_news and (warnings := _first_few(new)):
-            events.record(PODS, new, Notice("NearMiss", "; ".join(warnings), warning=True))
+            notice = Notice("NearMiss", "; ".join(warnings), warning=True, routine=True)
+            events.record(PODS, new, notice)
 
     pods.subscribe(changed)

@@ -81,7 +81,9 @@ class _Item:
                 if not isinstance(value, str):
                     text = quoted(value)
                     remedy = (
-                        f'write it in quotes: "{text}"' if len(text) < 20 else "put it in quotes"
+                        f'write it in quotes: "{text}"'
+                        if isinstance(value, bool)
+                        else "put it in quotes"
                     )
                     raise self.document.problem(
                         (*self.path, *at, section, key), f"must be text; {remedy}"

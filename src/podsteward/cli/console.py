@@ -122,14 +122,19 @@ class Operator:
             force |= bool(
                 pre_delete and home.record and home.record.annotations.get(FORCE) == "true"
             )
-            work = Uninstall(client, home.config, force=force, say=self._screen.progress)
+            work = Uninstall(client, home, force=force, say=self._screen.progress)
             plan = await work.plan(rolling=roll_seconds is not None)
             if not yes:
                 self._screen.plan(plan)
                 return True
             if pre_delete and plan.dependents and not force:
-                self._screen.stopped(plan.dependents, home.config.namespace)
+                self._screen.stopped(plan.dependents)
+                self._screen.ways_on(home.config.namespace, changed=False)
                 return False
-            report = await work.carry_out(roll_seconds=roll_seconds, stop_controllers=pre_delete)
+            report = await work.carry_out(roll_seconds=roll_seconds, last_word=pre_delete)
         self._screen.farewell(report, forced=force)
-        return not report.failures or (pre_delete and force)
+        # A pod may have been admitted between the plan and our leaving.
+        if pre_delete and not force and (report.failures or report.dependents):
+            self._screen.ways_on(home.config.namespace, changed=True)
+            return False
+        return pre_delete or not report.failures

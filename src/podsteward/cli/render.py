@@ -141,13 +141,20 @@ class Screen:
         self._table([(step,) for step in plan.steps], indent=2)
         self._dependents(plan.dependents)
 
-    def stopped(self, dependents: list[Dependent], home: str) -> None:
+    def stopped(self, dependents: list[Dependent]) -> None:
         if not self._report(Report([], dependents), done=False):
             self._dependents(dependents)
-        self.remark(
-            "Nothing was changed. Run `podsteward uninstall --yes --roll` first, or force it:"
-        )
-        self.remark(f"kubectl -n {home} annotate configmap podsteward {FORCE}=true --overwrite")
+
+    def ways_on(self, home: str, *, changed: bool) -> None:
+        """Helm leaves a release whose hook has failed as `uninstalling`, and will not upgrade it."""
+        state = "is switched off, and its controllers are stopped" if changed else "runs as before"
+        for line in (
+            f"podsteward {state}.",
+            "To leave: `podsteward uninstall --yes --roll`, then `helm uninstall` again.",
+            f"To force that: kubectl -n {home} annotate configmap podsteward {FORCE}=true",
+            f"To stay: `helm rollback -n {home} RELEASE REVISION`, with the latest of `helm history`.",
+        ):
+            self.remark(line)
 
     def farewell(self, report: Report, *, forced: bool) -> None:
         if self._report(report, done=True):

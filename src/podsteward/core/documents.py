@@ -27,6 +27,7 @@ _WORDS: dict[str, bool | None] = {
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][0-9]*)")
+_ESCAPE = re.compile(r"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
@@ -58,11 +59,24 @@ def parse_documents(data: bytes, *, source: str) -> list[Document]:
     try:
         documents = list(_Reader(data, source).documents())
     except yaml.YAMLError as error:
-        try:  # JSON allows a few things that YAML does not, such as escaped surrogate pairs.
-            return [Document(source, msgspec.json.decode(data))]
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            raise _syntax_problem(error, data, source) from None
+        try:
+            documents = list(_Reader(_as_yaml(data), source).documents())
+        except (yaml.YAMLError, UnicodeError):
+            try:  # Such as a key of over 1,024 characters.
+                return [Document(source, msgspec.json.decode(data))]
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                raise _syntax_problem(error, data, source) from None
     return [document for document in documents if document.value is not None]
+
+
+def _as_yaml(data: bytes) -> bytes:
+    """Respell, line for line, what kubectl reads and libyaml does not: the BOMs of joined files,
+    JSON's escaped surrogate pairs, and JSON objects in a row."""
+    text = data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
+    text = _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
+    if text.lstrip().startswith("{"):
+        text = re.sub(r"(?<=\})(\r?\n)(?=\{)", r"\1--- ", text)
+    return text.encode()
 
 
 def _syntax_problem(error: yaml.YAMLError, data: bytes, source: str) -> Problem:

@@ -1,5 +1,6 @@
 """The AdmissionReview that the API server sends."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -40,6 +41,13 @@ class DraftSpec(PodSpec, frozen=True):
     volumes: msgspec.Raw = ABSENT
     host_network: bool = False
     security_context: SecurityContext = SecurityContext()
+
+    def placed_containers(self) -> Iterator[tuple[str, int, DraftContainer]]:
+        """Each with the field and the index that a patch or a warning names it by."""
+        for index, container in enumerate(self.containers):
+            yield "containers", index, container
+        for index, container in enumerate(self.init_containers):
+            yield "initContainers", index, container
 
     @property
     def windows(self) -> bool:

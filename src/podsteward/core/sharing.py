@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # A list brings a workload's pods one after another, so a small memory finds nearly all that can be
 # shared. It also bounds what the table itself keeps alive.
-MAX_REMEMBERED = 8192
+MAX_REMEMBERED_BYTES = 2 << 20
 
 _ENCODE = msgspec.json.Encoder().encode
 
@@ -25,11 +25,18 @@ _ENCODE = msgspec.json.Encoder().encode
 class Sharing:
     def __init__(self) -> None:
         self._parts: dict[object, Any] = {}
+        self._bytes = 0
 
-    def compact(self, fresh: Object) -> None:
-        """`fresh` must have just been decoded, and so be nobody else's."""
-        if len(self._parts) > MAX_REMEMBERED:
-            self._parts.clear()
+    def compact(self, fresh: Object, previous: Object | None = None) -> None:
+        """Swaps parts for their equals, in place. Its twins may be long forgotten when an object
+        changes, so its `previous` version reminds us of what it shared."""
+        if self._bytes > MAX_REMEMBERED_BYTES:
+            self._parts, self._bytes = {}, 0
+        if previous:
+            self._share(previous)
+        self._share(fresh)
+
+    def _share(self, fresh: Object) -> None:
         self._metadata(fresh.metadata)
         if isinstance(fresh, Pod):
             self._pod(fresh)
@@ -61,6 +68,13 @@ class Sharing:
                 force_setattr(holder, name, self._part(value))
 
     def _part(self, value: T) -> T:
-        key = value if isinstance(value, str | datetime) else hash(_ENCODE(value))
-        known: T = self._parts.setdefault(key, value)
-        return known if known == value else value
+        key: object = value
+        if isinstance(value, str | datetime):
+            size = len(value) if isinstance(value, str) else 0
+        else:
+            key, size = hash(text := _ENCODE(value)), len(text)
+        known: T | None = self._parts.get(key)
+        if known is None:
+            self._parts[key] = value
+            self._bytes += size + 100  # And what Python needs for the entry.
+        return known if known is not None and known == value else value

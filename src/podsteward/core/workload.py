@@ -13,6 +13,7 @@ from podsteward.core.text import whole_number
 class RollingUpdate(View, frozen=True):
     max_unavailable: int | str | None = None
     max_surge: int | str | None = None
+    partition: int = 0  # StatefulSet
 
 
 class Strategy(View, frozen=True):
@@ -40,6 +41,7 @@ class WorkloadSpec(View, frozen=True):
     parallelism: int = 1  # Job
     completions: int | None = None  # Job
     suspend: bool = False  # Job
+    paused: bool = False  # Deployment
 
 
 class WorkloadStatus(View, frozen=True):

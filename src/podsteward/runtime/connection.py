@@ -14,6 +14,7 @@ import httptools
 
 MAX_BODY_BYTES = 7 << 20  # A review holds two objects of up to 3 MiB each.
 MAX_HEAD_BYTES = 64 << 10  # Give or take one read from the socket.
+MAX_IN_FLIGHT = 1024  # Above the API server's own default limit of 600.
 BODY_SECONDS = 10  # From a request's first byte to its last.
 IDLE_SECONDS = 120  # The API server closes after 90 s. If we closed first, it could lose a call.
 
@@ -45,6 +46,12 @@ class Host(ABC):
     def __init__(self) -> None:
         self.closing = False  # Once set, each reply asks the caller to connect afresh.
         self.connections: dict[Connection, asyncio.Task[None]] = {}
+
+    @property
+    def crowded(self) -> bool:
+        """Calls that are still arriving count too: each may hold megabytes."""
+        many = len(self.connections) > MAX_IN_FLIGHT
+        return many and sum(each.busy for each in self.connections) > MAX_IN_FLIGHT
 
     @abstractmethod
     async def answer(self, call: Call | Reply) -> Reply:
@@ -87,7 +94,9 @@ class Connection(asyncio.Protocol):
         task.add_done_callback(lambda _: self._host.connections.pop(self))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._lost = True
+        self._lost = self._refused = True
+        # The parser refers back to us, so half a body would else stay until a full collection.
+        self._parser, self._body = httptools.HttpRequestParser(None), bytearray()
         self._wake()
 
     def pause_writing(self) -> None:
@@ -116,6 +125,8 @@ class Connection(asyncio.Protocol):
     def on_url(self, part: bytes) -> None:
         if not self._arriving:
             self._arriving, self._since = True, time.monotonic()
+            if self._host.crowded:
+                self._refuse(refusal(503, "too many reviews at once"))
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -171,12 +182,12 @@ class Connection(asyncio.Protocol):
     def _send(self, reply: Reply, call: Call | Reply) -> None:
         last = isinstance(call, Reply) or not call.keep_alive or self._host.closing
         self._transport.write(
-            b"%s\r\nContent-Type: %s\r\nContent-Length: %d\r\n%s\r\n%s"
+            b"%s\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: %s\r\n\r\n%s"
             % (
                 _STATUS_LINES[reply.status],
                 reply.content_type,
                 len(reply.body),
-                b"Connection: close\r\n" if last else b"",
+                b"close" if last else b"keep-alive",
                 b"" if call[0] == b"HEAD" else reply.body,
             )
         )

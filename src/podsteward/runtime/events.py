@@ -41,8 +41,9 @@ class Recorder:
     def __init__(self, client: Client, component: str, *, rate: float = 25) -> None:
         self._client = client.unthrottled()  # Events must not use up the rate of real work.
         self._pace = TokenBucket(rate=rate, burst=int(rate * 4))
+        self._routine = TokenBucket(rate=1, burst=50)
         self._component = component
-        self._series: OrderedDict[tuple[str, ...], _Series] = OrderedDict()
+        self._series: OrderedDict[tuple[str, str, str], _Series] = OrderedDict()
         self._outbox: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
 
     def record(
@@ -55,10 +56,14 @@ class Recorder:
         once: bool = False,
     ) -> None:
         """With `once`, a notice that repeats a recent one is dropped: it tells of a lasting state."""
-        if notice.routine and not self._find(about.namespace, rate=1).allowance.take():
+        if notice.routine and not self._routine.take():
             metrics.EVENTS_DROPPED.labels("burst").inc()
             return
-        series = self._find(about.uid, field_path, notice.reason, rate=1 / 300)
+        key = (about.uid, field_path, notice.reason)
+        series = self._series.pop(key, None) or _Series(TokenBucket(rate=1 / 300, burst=25))
+        self._series[key] = series
+        if len(self._series) > MAX_REMEMBERED:
+            self._series.popitem(last=False)
         note = (
             printable(notice.note).encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore")
         )
@@ -90,13 +95,6 @@ class Recorder:
                 reportingInstance=socket.gethostname()[:128],
             )
         )
-
-    def _find(self, *key: str, rate: float) -> _Series:
-        series = self._series.pop(key, None) or _Series(TokenBucket(rate=rate, burst=25))
-        self._series[key] = series
-        if len(self._series) > MAX_REMEMBERED:
-            self._series.popitem(last=False)
-        return series
 
     async def run(self) -> None:
         while True:

@@ -151,7 +151,7 @@ class Informer(Store[T]):
             if old and old.unchanged == new.unchanged:
                 new = old  # So that a relist does not hold two copies of everything.
             else:
-                self._sharing.compact(new)
+                self._sharing.compact(new, old)
             objects[new.key] = new
 
     def _replace(self, objects: dict[Key, T]) -> None:
@@ -191,7 +191,7 @@ class Informer(Store[T]):
         new = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
         meta = new.metadata if new else msgspec.json.decode(event.object, type=_Identified).metadata
         if new:
-            self._sharing.compact(new)
+            self._sharing.compact(new, self.get(new.key))
         if event.type != "BOOKMARK":
             self.put((meta.namespace, meta.name), new if new and self._keep(new) else None)
         self._advance(meta.resource_version)

@@ -15,11 +15,10 @@ from podsteward.runtime import metrics
 from podsteward.runtime.connection import BODY_SECONDS as BODY_SECONDS
 from podsteward.runtime.connection import IDLE_SECONDS as IDLE_SECONDS
 from podsteward.runtime.connection import MAX_BODY_BYTES as MAX_BODY_BYTES
+from podsteward.runtime.connection import MAX_IN_FLIGHT as MAX_IN_FLIGHT
 from podsteward.runtime.connection import Call, Connection, Host, Reply, refusal
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Outcome, Phase, Pipeline
-
-MAX_IN_FLIGHT = 1024  # Above the API server's own default limit of 600.
 
 _PHASES: dict[bytes, Phase] = {b"/mutate": "mutate", b"/validate": "validate"}
 _STATUS_REASONS = {404: "NotFound", 429: "TooManyRequests"}  # kubectl drain looks at these.
@@ -31,7 +30,6 @@ class AdmissionServer(Host):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
         self._pipeline = pipeline
-        self._in_flight = 0
         self._seconds = {
             phase: metrics.REVIEW_SECONDS.labels(path.decode()) for path, phase in _PHASES.items()
         }
@@ -74,15 +72,12 @@ class AdmissionServer(Host):
                 connection.check_deadline(time.monotonic())
 
     async def answer(self, call: Call | Reply) -> Reply:
-        self._in_flight += 1
         try:
             reply = await self._review(call) if isinstance(call, Call) else call
         except Exception:
             # Never a denial: an HTTP error leaves the decision to the failurePolicy.
             log.fault("a review crashed")
             reply = refusal(500, "podsteward failed; its log says why")
-        finally:
-            self._in_flight -= 1
         if reply.status != 200:
             metrics.REVIEW_ERRORS.labels(reply.status).inc()
         return reply
@@ -94,8 +89,6 @@ class AdmissionServer(Host):
             return refusal(404, "the paths are /mutate and /validate")
         if call.method != b"POST":
             return refusal(405, "POST an AdmissionReview")
-        if self._in_flight > MAX_IN_FLIGHT:
-            return refusal(503, "too many reviews at once")
         try:
             review = decode_review(call.body)
         except ValueError as error:

@@ -12,8 +12,8 @@ from podsteward.sandbox.layout import Layout
 
 CONSUL_IMAGE = "local.test/consul:1"
 
-_QUIET = {"disable_update_check": True, "disable_coordinates": True, "log_level": "warn"}
-_UNUSED_PORTS = {"dns": -1, "serf_wan": -1, "grpc": -1}
+QUIET = {"disable_update_check": True, "disable_coordinates": True, "log_level": "warn"}
+UNUSED_PORTS = {"dns": -1, "serf_wan": -1, "grpc": -1}
 
 
 def server(layout: Layout, name: str, ports: Sequence[int], **extra: object) -> list[str]:
@@ -24,26 +24,15 @@ def server(layout: Layout, name: str, ports: Sequence[int], **extra: object) -> 
         "serf_lan": gossip,
         "https": https[0] if https else -1,
     }
-    config = _QUIET | {
+    config = QUIET | {
         "node_name": name,
         "bind_addr": layout.host,
         "client_addr": layout.host,
-        "ports": _UNUSED_PORTS | listening,
+        "ports": UNUSED_PORTS | listening,
     }
     file = layout.state / f"{name}.consul.json"
     file.write_text(json.dumps(config | extra))
     return [layout.programs["consul"], "agent", "-dev", f"-config-file={file}"]
-
-
-def agent_config(layout: Layout) -> Json:
-    """For a client agent that joins the server. It still needs an address and a data folder."""
-    http, rpc, gossip = layout.consul_ports
-    return _QUIET | {
-        "ports": _UNUSED_PORTS | {"http": http, "server": rpc, "serf_lan": gossip},
-        "retry_join": [f"{layout.host}:{gossip}"],
-        "retry_interval": "1s",
-        "connect": {"enabled": True},
-    }
 
 
 def mesh_config(layout: Layout) -> Json:

@@ -12,15 +12,22 @@ from podsteward.app.ops.rehearsal import rehearse
 from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.node import Node
 from podsteward.core.objects import Object, timestamp
+from podsteward.core.pod import Pod
 from podsteward.core.text import some_of
 from podsteward.core.trust import Secret, Webhooks
+from podsteward.core.workload import Workload
 from podsteward.features.gang import crds
 from podsteward.features.liveness import keys as liveness_keys
 from podsteward.features.mesh import keys as mesh_keys
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Forbidden, Unauthorized, Unreachable
-from podsteward.kube.resources import CRDS, LEASES, NODES, SECRETS
+from podsteward.kube.resources import CRDS, DEPLOYMENTS, LEASES, NODES, PODS, SECRETS
 from podsteward.runtime import clock, rotation
+
+_CONFIG, _WEBHOOKS = (
+    "podsteward.io/config",
+    "app.kubernetes.io/component=webhook",
+)  # As in the chart.
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +87,23 @@ class Checks:
         if absent:
             yield f"webhooks or guard policies are absent: {some_of(absent)}", restore
             return
+        if old := await self._outdated_replicas():
+            message = f"webhook replicas still answer by an older configuration: {some_of(old)}"
+            yield message, f"wait for the rollout, or see why it is stuck: {self._logs('webhook')}"
+            return
         yield await rehearse(
             self._client, self._config, self._namespace, logs=self._logs("webhook")
         )
+
+    async def _outdated_replicas(self) -> list[str]:
+        """One dry run meets one replica. A terminating one still answers for a while."""
+        home = self._config.namespace
+        deployment = await self._client.find(DEPLOYMENTS.at(home, cert_targets.SERVICE), Workload)
+        if deployment is None:
+            return []
+        wanted = deployment.spec.template.metadata.annotations.get(_CONFIG)
+        pods = await self._client.list_all(PODS.at(home), Pod, {"labelSelector": _WEBHOOKS})
+        return [p.name for p in pods if not p.finished and p.annotations.get(_CONFIG) != wanted]
 
     async def _certificates(self) -> _Verdicts:
         found = [each for each in (await self._configurations()).values() if each]

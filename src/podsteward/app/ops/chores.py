@@ -7,15 +7,13 @@ from functools import partial
 from podsteward.app.config import Config
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
-from podsteward.features.drain.effects import take_step
+from podsteward.features.drain.effects import carry_out
 from podsteward.features.drain.kusionstack import WebhookConfiguration, is_operators
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.farewell import farewell, plan_farewell
-from podsteward.features.drain.rules.plan import Delete, plan_after_refusal
 from podsteward.features.gang import keys as gang_keys
 from podsteward.features.gang.rules.membership import gated, releasing, suspending
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import JOBS, PODS, VALIDATING_WEBHOOKS
 from podsteward.runtime import clock
 
@@ -38,12 +36,7 @@ async def find_chores(
 
     async def drain(pod: Pod, task: str) -> None:
         plan = plan_farewell(pod, task, config.drain, hurry=hurry, now=clock.now())
-        try:
-            await take_step(client, pod, plan)
-        except (Forbidden, Invalid) as refusal:
-            if not isinstance(plan.step, Delete):
-                raise
-            await take_step(client, pod, plan_after_refusal(pod, str(refusal)))
+        await carry_out(client, pod, plan)
 
     def of_pod(pod: Pod) -> Iterator[Chore]:
         subject = f"{pod.namespace}/pod/{pod.name}"

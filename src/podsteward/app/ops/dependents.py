@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from podsteward.core.objects import Object, timestamp
+from podsteward.core import traffic
+from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
+from podsteward.core.workload import Workload
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.mesh.rules.member import injected_by_us
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
-from podsteward.kube.resources import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
+from podsteward.kube.resources import DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS
 from podsteward.runtime import clock
 
 PROBES, MESH = "liveness probes", "mesh"
+READINESS = f"readiness, until {traffic.GATE} is out of its template"
 _ROLLS = {each.kind.lower(): each for each in (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS)}
 
 
@@ -22,38 +25,56 @@ class Dependent:
     namespace: str
     kind: str
     name: str
+    can_roll: bool
     pods: int = 0
     would_lose: list[str] = field(default_factory=list)
-
-    @property
-    def can_roll(self) -> bool:
-        return self.kind in _ROLLS
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
 
 
 async def find_dependents(client: Client, pods: Iterable[Pod]) -> list[Dependent]:
-    needy = [(pod, needs) for pod in pods if (needs := _needs(pod))]
-    sets = await client.list_all(REPLICA_SETS.at(), Object) if needy else []
-    above = {each.uid: each.controller for each in sets}
+    workloads = {
+        each.uid: each
+        for kind in (*_ROLLS.values(), REPLICA_SETS, JOBS)
+        for each in await client.list_all(kind.at(), Workload)
+    }
     found: dict[tuple[str, str, str], Dependent] = {}
-    for pod, needs in needy:
-        owner = pod.controller and (above.get(pod.controller.uid) or pod.controller)
+    for pod in pods:
+        owner = pod.controller
+        if owner and (nearest := workloads.get(owner.uid)) and owner.kind == "ReplicaSet":
+            owner = nearest.controller or owner
+        top = workloads.get(owner.uid) if owner else None
+        if not (needs := _needs(pod, top)):
+            continue
         kind, name = (owner.kind.lower(), owner.name) if owner else ("pod", pod.name)
-        if owner and kind in _ROLLS and owner.api_version != "apps/v1":
-            kind = f"{kind}.{owner.api_version.partition('/')[0]}"  # Kruise has namesakes.
         key = (pod.namespace, kind, name)
-        dependent = found.setdefault(key, Dependent(*key))
+        can_roll = top is not None and kind in _ROLLS and _rolls(top) and READINESS not in needs
+        dependent = found.setdefault(key, Dependent(*key, can_roll))
         dependent.pods += 1
         dependent.would_lose = sorted({*dependent.would_lose, *needs})
     return [found[key] for key in sorted(found)]
 
 
-def _needs(pod: Pod) -> list[str]:
+def _needs(pod: Pod, owner: Workload | None) -> list[str]:
     """A terminating pod is not probed, but it is in Consul until it is gone."""
-    probes = [PROBES] if pod.active and has_stored_probes(pod) else []
-    return [*probes, MESH] if injected_by_us(pod) and not pod.finished else probes
+    template = (owner or Workload()).spec.template
+    written = Pod(template.metadata, template.spec)
+    needs = {
+        # Where the template itself has the annotation, we moved nothing.
+        PROBES: pod.active and has_stored_probes(pod) and not has_stored_probes(written),
+        MESH: injected_by_us(pod) and not pod.finished,
+        READINESS: pod.active and traffic.has_gate(written) and traffic.can_withdraw(pod),
+    }
+    return [name for name, needed in needs.items() if needed]
+
+
+def _rolls(workload: Workload) -> bool:
+    """Would a change to its template replace every pod?"""
+    strategy = workload.spec.update_strategy
+    return not (
+        workload.spec.paused or strategy.type == "OnDelete" or strategy.rolling_update.partition
+    )
 
 
 async def roll(client: Client, dependent: Dependent) -> None:

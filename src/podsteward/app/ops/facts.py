@@ -118,13 +118,13 @@ class Facts:
     def _by_mode(self, account: Account, namespace: str) -> Account:
         name = account.feature
         mode = self.config.features[name].mode_in(namespace)
-        if account.state not in _UNTOUCHED:
+        if account.state not in _UNTOUCHED and (account.state != "Released" or mode == "enforce"):
             return account
         if namespace in self.config.exempt:
             return Account(name, "Exempt", f"podsteward leaves the namespace {namespace} alone")
         if name == "mesh" and not self.config.mesh.consul_address:
             return Account(name, "Off", "mesh is off, as no mesh.consulAddress is set")
-        if mode == "enforce" or (mode == "audit" and account.state != "Missed"):
+        if mode == "enforce" or (mode == "audit" and account.state not in ("Missed", "Released")):
             return account
         advice = f"set {name}.mode, or {name}.namespaceModes, to enforce"
         return Account(name, mode.title(), f"its mode is {mode} in this namespace", advice=advice)

@@ -29,8 +29,7 @@ class Home:
 
 async def find_home(client: Client, *, config: Config | None, namespace: str | None) -> Home:
     """We never search the cluster for it: a forged one could name the Consul that gets a token."""
-    if config:
-        return Home(config)
+    namespace = namespace or (config.namespace if config else None)
     names, webhooks = [CHART_CONFIG_MAP, RUN_CONFIG_MAP], None
     with suppress(Forbidden):  # A namespace's own users may not read this, and still ask why.
         webhooks = await client.find(MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME), Webhooks)
@@ -45,9 +44,9 @@ async def find_home(client: Client, *, config: Config | None, namespace: str | N
                     found.data.get(CONFIG_KEY, "").encode(),
                     f"ConfigMap {namespace}/{name}",
                 )
-                return Home(parse_config(parse_documents(text, source=source)), found)
+                return Home(config or parse_config(parse_documents(text, source=source)), found)
     remark = (
         f"no configuration can be read in the namespace {namespace}, so the defaults are assumed; "
         "pass --steward-namespace or --config"
     )
-    return Home(Config(namespace), remark=remark)
+    return Home(config) if config else Home(Config(namespace), remark=remark)

@@ -7,19 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from podsteward.app import manifests
-from podsteward.app.config import Config
 from podsteward.app.ops.chores import Chore, find_chores
-from podsteward.app.ops.dependents import PROBES, Dependent, find_dependents, roll
+from podsteward.app.ops.dependents import MESH, PROBES, Dependent, find_dependents, roll
+from podsteward.app.ops.home import CHART_CONFIG_MAP, Home
 from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.objects import Key, Object
 from podsteward.core.pod import Pod
+from podsteward.core.text import some_of
+from podsteward.core.traffic import closed_by_us
 from podsteward.features.mesh.backends import open_registry
 from podsteward.features.mesh.consul import Consul, ConsulError, configured_token
 from podsteward.features.mesh.ghosts import Departures, Ghosts
 from podsteward.kube import resources
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, Forbidden, Invalid, NotFound, TooManyRequests
-from podsteward.kube.resources import DEPLOYMENTS, LEASES, NAMESPACES, PODS, Resource
+from podsteward.kube.resources import CONFIG_MAPS, DEPLOYMENTS, LEASES, NAMESPACES, PODS, Resource
 from podsteward.runtime import clock
 from podsteward.runtime.store import Store
 
@@ -29,6 +31,7 @@ FORCE = (
 CONTROLLERS = "podsteward-controller"
 
 PATIENCE_SECONDS = 20  # For drains to end in their own time.
+_RENEWAL_SECONDS = 5  # A leader renews every 2 s.
 _QUIET_SECONDS = 3  # For the API server to forget our webhooks, and for its last pods to land.
 _WEBHOOKS = (resources.MUTATING_WEBHOOKS, resources.VALIDATING_WEBHOOKS)
 _GUARDS = (resources.POLICY_BINDINGS, resources.POLICIES)
@@ -43,16 +46,18 @@ class Report:
 
 class Uninstall:
     def __init__(
-        self, client: Client, config: Config, *, force: bool, say: Callable[[str], None]
+        self, client: Client, home: Home, *, force: bool, say: Callable[[str], None]
     ) -> None:
-        self._client, self._config, self._force, self._say = client, config, force, say
+        self._client, self._config, self._force, self._say = client, home.config, force, say
+        self._chart = home.record is not None and home.record.name == CHART_CONFIG_MAP
         self._report = Report()
 
     async def plan(self, *, rolling: bool) -> Report:
         pods = await self._pods()
         dependents = await find_dependents(self._client, pods)
-        chores = await find_chores(self._client, self._config, pods, tended=await self._led())
+        chores = await find_chores(self._client, self._config, pods, tended=False)
         steps = [f"delete {kind.kind} {name}" for kind, name in await self._installed(_WEBHOOKS)]
+        steps += ["stop the controllers"] if self._chart and self._force else []
         steps += map(str, chores)
         steps += [f"roll {each}" for each in dependents if rolling and each.can_roll]
         if self._config.mesh.consul_address:
@@ -65,22 +70,36 @@ class Uninstall:
         ]
         return Report(steps, dependents)
 
-    async def carry_out(self, *, roll_seconds: float | None, stop_controllers: bool) -> Report:
-        """`roll_seconds` is how long to wait for rolled pods to go. None rolls nothing."""
+    async def carry_out(self, *, roll_seconds: float | None, last_word: bool) -> Report:
+        """`roll_seconds` is how long to wait for rolled pods to go; None rolls nothing. With the
+        `last_word`, Helm is about to remove the controllers, and none may close a gate after us."""
+        report, home = self._report, self._config.namespace
         await self._delete(await self._installed(_WEBHOOKS))
-        if stop_controllers:  # Else one might close a gate just before Helm removes it.
+        if self._chart and self._force and not last_word:  # So that Helm's hook need not be told.
+            path, note = CONFIG_MAPS.at(home, CHART_CONFIG_MAP), {"annotations": {FORCE: "true"}}
+            await self._client.patch(path, {"metadata": note})
+        if self._chart and (last_word or self._force):
             await self._stop_controllers()
-        await self._settle(tended=not stop_controllers and await self._led())
+        await self._settle(tended=(tended := await self._led()))
         if roll_seconds is not None:
             await self._roll(roll_seconds)
-        self._report.dependents = await find_dependents(self._client, await self._pods())
+        report.dependents = await find_dependents(self._client, pods := await self._pods())
+        if tended:
+            self._name_what_a_leader_keeps(pods)
         if self._config.mesh.consul_address:
             try:
                 await self._deregister()
             except ConsulError as error:
-                self._report.failures.append(f"Consul may keep entries of ours: {error}")
-        await self._delete(await self._needless_guards(self._report.dependents))
-        return self._report
+                report.failures.append(f"Consul may keep entries of ours: {error}")
+        await self._delete(await self._needless_guards(report.dependents))
+        return report
+
+    def _name_what_a_leader_keeps(self, pods: list[Pod]) -> None:
+        remedy = "stop it and run this again, or run `helm uninstall`, which does both"
+        if closed := ["/".join(pod.key) for pod in pods if pod.active and closed_by_us(pod)]:
+            self._report.failures.append(f"a controller keeps {some_of(closed)} unready; {remedy}")
+        if self._force and any(MESH in each.would_lose for each in self._report.dependents):
+            self._report.failures.append(f"a controller will register the pods again; {remedy}")
 
     def _did(self, step: str) -> None:
         if step not in self._report.steps:
@@ -91,8 +110,17 @@ class Uninstall:
         return await self._client.list_all(PODS.at(), Pod)
 
     async def _led(self) -> bool:
-        lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)
-        return bool(lease and lease.spec.holder_identity and clock.now() < lease.expires)
+        """A leader that was killed leaves a Lease behind, so only a renewal counts."""
+        path = LEASES.at(self._config.namespace, LEADER_LEASE)
+        first = await self._client.find(path, Lease)
+        for _ in range(_RENEWAL_SECONDS * 4):
+            lease = await self._client.find(path, Lease)
+            if not (lease and lease.spec.holder_identity and clock.now() < lease.expires):
+                return False
+            if lease != first:
+                return True
+            await asyncio.sleep(0.25)
+        return False
 
     async def _installed(self, kinds: tuple[Resource, ...]) -> list[tuple[Resource, str]]:
         query = {"labelSelector": ",".join(map("=".join, manifests.LABELS.items()))}
@@ -104,8 +132,8 @@ class Uninstall:
 
     async def _needless_guards(self, dependents: list[Dependent]) -> list[tuple[Resource, str]]:
         """Agents run what a pod's annotation says, so its guard stays for as long as they must."""
-        probed = any(PROBES in each.would_lose for each in dependents) and not self._force
-        needed = ("podsteward-liveness",) if probed else ()
+        probed = any(PROBES in each.would_lose for each in dependents)
+        needed = ("podsteward-liveness",) if probed and (self._chart or not self._force) else ()
         # The chart's fence around the agents goes with the agents themselves.
         kept = (*needed, "podsteward-agent")
         return [each for each in await self._installed(_GUARDS) if each[1] not in kept]

@@ -12,7 +12,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
-from podsteward.features.drain.effects import take_step
+from podsteward.features.drain.effects import carry_out
 from podsteward.features.drain.kusionstack import WebhookConfiguration
 from podsteward.features.drain.rules.cap import owner_wants
 from podsteward.features.drain.rules.creation import left_to_kusionstack
@@ -22,13 +22,11 @@ from podsteward.features.drain.rules.plan import (
     Plan,
     SetGate,
     managed,
-    plan_after_refusal,
     plan_drain,
 )
 from podsteward.features.drain.rules.progress import progress, timing
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
@@ -142,18 +140,13 @@ class DrainController:
             now=now,
         )
 
-        try:
-            await self._carry_out(pod, plan)
-        except (Forbidden, Invalid) as refusal:
-            if not isinstance(plan.step, Delete):
-                raise
-            await self._carry_out(pod, plan_after_refusal(pod, str(refusal)))
+        await self._carry_out(pod, plan)
         return plan.wake_at
 
     async def _carry_out(self, pod: Pod, plan: Plan) -> None:
         if isinstance(plan.step, SetGate) and not plan.step.open and not traffic.closed_by_us(pod):
             self._closing.add(pod.uid)
-        await take_step(self._client, pod, plan)
+        plan = await carry_out(self._client, pod, plan)
         if isinstance(plan.step, Delete):
             _ENDED.labels("deadline" if plan.notice else "drained").inc()
         if plan.notice:

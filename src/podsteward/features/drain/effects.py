@@ -1,12 +1,24 @@
 """Drain's writes to a pod. The controller and `uninstall` both make them."""
 
 from podsteward.core.pod import Pod
-from podsteward.features.drain.rules.plan import Annotate, Delete, Plan, SetGate
+from podsteward.features.drain.rules.plan import Annotate, Delete, Plan, SetGate, plan_after_refusal
 from podsteward.kube.client import Client
+from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
 
 
-async def take_step(client: Client, pod: Pod, plan: Plan) -> None:
+async def carry_out(client: Client, pod: Pod, plan: Plan) -> Plan:
+    """Returns the plan that was carried out, which is another if the DELETE was refused."""
+    try:
+        await _take_step(client, pod, plan)
+    except (Forbidden, Invalid) as refusal:
+        if not isinstance(plan.step, Delete):
+            raise
+        await _take_step(client, pod, plan := plan_after_refusal(pod, str(refusal)))
+    return plan
+
+
+async def _take_step(client: Client, pod: Pod, plan: Plan) -> None:
     match plan.step:
         case Annotate(patch):
             await client.patch(PODS.at(*pod.key), patch)

@@ -1,4 +1,4 @@
-"""Dry runs of a DELETE, shared between pods that no policy could well tell apart."""
+"""Dry runs of a DELETE, shared between pods that a policy is unlikely to tell apart."""
 
 import asyncio
 from weakref import WeakValueDictionary
@@ -14,7 +14,7 @@ VALID_SECONDS = 10
 
 
 class Rehearsals:
-    """A scale-down brings hundreds of like pods at once. Should a policy go by a pod's very name,
+    """A scale-down brings hundreds of like pods at once. Should a policy tell them apart,
     the final DELETE is refused, and the pod returns to service."""
 
     def __init__(self) -> None:
@@ -23,9 +23,10 @@ class Rehearsals:
 
     async def rehearse(self, client: Client, pod: Pod, options: Json) -> None:
         """Raises what the API server answers. Only a success is remembered."""
-        metadata, general = pod.metadata, options | {"preconditions": None}
-        likeness = (pod.namespace, pod.controller, metadata.labels, metadata.annotations, general)
-        key = msgspec.json.encode(likeness)
+        # Values such as an IP or an ordinal differ for each of an owner's pods. A key that
+        # protects one of them still tells it apart.
+        family, keys = pod.controller or pod.labels, (*pod.labels, *pod.annotations)
+        key = msgspec.json.encode((pod.namespace, family, keys, options | {"preconditions": None}))
         async with self._turns.setdefault(key, asyncio.Lock()):
             if key not in self._passed:
                 await client.delete(PODS.at(*pod.key), options | {"dryRun": ["All"]})

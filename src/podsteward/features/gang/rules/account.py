@@ -1,6 +1,6 @@
 """Where a pod, or a group, stands with gang."""
 
-from podsteward.core.account import Account
+from podsteward.core.account import Account, missed
 from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
@@ -37,6 +37,10 @@ def account_of(pod: Pod, group: PodGroup | None, settings: GangSettings) -> Acco
             return Account("gang", "LeftToOthers", summary)
         advice = f"to opt in, give the template the annotation {keys.MIN_MEMBER}"
         return Account("gang", "NotOptedIn", "it belongs to no group", advice=advice)
+    if not held and pod.active and (group is None or group.waiting):
+        return missed(
+            "gang", f"is not held, though PodGroup {name} is {'Pending' if group else 'absent'}"
+        )
     if not held:
         return Account("gang", "Released", f"a member of PodGroup {name}, and not held")
     summary = f"held by our scheduling gate, as a member of PodGroup {name}"

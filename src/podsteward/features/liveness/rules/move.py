@@ -39,20 +39,14 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
     warnings = [fault] if (fault := limit_fault(pod)) else []
     moved: dict[str, Probe] = {}
     edits: list[Edit] = []
-    for field, containers in (
-        ("containers", pod.spec.containers),
-        ("initContainers", pod.spec.init_containers),
-    ):
-        for index, container in enumerate(containers):
-            if len(container.liveness_probe) <= len(b"null"):  # Absent, null or `{}`.
-                continue
-            try:
-                moved[container.name] = _movable(pod, container, init=field == "initContainers")
-                edits.append(Remove(f"/spec/{field}/{index}/livenessProbe"))
-            except BadProbe as cause:
-                warnings.append(
-                    f"spec.{field}[{index}].livenessProbe stays with the kubelet: {cause}"
-                )
+    for field, index, container in pod.spec.placed_containers():
+        if len(container.liveness_probe) <= len(b"null"):  # Absent, null or `{}`.
+            continue
+        try:
+            moved[container.name] = _movable(pod, container, init=field == "initContainers")
+            edits.append(Remove(f"/spec/{field}/{index}/livenessProbe"))
+        except BadProbe as cause:
+            warnings.append(f"spec.{field}[{index}].livenessProbe stays with the kubelet: {cause}")
 
     def unmoved(reason: str, *why: str) -> Allow:
         return Allow(reason, warnings=(*warnings, *why))

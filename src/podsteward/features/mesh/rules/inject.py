@@ -99,13 +99,9 @@ def _check_names(kind: str, added: list[Json], present: set[str]) -> None:
 
 
 def _own_containers(pod: Draft) -> Iterator[tuple[str, DraftContainer]]:
-    for field, containers in (
-        ("containers", pod.spec.containers),
-        ("initContainers", pod.spec.init_containers),
-    ):
-        for index, container in enumerate(containers):
-            if container.name not in _OURS:
-                yield f"/spec/{field}/{index}", container
+    for field, index, container in pod.spec.placed_containers():
+        if container.name not in _OURS:
+            yield f"/spec/{field}/{index}", container
 
 
 def _variables(pod: Draft, member: Member) -> Iterator[Edit]:
