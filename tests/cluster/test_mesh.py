@@ -7,16 +7,23 @@ import signal
 import subprocess
 
 import pytest
+from aiohttp import web
 
 from podsteward.core.objects import Object
+from podsteward.features.mesh.backends import Catalog
 from podsteward.features.mesh.consul import route
+from podsteward.features.mesh.ghosts import Departures, Ghosts
+from podsteward.features.mesh.settings import MeshSettings
+from podsteward.kube.client import Client
 from podsteward.kube.errors import Invalid, ServerError
 from podsteward.kube.resources import LEASES, NAMESPACES, NODES, PODS, SERVICES
+from podsteward.runtime.store import Store
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
+    PROTECTOR,
     edit,
     event,
     fresh,
@@ -34,6 +41,7 @@ from tests.support.consul import (
     service,
     state,
 )
+from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME
 
 HOLD = "hold.podsteward.io/consul"
@@ -165,9 +173,51 @@ async def test_a_catalog_entry_follows_its_pod_and_its_services(steward, lab, co
     await edit(lab.client, pod, annotations={C + "connect-service-upstreams": None})
     ignore = {"metadata": {"labels": {C + "service-ignore": "true"}}}
     await lab.client.patch(SERVICES.at(ns, "api"), ignore)
-    await consul.holds(ns, "p-other")
+    await consul.holds(ns, "p-other")  # No proxy has started on this node, so it may be renamed.
     await finish(lab, pod)
     await consul.holds(ns)
+
+
+async def test_readiness_drives_health_even_while_consul_refuses_a_new_definition(
+    steward, lab, consul
+):
+    steward.run(mesh=consul.mesh | {"proxy": "envoy"})
+    await lab.create(
+        PODS,
+        "p",
+        **member(connect_service="api", spec={"readinessGates": [{"conditionType": "a.b/c"}]}),
+    )
+
+    async def set_ready(status):
+        patch = {"status": {"conditions": [{"type": "a.b/c", "status": status}]}}
+        await lab.client.patch(PODS.at(lab.namespace, "p", "status"), patch, "strategic-merge")
+
+    await consul.holds(lab.namespace, "p-api", status="critical")
+    await set_ready("True")
+    await consul.holds(lab.namespace, "p-api")
+    (pod,) = await lab.pods()
+    await edit(lab.client, pod, annotations={C + "connect-service-upstreams": "db:1:port=80"})
+    await event(lab, "ConsulRefused")
+    await set_ready("False")
+    await consul.holds(lab.namespace, "p-api", status="critical")
+
+
+async def test_nothing_is_removed_on_a_caches_word_or_after_a_failed_read(
+    steward, sandbox, lab, consul
+):
+    steward.run(mesh=consul.mesh)
+    await ready_pod(lab, "p", member(connect_service="api"))
+    before = await consul.holds(lab.namespace, "p-api")
+    steward.stop()
+    cluster = before["p-api"]["Meta"]["podsteward-cluster"]
+    registry, settings = Catalog(consul, "node1-virtual", cluster), MeshSettings("any")
+    async with FaultProxy.before(sandbox) as proxy, Client(proxy.connection()) as client:
+        ghosts = Ghosts(consul, cluster, Departures(settings, client, Store()).is_gone)
+        await ghosts.remove_entries(registry, await registry.read())
+        proxy.answer = lambda _: web.Response(status=503)
+        with pytest.raises(ServerError):
+            await ghosts.remove_entries(registry, await registry.read())
+    assert await consul.entries(lab.namespace) == before
 
 
 async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(steward, lab, consul):
@@ -200,7 +250,7 @@ async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
     steward.run(mesh=consul.mesh)
     pod = member(connect_service="api", labels=DRAINED)
     pod["metadata"]["annotations"]["podsteward.io/drain-seconds"] = "0"
-    pod["metadata"]["finalizers"] = ["example.com/look"]
+    pod["metadata"]["finalizers"] = [PROTECTOR]  # Keeps it from terminating, for a look at Consul.
     pod = await ready_pod(lab, "p", pod)
     await consul.holds(lab.namespace, "p-api")
     assert HOLD in (await fresh(lab, pod)).annotations
@@ -215,15 +265,13 @@ async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
         await ready_pod(lab, "late", member(connect_service="api"))  # Admission asks no Consul.
         await event(lab, "ConsulUnavailable")
         assert "cannot reach Consul" in await until("the report", fault)
-        waiting = await fresh(lab, pod)
-        assert (gate(waiting), waiting.ready, waiting.terminating) == ("False", False, False)
+        await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
+        assert f"hold {HOLD}" in await refused(lab.client.delete(PODS.at(*pod.key)))
     finally:
         os.kill(server, signal.SIGCONT)
-    await history.reaches(pod, lambda each: each.terminating)
-    mine = [
-        e for e in (await consul.entries()).values() if (e["Meta"] or {}).get("pod-uid") == pod.uid
-    ]
-    assert all(state(each) == "critical" for each in mine)
+    await history.reaches(pod, lambda each: HOLD not in each.annotations and gate(each) == "False")
+    entries = await consul.entries(lab.namespace)
+    assert [state(entries[each]) for each in ("p-api", "p-api-sidecar-proxy")] == ["critical"] * 2
     await edit(lab.client, pod, finalizers=None)
     await consul.holds(lab.namespace, "late-api")
 
@@ -294,7 +342,9 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
 
         await until(f"{services} on {node}", check)
 
-    pods = [await ready_pod(lab, node, member(node, connect_service="api")) for node in names]
+    pods = [
+        await ready_pod(lab, n, member(n, connect_service="api", labels=DRAINED)) for n in names
+    ]
     await on_agent("node1", "node1-api")
     await on_agent("node2", "node2-api")
     checks = await consul.agent_at(agents.hosts["node1"]).read("agent/checks")
@@ -317,6 +367,7 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     agents.kill("node1")
     await ready_pod(lab, "unheard", member("node1", connect_service="api"))
     await event(lab, "ConsulUnavailable", "unheard")
+    await edit(lab.client, pods[0], labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
     await ready_pod(lab, "heard", member("node2", connect_service="api"))
     await on_agent("node2", "node2-api", "heard-api")
 
@@ -326,6 +377,11 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     await on_agent("node2")
     await lab.create(PODS, "agent", **template(idle(), labels=labels, nodeName="node2"))
     await on_agent("node2", "node2-api", "heard-api")
+
+    async def released():  # The servers know that its agent is dead.
+        return HOLD not in (await fresh(lab, pods[0])).annotations
+
+    await until("the hold to go", released)
 
     async def left():
         return (await consul.entries(ns)).keys() == {"node2-api", "node2-api-sidecar-proxy"}

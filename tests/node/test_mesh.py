@@ -49,7 +49,7 @@ class Calls:
         return answers(self.client.status.pod_ip, 8080, "/via/1234")
 
     async def fails(self):
-        return not await self.once()
+        return not any([await self.once() for _ in range(5)])
 
     async def run(self):
         for _ in range(6000):
@@ -114,4 +114,6 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
         await until("the intention to stop shop", calls.fails)
         for intention in await consul.read("connect/intentions"):
             await consul.call("DELETE", route("connect/intentions", intention["ID"]))
+        await set_intention(consul, "shop", "api", "allow")
+        await until("shop to reach api once more", calls.once)
         steward.stop()

@@ -173,6 +173,11 @@ def test_a_bad_upstream_is_named(item):
         ({"connect-inject-mount-volume": "app,nope"}, {}, 'has the item "nope"'),
         ({}, {"hostNetwork": True}, "hostNetwork"),
         ({}, {"securityContext": {"runAsUser": 5995}}, "5995"),
+        (
+            {},
+            {"containers": [{"ports": [{"containerPort": 1}, {"containerPort": 20000}]}]},
+            "the proxy's",
+        ),
         ({}, {"os": {"name": "windows"}}, "Windows"),
         ({}, {"volumes": [{"name": "consul-connect-inject-data"}]}, "a volume named"),
     ],
@@ -204,9 +209,12 @@ def test_transparent_proxy(own, label, configured, expected):
         assert verdict.warnings == {"warns": (PLAINTEXT,), "quiet": ()}[expected]
 
 
-@pytest.mark.parametrize("name", [*IDLE, "conect-service", "invented"])
+@pytest.mark.parametrize(
+    "name", [*IDLE, "prometheus-scrape-port", "proxy-config-map", "conect-service", "invented"]
+)
 async def test_no_annotation_is_dropped_in_silence(name):
-    value = "false" if name.endswith("as-sidecar") else "true"
+    values = {"prometheus-scrape-port": "2000", "proxy-config-map": '{"a": 1}'}
+    value = values.get(name, "false" if name.endswith("as-sidecar") else "true")
     (warning,) = (await inject({name: value}))[1].warnings
     assert name in warning and ("connect-service?" in warning) == (name == "conect-service")
 
@@ -218,6 +226,11 @@ async def test_the_built_in_proxy_says_what_it_cannot_do():
     assert flags == ["-upstream=a:127.0.0.1:1", "-upstream=c.query:127.0.0.1:3"]
     assert len(outcome.warnings) == 2 and '"b:2:dc2"' in outcome.warnings[1]
     assert "prometheus.io/scrape" not in pod["metadata"]["annotations"]
+
+
+async def test_of_two_upstreams_of_one_name_the_variables_name_the_first_that_listens():
+    pod, _ = await inject({"connect-service-upstreams": "a:1:dc2, a:2, a:3:dc3"})
+    assert [each["value"] for each in pod["spec"]["containers"][0]["env"]] == ["127.0.0.1", "2"]
 
 
 async def test_the_dataplane_gets_its_options_and_users_text_stays_text():

@@ -8,6 +8,7 @@ from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
 from podsteward.features.mesh.rules.entries import Entry, Token
+from podsteward.features.mesh.rules.naming import Registered
 from podsteward.runtime import pki
 from podsteward.runtime.rotation import Authority
 from tests.support.objects import pod, view
@@ -19,6 +20,7 @@ RECORDS = {
     '"gracePeriodSeconds":0,"propagationPolicy":"Orphan","deletionCost":"7"',
     RestartRequest: f'"containerId":"containerd://1","since":{T},"seconds":30,"stoppingUntil":{T}',
     RestartGrant: f'"containerId":"containerd://1","expires":{T},"drainUntil":{T}',
+    Registered: '"service":"api","id":"p-api"',
     Admission: f'"phase":"Inqueue","attempt":2,"admitted":{T},"released":{T},"rollingBack":true,'
     f'"retryAt":{T},"refusing":true',
 }

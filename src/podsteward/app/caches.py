@@ -19,7 +19,7 @@ from podsteward.features.gang.presence import Presence
 from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
 from podsteward.features.liveness import keys as liveness_keys
 from podsteward.features.liveness.agents import Agents
-from podsteward.features.mesh.rules.registration import Service
+from podsteward.features.mesh.rules.naming import Service
 from podsteward.kube import resources
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource

@@ -40,7 +40,7 @@ _VALUES = (
     mesh.INJECT,
 )
 _HOMES = _SWITCHES | dict.fromkeys(_VALUES, "annotations")
-_ALSO_OURS = (drain.MARK, liveness.PAUSE)
+_ALSO_OURS = (drain.MARK, liveness.PAUSE, mesh.REGISTERED)
 _TUNES = {
     drain.SECONDS: drain.OPT_INS,
     drain.DEADLINE_SECONDS: drain.OPT_INS,

@@ -22,7 +22,7 @@ from podsteward.features.liveness.rules import account as liveness
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.mesh import keys as mesh_keys
 from podsteward.features.mesh.rules import account as mesh
-from podsteward.features.mesh.rules.registration import Service
+from podsteward.features.mesh.rules.naming import Service
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, NotFound
 from podsteward.kube.resources import LEASES, NAMESPACES, PODS, SERVICES, Resource

@@ -209,7 +209,8 @@ class Uninstall:
         settings, client = self._config.mesh, self._client
         system = await client.get(NAMESPACES.at(name="kube-system"), Object)
         cluster = settings.cluster_id or system.uid
-        is_gone = everybody if self._force else Departures(settings, client, Store()).is_gone
+        # By the pod alone: what is left running keeps its entries, whatever the configuration.
+        is_gone = everybody if self._force else Departures(settings, client, Store()).has_ended
         async with Consul(settings, token) as consul:
             ghosts, removed = Ghosts(consul, cluster, is_gone), 0
             for site in await ghosts.survey():
@@ -217,5 +218,5 @@ class Uninstall:
                 removed += await ghosts.remove_entries(registry, held := await registry.read())
                 await ghosts.remove_node(registry, held)
             if settings.auth_method:
-                await ghosts.remove_tokens(settings.auth_method)
+                await ghosts.remove_tokens(settings.auth_method, is_gone)
         self._did(f"take {removed} entries out of Consul")

@@ -10,7 +10,8 @@ from podsteward.features.mesh import keys
 from podsteward.features.mesh.consul import Consul, route
 from podsteward.features.mesh.rules.entries import CLUSTER_META, Check, Entry, Holdings, Node
 from podsteward.features.mesh.rules.health import Health
-from podsteward.features.mesh.rules.registration import PROXY_SUFFIX, Pair
+from podsteward.features.mesh.rules.naming import PROXY_SUFFIX
+from podsteward.features.mesh.rules.registration import Pair
 from podsteward.features.mesh.settings import Backend
 
 

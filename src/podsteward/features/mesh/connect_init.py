@@ -86,7 +86,7 @@ class ConnectInit:
             match sorted(own, key=lambda entry: entry.is_proxy):
                 case [service, proxy] if proxy.is_proxy and not service.is_proxy:
                     return service, proxy
-            hidden = "" if self._token else " If Consul has ACLs, set mesh.authMethod."
+            hidden = "" if self._token or entries else " If Consul has ACLs, set mesh.authMethod."
             await self._wait(
                 f"{nearest.url} does not list this pod. See why with "
                 f"`podsteward explain -n {pod.namespace} pod/{pod.name}`.{hidden}",

@@ -15,7 +15,8 @@ from podsteward.features.mesh.ghosts import Departures, Ghosts
 from podsteward.features.mesh.registrar import Registrar
 from podsteward.features.mesh.report import Report
 from podsteward.features.mesh.rules.health import awaits_release, health_of
-from podsteward.features.mesh.rules.registration import Service, belongs
+from podsteward.features.mesh.rules.naming import Service
+from podsteward.features.mesh.rules.registration import belongs
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.resources import PODS
@@ -135,7 +136,9 @@ class MeshController:
     async def _sweep(self, what: Literal["entries", "tokens"]) -> datetime | None:
         if what == "tokens":
             if self._settings.auth_method:
-                await self._ghosts.remove_tokens(self._settings.auth_method)
+                await self._ghosts.remove_tokens(
+                    self._settings.auth_method, self._departures.has_ended
+                )
             return None
         earlier = set(self._haunted)
         try:

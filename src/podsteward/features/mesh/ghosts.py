@@ -10,6 +10,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.text import is_object_name
 from podsteward.features.mesh.backends import Catalog, Registry, Site
 from podsteward.features.mesh.consul import Consul, route
+from podsteward.features.mesh.rules.annotations import NAME
 from podsteward.features.mesh.rules.entries import (
     CLUSTER_META,
     Entry,
@@ -18,6 +19,7 @@ from podsteward.features.mesh.rules.entries import (
     Node,
     Token,
 )
+from podsteward.features.mesh.rules.naming import PROXY_SUFFIX
 from podsteward.features.mesh.rules.registration import belongs, proxies_first
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
@@ -36,16 +38,21 @@ class Departures:
         return pod is None or pod.uid != uid or not belongs(pod, self._settings)
 
     async def is_gone(self, key: Key, uid: str) -> bool:
-        """A cache may be behind, so the API server has the last word. Raises if it gives none."""
+        """Whether the pod is out of the mesh, which it may be while it still runs."""
         if not self.suspects(key, uid):
             return False
-        if not all(map(is_object_name, key)):
-            return True
-        pod = await self._client.find(PODS.at(*key), Pod)
-        if pod is None or pod.uid != uid or pod.finished:
-            return True
+        pod = await self._living(key, uid)
         # A pod is without its address for a moment when its sandbox is made anew.
-        return bool(pod.status.pod_ip) and not belongs(pod, self._settings)
+        return pod is None or (bool(pod.status.pod_ip) and not belongs(pod, self._settings))
+
+    async def has_ended(self, key: Key, uid: str) -> bool:
+        """For tokens. An entry can be put back, but a running proxy never logs in again."""
+        return self.suspects(key, uid) and await self._living(key, uid) is None
+
+    async def _living(self, key: Key, uid: str) -> Pod | None:
+        """A cache may be behind, so the API server has the last word. Raises if it gives none."""
+        pod = await self._client.find(PODS.at(*key), Pod) if all(map(is_object_name, key)) else None
+        return pod if pod and pod.uid == uid and not pod.finished else None
 
 
 class Ghosts:
@@ -60,7 +67,7 @@ class Ghosts:
             sites[Site("catalog", node.node)] = []
         ours = {"filter": f'Service.Meta["{CLUSTER_META}"] == "{self._cluster}"'}
         for name in await self._consul.get(route("catalog/services"), dict[str, msgspec.Raw]):
-            if not is_object_name(name.lower().replace("_", "-")):
+            if not NAME.fullmatch(name.removesuffix(PROXY_SUFFIX)):
                 continue  # Consul takes any name, and its routes do not. We write no such name.
             for each in await self._consul.get(route("health/service", name), list[Listing], ours):
                 if each.service.ours(self._cluster):
@@ -88,10 +95,10 @@ class Ghosts:
         if isinstance(registry, Catalog) and held.node and not held.entries:
             await registry.remove_if_empty()
 
-    async def remove_tokens(self, auth_method: str) -> None:
+    async def remove_tokens(self, auth_method: str, has_ended: IsGone) -> None:
         """An auth method trusts one API server, so its tokens are all of this cluster."""
         query = {"authmethod": auth_method}
         for token in await self._consul.get(route("acl/tokens"), list[Token], query):
             holder = token.holder() if token.auth_method == auth_method else None
-            if holder and await self._is_gone(*holder):
+            if holder and await has_ended(*holder):
                 await self._consul.call("DELETE", route("acl/token", token.accessor))

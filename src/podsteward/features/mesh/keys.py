@@ -11,6 +11,7 @@ SERVICE_IGNORE = f"{PREFIX}service-ignore"  # A label on a Service.
 
 US = "podsteward"  # Not consul-k8s's value, so that the two controllers leave each other alone.
 HOLD = "hold.podsteward.io/consul"
+REGISTERED = "podsteward.io/consul-service"  # The name and the ID that the pod's proxy was given.
 LEASE = "podsteward-mesh"  # Where the leader says whether it reaches Consul,
 FAULT = "podsteward.io/consul-fault"  # and if not, why.
 

@@ -56,7 +56,7 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
             return answers(shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
 
         async def stopped() -> bool:
-            return not await through_the_mesh()
+            return not any([await through_the_mesh() for _ in range(5)])
 
         await until("shop to reach api", through_the_mesh)
         plain = await answers(api.status.pod_ip, keys.PROXY_PORT)

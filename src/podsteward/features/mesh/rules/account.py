@@ -9,7 +9,8 @@ from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.features.mesh.rules.entries import Holdings
 from podsteward.features.mesh.rules.health import health_of
 from podsteward.features.mesh.rules.member import injected_by_us, namespace_allowed
-from podsteward.features.mesh.rules.registration import Service, plan_entries
+from podsteward.features.mesh.rules.naming import Service
+from podsteward.features.mesh.rules.registration import plan_entries
 from podsteward.features.mesh.settings import MeshSettings
 
 

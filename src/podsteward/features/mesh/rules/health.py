@@ -35,15 +35,14 @@ def health_of(pod: Pod) -> Health:
     return Health("passing", "Kubernetes health checks passing")
 
 
-def holding(pod: Pod, *, now: datetime) -> Json | None:
-    """The patch that places or renews the hold, if one is due."""
+def holding(pod: Pod, *, now: datetime) -> dict[str, str]:
+    """The annotation that places or renews the hold, if one is due."""
     if not (traffic.has_gate(pod) and health_of(pod).passing):
-        return None
+        return {}
     claim = Claim.read(pod, keys.HOLD)
     if claim and now < claim.until - RENEW_BEFORE:
-        return None
-    value = Claim(pod.uid, (now + HOLD_LASTS).replace(microsecond=0)).encode()
-    return {"metadata": pod.unchanged | {"annotations": {keys.HOLD: value}}}
+        return {}
+    return {keys.HOLD: Claim(pod.uid, (now + HOLD_LASTS).replace(microsecond=0)).encode()}
 
 
 def awaits_release(pod: Pod) -> bool:

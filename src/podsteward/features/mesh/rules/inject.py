@@ -15,7 +15,7 @@ from podsteward.features.mesh.rules.member import (
     namespace_allowed,
     read_member,
 )
-from podsteward.features.mesh.rules.proxies import LAUNCHES
+from podsteward.features.mesh.rules.proxies import LAUNCHES, reaches
 from podsteward.features.mesh.rules.sidecar import MOUNT, Sidecar
 from podsteward.features.mesh.settings import MeshSettings
 
@@ -51,7 +51,7 @@ class Injector:
     def _again(self, pod: Draft, annotations: Annotations) -> Allow:
         """Another webhook may have added a container since our first pass."""
         if injected_by_us(pod):
-            edits = tuple(_variables(pod, read_member(annotations, self._settings)))
+            edits = tuple(_variables(pod, read_member(annotations, self._settings), self._settings))
             return Allow("AlreadyInjected", edits, "add upstream variables" if edits else "")
         if any(each.name in _OURS for each in (*pod.spec.containers, *pod.spec.init_containers)):
             return Allow("AlreadyInjected")
@@ -76,7 +76,11 @@ class Injector:
         own = {each.name for each in (*pod.spec.containers, *pod.spec.init_containers)}
         _check_names("container", containers, own)
 
-        edits: list[Edit] = [*_variables(pod, member), *_mounts(pod, annotations), *_MARKS]
+        edits: list[Edit] = [
+            *_variables(pod, member, settings),
+            *_mounts(pod, annotations),
+            *_MARKS,
+        ]
         edits += [Append("/spec/volumes", each, not present) for each in volumes]
         first = not pod.spec.init_containers
         edits += [Append("/spec/initContainers", each, first) for each in containers]
@@ -104,15 +108,18 @@ def _own_containers(pod: Draft) -> Iterator[tuple[str, DraftContainer]]:
             yield f"/spec/{field}/{index}", container
 
 
-def _variables(pod: Draft, member: Member) -> Iterator[Edit]:
-    """A variable that the container sets itself stays as it is."""
-    values = {}
-    for item, upstream in member.upstreams.items():
+def _variables(pod: Draft, member: Member, settings: MeshSettings) -> Iterator[Edit]:
+    """A variable that the container sets itself stays. Of two upstreams of one name, the first wins."""
+    values: dict[str, str] = {}
+    usable_first = sorted(member.upstreams.items(), key=lambda each: not reaches(each[1], settings))
+    for item, upstream in usable_first:
         if upstream.destination_type == "service":
             stem = item.partition(":")[0].strip().upper().replace("-", "_") + "_CONNECT_SERVICE"
             host = upstream.local_bind_address
-            values[f"{stem}_HOST"] = "127.0.0.1" if host in ("", "0.0.0.0", "::") else host
-            values[f"{stem}_PORT"] = str(upstream.local_bind_port)
+            values.setdefault(
+                f"{stem}_HOST", "127.0.0.1" if host in ("", "0.0.0.0", "::") else host
+            )
+            values.setdefault(f"{stem}_PORT", str(upstream.local_bind_port))
     for path, container in _own_containers(pod) if values else ():
         present = names_in(container.env)
         for name, value in values.items():

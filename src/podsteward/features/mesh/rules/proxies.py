@@ -21,6 +21,7 @@ _METRICS_TLS = (
     ("prometheus-cert-file", "-prometheus-cert-file", "-telemetry-prom-cert-file"),
     ("prometheus-key-file", "-prometheus-key-file", "-telemetry-prom-key-file"),
 )
+_NO_METRICS = "Consul's built-in proxy has none"
 _LIFECYCLE = "sidecar-proxy-lifecycle-"
 
 
@@ -40,12 +41,16 @@ def builtin(member: Member, annotations: Annotations, settings: MeshSettings) ->
     command = ["podsteward", "connect-proxy", "--", CONSUL, "connect", "proxy"]
     launch = Launch(settings.init_image, command, [])
     if annotations.switch("enable-metrics", settings.metrics.enabled):
-        launch.warnings.append("metrics are not exposed: Consul's built-in proxy has none")
+        launch.warnings.append(f"metrics are not exposed: {_NO_METRICS}")
+    if "prometheus-scrape-port" in annotations.values:
+        launch.warnings.append(f"{keys.PREFIX}prometheus-scrape-port has no effect: {_NO_METRICS}")
     from_flags = settings.backend == "catalog"  # It can fetch its set-up only from an agent.
     if from_flags:
         launch.args += [f"-listen=:{keys.PROXY_PORT}", f"-service-addr=127.0.0.1:{member.port}"]
+    if from_flags and member.proxy_config:
+        launch.warnings.append(f"{keys.PREFIX}proxy-config-map has no effect without an agent")
     for item, upstream in member.upstreams.items():
-        if not _builtin_reaches(upstream, from_flags=from_flags):
+        if not reaches(upstream, settings):
             launch.warnings.append(
                 f"{KEY}: the built-in proxy cannot reach {quoted(item)}; see docs/mesh.md"
             )
@@ -56,10 +61,12 @@ def builtin(member: Member, annotations: Annotations, settings: MeshSettings) ->
     return launch
 
 
-def _builtin_reaches(upstream: Upstream, *, from_flags: bool) -> bool:
-    if upstream.destination_peer or upstream.destination_partition or upstream.destination_port:
+def reaches(upstream: Upstream, settings: MeshSettings) -> bool:
+    if settings.proxy != "builtin":
+        return True
+    if upstream.needs_envoy:
         return False
-    return not from_flags or not (
+    return settings.backend == "agent" or not (
         upstream.datacenter
         or upstream.destination_namespace
         or "." in upstream.destination_name

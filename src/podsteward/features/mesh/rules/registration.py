@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from podsteward.core.objects import Json, Object, View
+from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import (
-    TRUE,
     Annotations,
     BadAnnotation,
     Unsupported,
@@ -19,25 +18,20 @@ from podsteward.features.mesh.rules.annotations import (
 from podsteward.features.mesh.rules.entries import CLUSTER_META, DIGEST_META, Entry, Holdings
 from podsteward.features.mesh.rules.member import (
     Member,
-    account_of,
     injected_by_us,
     namespace_allowed,
     read_member,
 )
+from podsteward.features.mesh.rules.naming import (
+    PROXY_SUFFIX,
+    Naming,
+    Registered,
+    Service,
+    choose_id,
+    choose_name,
+    registered,
+)
 from podsteward.features.mesh.settings import MeshSettings
-
-PROXY_SUFFIX = "-sidecar-proxy"
-
-
-class ServiceSpec(View, frozen=True):
-    selector: dict[str, str] = {}
-
-
-class Service(Object, frozen=True):
-    spec: ServiceSpec = ServiceSpec()
-
-    def selects(self, pod: Pod) -> bool:
-        return bool(self.spec.selector) and self.spec.selector.items() <= pod.labels.items()
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,72 +78,26 @@ def plan_entries(
     except (BadAnnotation, Unsupported) as fault:
         # A slip in an edit of a live pod must not take it out of the mesh.
         return Plan(notice=Notice("BadConsulAnnotation", f"Consul is not updated: {fault}", True))
-    name, service, notice = _identify(pod, member, services, settings)
-    if not name:
-        return Plan(proxies_first(own), notice=notice)
-    identity = _choose_id(pod, name, own, held)
-    pair = _define(pod, member, identity, name, service, settings, cluster)
+    naming = choose_name(pod, member, services, settings)
+    if not naming.name:
+        return Plan(proxies_first(own), notice=naming.notice)
+    identity = choose_id(pod, naming.name, own, held)
+    pair = _define(pod, member, identity, naming, settings, cluster)
     stale = (each for each in own if each.id not in (identity, identity + PROXY_SUFFIX))
-    return Plan(proxies_first(stale), pair, notice)
+    return Plan(proxies_first(stale), pair, naming.notice)
 
 
-def _identify(
-    pod: Pod, member: Member, services: Iterable[Service], settings: MeshSettings
-) -> tuple[str, str, Notice | None]:
-    """The pod's name in Consul, which is empty if it has none, and its Kubernetes Service."""
-
-    def none(why: str) -> tuple[str, str, Notice]:
-        return "", "", Notice("NotRegistered", f"Not in Consul: {why}", warning=True)
-
-    selecting = [each for each in services if each.selects(pod)]
-    wanted = member.kubernetes_service
-    required = member.service or (account_of(pod) if settings.auth_method else "")
-    # The oldest, so that a Service added later does not rename a running pod.
-    candidates = sorted(
-        (
-            each
-            for each in selecting
-            if each.labels.get(keys.SERVICE_IGNORE) not in TRUE and wanted in ("", each.name)
-        ),
-        key=lambda each: (each.name != required, each.created, each.name),
-    )
-    if not candidates:
-        if wanted:
-            return none(f"the Service {wanted} is absent, is ignored or does not select this pod")
-        if selecting:
-            return none(f"every Service that selects this pod has the label {keys.SERVICE_IGNORE}")
-        if not member.service:
-            return none(
-                f"no Service selects this pod; add one, or set {keys.PREFIX}connect-service"
-            )
-        return member.service, "", None
-    chosen, notice = candidates[0].name, None
-    if required not in ("", member.service or chosen):
-        return none(f"under ACLs the Service {chosen} needs a service account of the same name")
-    if len(candidates) > 1 and not required:
-        note = (
-            f"{len(candidates)} Services select this pod, and it is registered as {chosen}; "
-            f"choose one with {keys.PREFIX}kubernetes-service"
-        )
-        notice = Notice("SeveralServices", note)
-    return member.service or chosen, chosen, notice
-
-
-def _choose_id(pod: Pod, name: str, own: list[Entry], held: Holdings) -> str:
-    """An ID has no namespace in it, so a namesake on this node may have the usual one."""
-    usual = f"{pod.name}-{name}"
-    unique = f"{usual}-{pod.uid[:8]}"
-    owned = {each.id for each in own}
-    taken = any(each in held.entries for each in {usual, usual + PROXY_SUFFIX} - owned)
-    return unique if taken or {unique, unique + PROXY_SUFFIX} & owned else usual
+def recording(pod: Pod, pair: Pair) -> dict[str, str]:
+    """The annotation to write before the pair is registered, unless the pod has it."""
+    record = Registered(pod.uid, pair.name, pair.service["ID"])
+    return {} if record == registered(pod) else {keys.REGISTERED: record.encode()}
 
 
 def _define(
     pod: Pod,
     member: Member,
     identity: str,
-    name: str,
-    kubernetes_service: str,
+    naming: Naming,
     settings: MeshSettings,
     cluster: str,
 ) -> Pair:
@@ -160,17 +108,21 @@ def _define(
         "pod-name": pod.name,
         "pod-uid": pod.uid,
         "k8s-namespace": pod.namespace,
-        "k8s-service-name": kubernetes_service,
+        "k8s-service-name": naming.kubernetes_service,
         "managed-by": keys.US,
         CLUSTER_META: cluster,
     }
     if settings.backend == "catalog":
         meta["synthetic-node"] = "true"
-    target: Json = {"DestinationServiceName": name, "DestinationServiceID": identity}
+    target: Json = {"DestinationServiceName": naming.name, "DestinationServiceID": identity}
     if member.port:
         target |= {"LocalServiceAddress": "127.0.0.1", "LocalServicePort": member.port}
-    if member.upstreams:
-        target["Upstreams"] = list(member.upstreams.values())
+    # An older Consul would refuse the whole proxy for an upstream that this one has no use for.
+    usable = [
+        u for u in member.upstreams.values() if settings.proxy != "builtin" or not u.needs_envoy
+    ]
+    if usable:
+        target["Upstreams"] = usable
     metrics = {"envoy_prometheus_bind_addr": f"0.0.0.0:{member.scrape_port}"}
     if config := member.proxy_config | (metrics if member.scrape_port else {}):
         target["Config"] = config
@@ -181,4 +133,4 @@ def _define(
     # Consul returns an entry with defaults filled in, so the two could not be compared directly.
     text = msgspec.json.encode((service, proxy), order="sorted")
     meta[DIGEST_META] = hashlib.sha256(text).hexdigest()[:16]
-    return Pair(name, service, proxy)
+    return Pair(naming.name, service, proxy)

@@ -75,6 +75,8 @@ def check_pod(pod: Draft, annotations: Annotations) -> None:
     contexts = [each.security_context for each in (*pod.spec.containers, *pod.spec.init_containers)]
     if any(each.run_as_user == keys.PROXY_USER for each in (pod.spec.security_context, *contexts)):
         raise Unsupported(f"runAsUser {keys.PROXY_USER} is the proxy's; choose another user")
+    if any(port.container_port == keys.PROXY_PORT for c in pod.spec.containers for port in c.ports):
+        raise Unsupported(f"the port {keys.PROXY_PORT} is the proxy's; have the app use another")
     if annotations.switch("consul-dns", False):
         raise Unsupported(
             f"annotation {keys.PREFIX}consul-dns needs transparent proxy, which is not supported; "

@@ -43,6 +43,11 @@ class Upstream(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True)
     mesh_gateway: dict[str, str] | None = None
 
     @property
+    def needs_envoy(self) -> bool:
+        far = self.destination_peer or self.destination_partition or self.destination_port
+        return bool(far) or self.mesh_gateway not in (None, {"Mode": "none"})
+
+    @property
     def destination(self) -> tuple[str, ...]:
         return (
             self.destination_type,

@@ -1,0 +1,116 @@
+"""Under which name and ID a pod is registered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from podsteward.core.objects import Object, Record, View
+from podsteward.core.pod import Pod
+from podsteward.core.verdict import Notice
+from podsteward.features.mesh import keys
+from podsteward.features.mesh.rules.annotations import NAME, TRUE
+from podsteward.features.mesh.rules.entries import Entry, Holdings
+from podsteward.features.mesh.rules.member import Member, account_of
+from podsteward.features.mesh.settings import MeshSettings
+
+PROXY_SUFFIX = "-sidecar-proxy"
+
+
+class ServiceSpec(View, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+    def selects(self, pod: Pod) -> bool:
+        return bool(self.spec.selector) and self.spec.selector.items() <= pod.labels.items()
+
+
+class Registered(Record, frozen=True):
+    """A proxy learns its name and its ID once. Under any other, calls to it would fail."""
+
+    service: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Naming:
+    name: str = ""  # Empty: the pod has none, and stays out of Consul.
+    kubernetes_service: str = ""
+    notice: Notice | None = None
+
+
+def registered(pod: Pod) -> Registered | None:
+    record = Registered.read(pod, keys.REGISTERED)
+    return record if record and NAME.fullmatch(record.service) else None
+
+
+def _given_name(pod: Pod) -> str:
+    """The name that the pod's proxy has started under, if it has."""
+    statuses = (pod.container_status(name) for name in keys.PROXY_CONTAINERS.values())
+    record = registered(pod)
+    return record.service if record and any(each and each.container_id for each in statuses) else ""
+
+
+def _none(why: str) -> Naming:
+    return Naming(notice=Notice("NotRegistered", f"Not in Consul: {why}", warning=True))
+
+
+def choose_name(
+    pod: Pod, member: Member, services: Iterable[Service], settings: MeshSettings
+) -> Naming:
+    given = _given_name(pod)
+    naming = _asked_name(pod, member, services, settings, given)
+    if not naming.name or given in ("", naming.name):
+        return naming
+    why = f"its proxy runs as {given}; replace the pod to make it {naming.name}"
+    if not member.service or settings.auth_method:  # The Service that it stood for has let it go.
+        return _none(why)
+    return Naming(
+        given, naming.kubernetes_service, Notice("NotRenamed", f"Not renamed: {why}", True)
+    )
+
+
+def _asked_name(
+    pod: Pod, member: Member, services: Iterable[Service], settings: MeshSettings, given: str
+) -> Naming:
+    selecting = [each for each in services if each.selects(pod)]
+    wanted = member.kubernetes_service
+    required = member.service or (account_of(pod) if settings.auth_method else "")
+    candidates = sorted(
+        (
+            each
+            for each in selecting
+            if each.labels.get(keys.SERVICE_IGNORE) not in TRUE and wanted in ("", each.name)
+        ),
+        key=lambda each: (each.name != (required or given), each.created, each.name),
+    )
+    if not candidates:
+        if wanted:
+            return _none(f"the Service {wanted} is absent, is ignored or does not select this pod")
+        if selecting:
+            return _none(f"every Service that selects this pod has the label {keys.SERVICE_IGNORE}")
+        if not member.service:
+            return _none(
+                f"no Service selects this pod; add one, or set {keys.PREFIX}connect-service"
+            )
+        return Naming(member.service)
+    chosen, notice = candidates[0].name, None
+    if required not in ("", member.service or chosen):
+        return _none(f"under ACLs the Service {chosen} needs a service account of the same name")
+    if len(candidates) > 1 and not required:
+        note = (
+            f"{len(candidates)} Services select this pod, and it is registered as {chosen}; "
+            f"choose one with {keys.PREFIX}kubernetes-service"
+        )
+        notice = Notice("SeveralServices", note)
+    return Naming(member.service or chosen, chosen, notice)
+
+
+def choose_id(pod: Pod, name: str, own: list[Entry], held: Holdings) -> str:
+    """An ID has no namespace in it, so a namesake on this node may have the usual one."""
+    usual = f"{pod.name}-{name}"
+    unique, record = f"{usual}-{pod.uid[:8]}", registered(pod)
+    others = {usual, usual + PROXY_SUFFIX} - {each.id for each in own}
+    taken = any(each in held.entries for each in others)
+    return unique if taken or (record and record.id == unique) else usual

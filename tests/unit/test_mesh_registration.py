@@ -1,0 +1,102 @@
+import msgspec
+import pytest
+
+from podsteward.core import traffic
+from podsteward.features.mesh.rules.entries import Entry, Holdings
+from podsteward.features.mesh.rules.health import awaits_release, health_of, holding
+from podsteward.features.mesh.rules.naming import Registered, Service
+from podsteward.features.mesh.rules.registration import plan_entries, recording
+from podsteward.features.mesh.settings import MeshSettings
+from tests.support.objects import NOW, at, condition, pod
+
+C, RECORD = "consul.hashicorp.com/", "podsteward.io/consul-service"
+STARTED = {"initContainerStatuses": [{"name": "consul-connect-proxy", "containerID": "c://1"}]}
+
+
+def service(name, age, **labels):
+    selector = {"selector": {"app": "a"}}
+    return pod(name, kind=Service, spec=selector, creationTimestamp=at(-age), labels=labels)
+
+
+def plan(services=(), *, given=None, held=None, settings=None, **annotations):
+    annotations = {C + key.replace("_", "-"): value for key, value in annotations.items()}
+    annotations |= {RECORD: Registered("p", *given).encode()} if given else {}
+    member = pod(labels={"app": "a"}, annotations=annotations, status=STARTED if given else {})
+    settings = MeshSettings("consul", **settings or {})
+    return member, plan_entries(member, services, held or Holdings(), settings, cluster="c")
+
+
+OLD, NEW = service("old", 9), service("new", 1)
+IGNORED = service("old", 9, **{C + "service-ignore": "true"})
+
+
+@pytest.mark.parametrize(
+    ("services", "options", "name", "reason"),
+    [
+        ([NEW, OLD], {}, "old", "SeveralServices"),
+        ([NEW, OLD], {"kubernetes_service": "new"}, "new", None),
+        ([NEW, IGNORED], {}, "new", None),
+        ([IGNORED], {"connect_service": "own"}, None, "NotRegistered"),
+        ([], {"connect_service": "own"}, "own", None),
+        ([], {}, None, "NotRegistered"),
+        ([OLD], {"settings": {"auth_method": "k"}}, None, "NotRegistered"),
+        # A proxy that has started keeps its name, or leaves.
+        ([NEW, OLD], {"given": ("new", "p-new")}, "new", "SeveralServices"),
+        ([NEW], {"given": ("old", "p-old")}, None, "NotRegistered"),
+        ([], {"given": ("was", "p-was"), "connect_service": "own"}, "was", "NotRenamed"),
+        # Whoever may annotate the pod may write that record, so under ACLs it names nobody else.
+        (
+            [],
+            {
+                "given": ("db", "p-db"),
+                "connect_service": "default",
+                "settings": {"auth_method": "k"},
+            },
+            None,
+            "NotRegistered",
+        ),
+    ],
+)
+def test_the_name(services, options, name, reason):
+    _, found = plan(services, **options)
+    assert (found.pair and found.pair.name, found.notice and found.notice.reason) == (name, reason)
+
+
+def test_an_id_is_never_taken_from_another_and_is_kept_when_the_agent_forgets():
+    member, first = plan(
+        [OLD], held=Holdings({"p-old-sidecar-proxy": Entry("p-old-sidecar-proxy")})
+    )
+    assert recording(member, first.pair) == {RECORD: '{"uid":"p","service":"old","id":"p-old-p"}'}
+    member, again = plan([OLD], given=("old", "p-old-p"))
+    assert (again.pair.service["ID"], recording(member, again.pair)) == ("p-old-p", {})
+
+
+@pytest.mark.parametrize(("proxy", "count"), [("builtin", 1), ("envoy", 2)])
+def test_consul_hears_of_a_peer_only_if_the_proxy_can_use_it(proxy, count):
+    _, found = plan(
+        [OLD], settings={"proxy": proxy}, connect_service_upstreams="a:1,b.svc.x.peer:2"
+    )
+    assert len(msgspec.to_builtins(found.pair.proxy)["Proxy"]["Upstreams"]) == count
+
+
+@pytest.mark.parametrize(
+    ("ready", "gate", "terminating", "passing", "released"),
+    [
+        ("True", "True", False, True, False),
+        ("False", "True", False, False, False),
+        ("True", "False", False, False, True),
+        ("True", "True", True, False, False),
+    ],
+)
+def test_health_and_the_hold(ready, gate, terminating, passing, released):
+    fields = {
+        "spec": {"readinessGates": [{"conditionType": traffic.GATE}]},
+        "status": {"conditions": [condition("Ready", ready), condition(traffic.GATE, gate)]},
+        "deletionTimestamp": NOW if terminating else None,
+    }
+    assert health_of(pod(**fields)).passing == bool(holding(pod(**fields), now=NOW)) == passing
+    held = pod(
+        annotations={"hold.podsteward.io/consul": traffic.Claim("p", at(9e6)).encode()}, **fields
+    )
+    assert (awaits_release(held), holding(held, now=NOW)) == (released, {})
+    assert bool(holding(held, now=at(8e6))) == passing
