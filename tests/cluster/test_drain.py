@@ -72,9 +72,8 @@ async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, histor
     times = [history.when(pod, step) for step in steps]
     assert times == sorted(times)
     unready = next(p for _, pods in history.moments for p in pods if not p.ready).condition("Ready")
-    assert (
-        times[3] >= unready.last_transition_time.timestamp() + 1 + 2
-    )  # That time is cut to seconds.
+    # That time is cut to seconds.
+    assert times[3] >= unready.last_transition_time.timestamp() + 1 + 2
     assert "asked for by admin" in (await event(lab, "Draining"))["note"]
 
 
@@ -236,9 +235,8 @@ async def test_a_pod_that_may_not_be_deleted_stays_in_service_or_returns_to_it(l
     pod = await serving(lab)
     path = PODS.at(*pod.key)
     async with forbidden(lab, "DELETE", lambda: lab.client.delete(path, {"dryRun": ["All"]})):
-        await evict(
-            lab.client, await serving(lab, "evicted")
-        )  # Stock lets an eviction pass it too.
+        # Stock lets an eviction pass it too.
+        await evict(lab.client, await serving(lab, "evicted"))
         assert not history.ever(marked)
         await edit(lab.client, pod, labels={TO_DELETE: "true"})
         assert "theirs" in (await event(lab, "DeleteRefused"))["note"]

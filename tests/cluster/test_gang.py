@@ -434,9 +434,8 @@ async def test_strict_is_volcanos_original_rule_and_wakes_owners_with_the_admitt
     await until("its pods", lambda: lab.pods("rs"))
     await lab.create(POD_GROUPS, "h", spec={"minMember": 2}, status={"phase": "Pending"})
     unfit = member(lab, "h", schedulerName="volcano", serviceAccountName="absent")
-    await lab.deploy(
-        "stuck", unfit, REPLICA_SETS, replicas=2
-    )  # Its own retries cannot pre-empt ours.
+    # Its own retries cannot pre-empt ours.
+    await lab.deploy("stuck", unfit, REPLICA_SETS, replicas=2)
     await set_phase(lab, "h", "Inqueue")
 
     async def woken():

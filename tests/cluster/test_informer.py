@@ -73,9 +73,8 @@ async def test_it_reconnects_after_silence_without_a_new_list(lab, proxy):
 
 
 async def test_a_bookmark_moves_the_version_that_it_resumes_from(lab, proxy):
-    proxy.rewrite = lambda request: request.rel_url.update_query(
-        timeoutSeconds=3
-    )  # It bookmarks before the end.
+    # It bookmarks before the end.
+    proxy.rewrite = lambda request: request.rel_url.update_query(timeoutSeconds=3)
     async with watching(proxy.connection(), lab) as informer:
         await lab.create(CONFIG_MAPS, "not-selected")
 

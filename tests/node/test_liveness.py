@@ -324,9 +324,8 @@ async def test_killing_the_agent_at_each_step_keeps_the_budget_and_loses_no_rest
 
     pod = wedged_once(**ON_NODE1)
     stubborn = pod["spec"]["containers"][0]
-    stubborn["command"][2] = stubborn["command"][2].replace(
-        "'exit 0'", "''"
-    )  # So a stop is cut off too.
+    # So a stop is cut off too.
+    stubborn["command"][2] = stubborn["command"][2].replace("'exit 0'", "''")
     pod["spec"]["terminationGracePeriodSeconds"] = 3
     steward.stop("node1-agent")
     agent = (

@@ -66,9 +66,8 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
             await lab.create(SERVICE_ACCOUNTS, name)
         await set_intention(consul, "*", "api", "allow")
         await service(lab, "api", "api")
-        server = meshed(
-            web(), "", labels=DRAINED, serviceAccountName="api"
-        )  # Named by its Service.
+        # Named by its Service.
+        server = meshed(web(), "", labels=DRAINED, serviceAccountName="api")
         await lab.deploy(
             "api", server, replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
         )

@@ -124,9 +124,8 @@ class Steward:
             file = self.sandbox.layout.state / f"{name}.json"
             file.write_text(json.dumps(config))
             while True:
-                if (
-                    argv[0] == "controller"
-                ):  # Spares each successor the wait for the Lease to lapse.
+                # Spares each successor the wait for the Lease to lapse.
+                if argv[0] == "controller":
                     with suppress(NotFound):
                         await client.delete(LEASES.at(HOME, LEADER_LEASE))
                 died.clear()

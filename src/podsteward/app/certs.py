@@ -26,9 +26,8 @@ from podsteward.runtime.rotation import Authority
 T = TypeVar("T", bound=Object)
 
 ROTATE = "podsteward.io/rotate"  # On either Secret: replace what it holds now.
-_LOOK_AGAIN = timedelta(
-    seconds=30
-)  # By the wall clock: a timer stands still while a machine sleeps.
+# By the wall clock: a timer stands still while a machine sleeps.
+_LOOK_AGAIN = timedelta(seconds=30)
 
 log = Log(__name__)
 

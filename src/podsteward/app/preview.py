@@ -122,9 +122,8 @@ def _flatten(
         if not isinstance(value.get(key), str) or not value[key]:
             raise document.problem(path, f"this object has no {key}; is it a Kubernetes manifest?")
     if value["kind"].endswith("List") and "items" in value:
-        kind = value["kind"].removesuffix(
-            "List"
-        )  # The items of a PodList do not say what they are.
+        # The items of a PodList do not say what they are.
+        kind = value["kind"].removesuffix("List")
         header = {"apiVersion": value["apiVersion"], "kind": kind} if kind else None
         yield from _flatten(document, (*path, "items"), value["items"] or [], header)
     else:

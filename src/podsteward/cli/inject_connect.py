@@ -1,11 +1,19 @@
 """The flags of consul-k8s's `inject-connect`, read as Go reads them, as settings of mesh."""
 
+import os
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from typer.core import TyperCommand
 
 from podsteward.core.errors import Problem
+
+if TYPE_CHECKING:
+    from podsteward.app.config import Config
+
+OPTION = "--inject-connect"  # Hidden. It carries each of these flags through Typer.
 
 _RESOURCES = {
     f"{flag}-{resource}-{kind}": f"{section}.{resource}{kind.title()}"
@@ -126,3 +134,36 @@ def translate(flags: Sequence[str]) -> Translation:
             "pods that do not turn transparent proxy off are refused"
         )
     return result
+
+
+class WebhookCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = {name for each in self.get_params(ctx) for name in each.opts}
+        if not ctx.resilient_parsing:  # Else the shell is only asking for a completion.
+            args = list(gather(args, own, OPTION))
+        return super().parse_args(ctx, args)
+
+
+class CertsCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """consul-k8s's chart passes -log-json. Our logs are JSON anyway."""
+        kept = [each for each in args if each.lstrip("-").partition("=")[0] != "log-json"]
+        return super().parse_args(ctx, kept)
+
+
+def apply(config: "Config", flags: list[str], log_level: str) -> "Config":
+    from podsteward.app.config import amend
+    from podsteward.runtime import logs
+
+    if not flags:
+        return config
+    translation = translate(flags)
+    if not config.mesh.consul_address:
+        translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
+    config = amend(config, {"mesh": translation.mesh}, source="the flags")
+    if not config.mesh.consul_address:
+        translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")
+    logs.configure(log_level)
+    for remark in translation.remarks:
+        logs.Log(__name__).warning(remark)
+    return config

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import mesh, ops, preview, roles, sandbox
+from podsteward.cli import inject_connect, mesh, ops, preview, roles, sandbox
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
 COULD_NOT_RUN = 2  # And 1 is for findings: a refused pod, a failed scene.
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-_GO_STYLE = {"webhook": roles.WebhookCommand, "certs": roles.CertsCommand}
+_GO_STYLE = {"webhook": inject_connect.WebhookCommand, "certs": inject_connect.CertsCommand}
 for command in (
     sandbox.demo,
     preview.preview,

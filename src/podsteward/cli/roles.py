@@ -1,23 +1,18 @@
 """The long-running commands."""
 
 import gc
-import os
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
-from typer.core import TyperCommand
 
 from podsteward.cli import inject_connect
 from podsteward.cli.options import ConfigFile, Context, HealthListen, Kubeconfig, LogLevel
 from podsteward.core.errors import Problem
 
 if TYPE_CHECKING:
-    from podsteward.app.config import Config
     from podsteward.runtime.address import Address
-
-_GO_FLAG = "--inject-connect"
 
 
 def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
@@ -79,39 +74,6 @@ def run(
     _serve(role, log_level)
 
 
-class WebhookCommand(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own = {name for each in self.get_params(ctx) for name in each.opts}
-        if not ctx.resilient_parsing:  # Else the shell is only asking for a completion.
-            args = list(inject_connect.gather(args, own, _GO_FLAG))
-        return super().parse_args(ctx, args)
-
-
-class CertsCommand(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """consul-k8s's chart passes -log-json. Our logs are JSON anyway."""
-        kept = [each for each in args if each.lstrip("-").partition("=")[0] != "log-json"]
-        return super().parse_args(ctx, kept)
-
-
-def _with_go_flags(config: "Config", flags: list[str], log_level: str) -> "Config":
-    from podsteward.app.config import amend
-    from podsteward.runtime import logs
-
-    if not flags:
-        return config
-    translation = inject_connect.translate(flags)
-    if not config.mesh.consul_address:
-        translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
-    config = amend(config, {"mesh": translation.mesh}, source="the flags")
-    if not config.mesh.consul_address:
-        translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")
-    logs.configure(log_level)
-    for remark in translation.remarks:
-        logs.Log(__name__).warning(remark)
-    return config
-
-
 def webhook(
     tls_cert_dir: Annotated[
         Path,
@@ -128,7 +90,7 @@ def webhook(
     context: Context = None,
     metrics_listen: HealthListen = None,
     log_level: LogLevel = "info",
-    go_flags: Annotated[list[str] | None, Option(_GO_FLAG, hidden=True)] = None,
+    go_flags: Annotated[list[str] | None, Option(inject_connect.OPTION, hidden=True)] = None,
 ) -> None:
     """Serve POST /mutate and POST /validate.
 
@@ -147,7 +109,7 @@ def webhook(
             raise
         connection = absence
     role = roles.webhook(
-        _with_go_flags(load_config(config), go_flags or [], log_level),
+        inject_connect.apply(load_config(config), go_flags or [], log_level),
         connection,
         listen=Address.parse(listen),
         cert_dir=tls_cert_dir,

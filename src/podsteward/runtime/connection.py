@@ -61,9 +61,8 @@ class Host(ABC):
 class Connection(asyncio.Protocol):
     def __init__(self, host: Host) -> None:
         self._host, self._parser = host, httptools.HttpRequestParser(self)
-        self._waiting: deque[Call | Reply] = (
-            deque()
-        )  # In order. A Reply is a refusal, and the last.
+        # In order. A Reply is a refusal, and the last.
+        self._waiting: deque[Call | Reply] = deque()
         self._woken: asyncio.Future[None] | None = None
         self._target, self._body = b"", bytearray()
         self._unexplained = 0  # Bytes since the last that was of a body, or ended a request.
@@ -192,8 +191,7 @@ class Connection(asyncio.Protocol):
             )
         )
         self._since = time.monotonic()
-        if last and isinstance(
-            call, Call
-        ):  # After a refusal the caller hangs up, or its deadline passes.
+        # After a refusal the caller hangs up, or its deadline passes.
+        if last and isinstance(call, Call):
             self._lost = True
             self._transport.close()

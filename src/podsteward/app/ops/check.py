@@ -24,10 +24,11 @@ from podsteward.kube.errors import ApiError, Forbidden, Unauthorized, Unreachabl
 from podsteward.kube.resources import CRDS, DEPLOYMENTS, LEASES, NODES, PODS, SECRETS
 from podsteward.runtime import clock, rotation
 
+# As in the chart.
 _CONFIG, _WEBHOOKS = (
     "podsteward.io/config",
     "app.kubernetes.io/component=webhook",
-)  # As in the chart.
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,9 +61,8 @@ class _Pass:
         self._limits = Limits(snapshot.queues, snapshot.quotas)
         self._lasting = Limits(snapshot.queues, ())  # Charged only with gangs that are services.
         self._lasting_promises: Usage = Counter()
-        self._ending: dict[str, Counter[Shape]] = defaultdict(
-            Counter
-        )  # Others' pods, by namespace.
+        # Others' pods, by namespace.
+        self._ending: dict[str, Counter[Shape]] = defaultdict(Counter)
         self._placing: NodeSet = 0  # Where the gangs whose turn it is may land.
         self._kept = Kept()
 
