@@ -371,10 +371,12 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     await ready_pod(lab, "heard", member("node2", connect_service="api"))
     await on_agent("node2", "node2-api", "heard-api")
 
-    # Nothing about node2 is waiting for a retry, so only its agent's pod can set us off.
-    agents.kill("node2")
-    agents.start("node2")
-    await on_agent("node2")
+    async def forgotten():  # A last pass over node2 may still be under way, and would be retried.
+        agents.kill("node2")
+        agents.start("node2")
+        return not await consul.agent_at(agents.hosts["node2"]).read("agent/services")
+
+    await until("an empty agent", forgotten)
     await lab.create(PODS, "agent", **template(idle(), labels=labels, nodeName="node2"))
     await on_agent("node2", "node2-api", "heard-api")
 

@@ -20,6 +20,7 @@ PAUSE_IMAGE = "local.test/pause:1"
 BUSYBOX_IMAGE = "local.test/busybox:1"
 WEB_IMAGE = "local.test/web:1"  # busybox, this Python, and the demo's server.
 WEB_COMMAND = ("python3", "/app/web.py")
+ENV = ("PATH=/usr/local/bin:/bin", "LD_LIBRARY_PATH=/usr/lib")
 WEB_SCRIPT = Path(__file__).with_name("web.py")
 
 _OCI = "application/vnd.oci.image"
@@ -104,8 +105,7 @@ class Layer:
             image = {
                 "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
                 "os": "linux",
-                "config": {"Env": ["PATH=/usr/local/bin:/bin", "LD_LIBRARY_PATH=/usr/lib"]}
-                | config,
+                "config": {"Env": ENV} | config,
                 "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
             }
             manifest = {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json"}

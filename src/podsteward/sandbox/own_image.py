@@ -10,7 +10,7 @@ from pathlib import Path
 
 import podsteward
 from podsteward.core.errors import Problem
-from podsteward.sandbox.images import Layer
+from podsteward.sandbox.images import ENV, Layer
 
 IMAGE = "localhost/podsteward:dev"
 
@@ -49,7 +49,8 @@ def build(out: Path) -> None:
     layer.add(source, f"{_PACKAGES}/podsteward")
     layer.add_text(_SCRIPT, "usr/local/bin/podsteward", mode=0o755)
     out.parent.mkdir(parents=True, exist_ok=True)
-    layer.write(out, IMAGE, {"Entrypoint": ["podsteward"], "User": "65534:65534"})
+    env = [*ENV, f"PYTHONPATH=/{_PACKAGES}"]  # Debian's Python would look in dist-packages only.
+    layer.write(out, IMAGE, {"Entrypoint": ["podsteward"], "User": "65534:65534", "Env": env})
 
 
 if __name__ == "__main__":
