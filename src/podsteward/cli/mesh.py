@@ -85,7 +85,7 @@ def connect_proxy(
     command: Annotated[list[str], Argument(help="The proxy's command line.")],
     folder: Folder = Path(keys.FOLDER),
 ) -> None:
-    """In an injected pod: become the proxy, with the arguments that connect-init left."""
+    """In an injected pod: start the proxy. It adds the arguments that connect-init left."""
     try:
         learnt = json.loads((folder / "proxy-args").read_bytes())
     except (FileNotFoundError, ValueError):

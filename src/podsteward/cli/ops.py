@@ -41,7 +41,7 @@ def status(
     context: Context = None,
     user: As = None,
 ) -> None:
-    """Show what is being held, drained or deferred, and for how long."""
+    """Show what is being held, drained or deferred now."""
     from podsteward.cli.console import Operator
 
     operator = Operator(kubeconfig, context, user, config, steward, output)
@@ -60,7 +60,7 @@ def explain(
     context: Context = None,
     user: As = None,
 ) -> None:
-    """Say what each feature did to an object, and what it waits for."""
+    """Say what was done to a pod or a workload, and why."""
     from podsteward.cli.console import Operator
 
     operator = Operator(kubeconfig, context, user, config, steward, output)

@@ -180,7 +180,7 @@ def certs(
     metrics_listen: HealthListen = None,
     log_level: LogLevel = "info",
 ) -> None:
-    """Keep the webhook's CA, its serving certificate and its caBundle."""
+    """Keep the webhook's certificates and its caBundle."""
     from datetime import timedelta
 
     from podsteward.app import cert_targets
