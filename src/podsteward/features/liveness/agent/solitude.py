@@ -23,6 +23,7 @@ _READ_SECONDS = 5
 class _Waiter:
     since: float
     patience: float
+    in_line_until: float = float("-inf")  # Whoever came later lets it go first.
 
 
 class Solitude:
@@ -57,36 +58,41 @@ class Solitude:
         if self._turn and self._turn[0] is who:
             self._turn = None
 
-    def is_due(self, who: object, pod: Pod, *, heard: bool) -> bool:
-        """`heard` is whether the request reached the API, where a leader would see it."""
+    async def take_turn(
+        self, who: object, pod: Pod, *, heard: bool, period: float, seconds: float
+    ) -> bool:
+        """A failing container asks once in each `period`, and its turn would last `seconds`.
+
+        `heard` is whether the request reached the API, where a leader would see it.
+        """
+        if not self._is_next(who, pod, heard=heard, period=period):
+            return False
+        await self._look()
+        if not self._is_next(who, pod, heard=heard, period=period):
+            return False
+        self._turn = (who, asyncio.get_running_loop().time() + seconds)
+        return True
+
+    def _is_next(self, who: object, pod: Pod, *, heard: bool, period: float) -> bool:
+        """The longest wait goes first, or two containers with quick probes could starve a third."""
         now = asyncio.get_running_loop().time()
         # The jitter keeps the nodes of a cluster from all restarting in the same second.
         patience = jittered(self._settings.alone_after_seconds)
         waiter = self._waiters.setdefault(who, _Waiter(now, patience))
         silent_since = max(waiter.since, self._leader_seen) if heard else waiter.since
-        return (
-            now - silent_since >= waiter.patience
-            and not (self._turn and now < self._turn[1])
-            and not (self._settings.paused or paused(pod))
-            and not any(self._paused.get(("", name)) for name in (pod.namespace, self._home))
-            and not self._passes_over(who)
+        if now - silent_since < waiter.patience or self._is_paused(pod):
+            waiter.in_line_until = now
+            return False
+        # A place lapses, as a container whose probe has begun to err asks no more.
+        waiter.in_line_until = now + period + self._settings.slot_seconds
+        return not (self._turn and now < self._turn[1]) and not any(
+            other.since < waiter.since and now < other.in_line_until
+            for other in self._waiters.values()
         )
 
-    def _passes_over(self, who: object) -> bool:
-        """The container that restarted last lets any other that waits go first."""
-        if self._turn is None or self._turn[0] is not who or len(self._waiters) == 1:
-            return False
-        # Only for a while: the others may be paused.
-        return asyncio.get_running_loop().time() < self._turn[1] + self._settings.slot_seconds
-
-    async def take_turn(self, who: object, pod: Pod, *, heard: bool, seconds: float) -> bool:
-        if not self.is_due(who, pod, heard=heard):
-            return False
-        await self._look()
-        if not self.is_due(who, pod, heard=heard):
-            return False
-        self._turn = (who, asyncio.get_running_loop().time() + seconds)
-        return True
+    def _is_paused(self, pod: Pod) -> bool:
+        namespaces = (self._paused.get(("", name)) for name in (pod.namespace, self._home))
+        return self._settings.paused or paused(pod) or any(namespaces)
 
     async def _look(self) -> None:
         with suppress(ApiError, Problem, TimeoutError):

@@ -184,8 +184,9 @@ class Worker:
                 self.update(pod)
             return
         heard = await self._slot.ask(pod, container_id)
+        period = max(self._target.probe.period_seconds, self._target.probe.timeout_seconds)
         if await self._tools.solitude.take_turn(
-            self, pod, heard=heard, seconds=lasts.total_seconds()
+            self, pod, heard=heard, period=period, seconds=lasts.total_seconds()
         ):
             note = (
                 "No leader has answered for a long time, so the agent restarts this container alone"
