@@ -39,10 +39,13 @@ async def test_a_pod_with_all_four_features_from_creation_to_deletion(
 
     (held,) = await lab.pods()
     assert held.spec.scheduling_gates and not held.spec.node_name
-    waits = (await as_json(sandbox, "status", "-n", lab.namespace))["items"]
-    assert {("pod/api", "Held"), ("podgroup/pair", "Pending")} <= {
-        (w["object"], w["state"]) for w in waits
-    }
+
+    async def both_are_shown():
+        waits = (await as_json(sandbox, "status", "-n", lab.namespace))["items"]
+        shown = {(each["object"], each["state"]) for each in waits}
+        return {("pod/api", "Held"), ("podgroup/pair", "Pending")} <= shown
+
+    await until("the status", both_are_shown)
 
     shop = await ready_pod(lab, "shop", meshed(web(), "shop", "api:1234", annotations=group))
     await consul.holds(lab.namespace, "api-api", "shop-shop")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from podsteward.sandbox.cluster import temporary_sandbox
-from tests.support.fixtures import client, history, lab  # noqa: F401
+from tests.support.fixtures import client, history, lab, other_lab  # noqa: F401
 from tests.support.steward import Steward
 
 

@@ -71,7 +71,7 @@ async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, histor
     steps = (marked, lambda p: gate(p) == "False", lambda p: not p.ready, lambda p: p.terminating)
     times = [history.when(pod, step) for step in steps]
     assert times == sorted(times)
-    unready = next(p for _, pods in history.moments for p in pods if not p.ready).condition("Ready")
+    unready = history.first(pod, lambda each: not each.ready).condition("Ready")
     # That time is cut to seconds.
     assert times[3] >= unready.last_transition_time.timestamp() + 1 + 2
     assert "asked for by admin" in (await event(lab, "Draining"))["note"]
@@ -98,7 +98,7 @@ async def test_the_callers_grace_period_and_propagation_policy_are_kept(lab, his
     options = {"gracePeriodSeconds": 777, "propagationPolicy": "Foreground"}
     await refused(lab.client.delete(PODS.at(*pod.key), options))
     await history.reaches(pod, lambda each: each.terminating)
-    first = next(p for _, pods in history.moments for p in pods if p.terminating)
+    first = history.first(pod, lambda each: each.terminating)
     assert first.metadata.deletion_timestamp > clock.now() + timedelta(seconds=600)
     assert "foregroundDeletion" in first.metadata.finalizers
     await edit(lab.client, pod, finalizers=[])

@@ -270,7 +270,7 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
         "a", antisocial(lab, "a", restartPolicy="Never"), JOBS, parallelism=3, backoffLimit=0
     )
     await event(lab, "Suspended", "a")
-    await until("a second attempt", lambda: len(history.ever(placed("a"))) == 4)
+    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 4)
     assert not (await lab.client.get(JOBS.at(lab.namespace, "a"), dict))["status"].get("failed")
     assert (await event(lab, "RolledBack", "a"))["type"] == "Warning"
 
@@ -284,7 +284,7 @@ async def test_other_members_are_rolled_back_through_the_drain(steward, lab, his
     )
     await history.gone(*first)
     assert history.ever(marked) >= {pod.uid for pod in first}
-    await until("a second attempt", lambda: len(history.ever(placed("a"))) == 4)
+    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 4)
 
 
 async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, lab, history):

@@ -64,12 +64,6 @@ async def consul(sandbox):
         yield consul
 
 
-@pytest.fixture(autouse=True)
-async def no_namesakes_for_the_next_test(lab):
-    yield
-    await lab.client.delete(PODS.at(lab.namespace), {"gracePeriodSeconds": 0})
-
-
 @pytest.fixture
 async def agents(sandbox, client):
     async with NodeAgents.on(sandbox, client) as agents:
@@ -220,13 +214,14 @@ async def test_nothing_is_removed_on_a_caches_word_or_after_a_failed_read(
     assert await consul.entries(lab.namespace) == before
 
 
-async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(steward, lab, consul):
+async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(
+    steward, lab, other_lab, consul
+):
     steward.run(mesh=consul.mesh)
-    other = await type(lab).open(lab.client, f"{lab.namespace}-b")
     await ready_pod(lab, "p", member(connect_service="api", labels=DRAINED))
     before = await consul.holds(lab.namespace, "p-api")
-    second = await ready_pod(other, "p", member(connect_service="api"))
-    await consul.holds(other.namespace, f"p-api-{second.uid[:8]}")
+    second = await ready_pod(other_lab, "p", member(connect_service="api"))
+    await consul.holds(other_lab.namespace, f"p-api-{second.uid[:8]}")
 
     address = steward.metrics["podsteward"]
 
@@ -240,8 +235,6 @@ async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(stewar
     await until("two sweeps", lambda: swept(started + 4))
     assert await consul.entries(lab.namespace) == before  # ModifyIndex and all.
     assert (await lab.pods())[0].metadata.resource_version == version
-    await lab.client.delete(PODS.at(*second.key), {"gracePeriodSeconds": 0})
-    await other.close()
 
 
 async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(

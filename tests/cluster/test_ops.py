@@ -30,6 +30,7 @@ from tests.support.api import (
     refused,
 )
 from tests.support.consul import Admin
+from tests.support.fixtures import opened_lab
 
 GROUP = "scheduling.k8s.io/group-name"
 PROBE = {"exec": {"command": ["true"]}}
@@ -105,12 +106,11 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab):
 
 
 async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp_path):
-    trial = await type(lab).open(lab.client, "trial")
     pod = template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
-    assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
-    found, _ = await states(sandbox, trial, "p")
+    async with opened_lab(lab.client, "trial") as trial:
+        assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
+        found, _ = await states(sandbox, trial, "p")
     assert found["drain"] == found["gang"] == "Audit"
-    await trial.close()
     assert (await lab.create(PODS, "p", **pod))["spec"]["schedulingGates"]
 
     for n, (metadata, warning) in enumerate(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fixtures import client, history, lab, real_sandbox  # noqa: F401
+from tests.support.fixtures import client, history, lab, other_lab, real_sandbox  # noqa: F401
 from tests.support.steward import Steward
 
 

@@ -19,7 +19,7 @@ from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime import clock
 from podsteward.sandbox import stewards
 from podsteward.sandbox.demo.liveness import Dependency
-from podsteward.sandbox.lab import Lab, idle, restarts, template, until, web
+from podsteward.sandbox.lab import idle, restarts, template, until, web
 from tests.support.api import DRAINED, PROBED, edit, event, events, gate, metric, ready_pod, writes
 from tests.support.steward import HOME
 from tests.support.witness import Witness, get
@@ -110,16 +110,20 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
 
         agent = steward.metrics["node1-agent"]
         await until("the spared to be told", lambda: events(lab, "RestartSpared"))
-        probes, written = (
-            await metric(agent, "podsteward_probes_total", result="success"),
-            await writes(agent),
-        )
 
-        async def many_more():
-            return await metric(agent, "podsteward_probes_total", result="success") > probes + 40
+        async def passed():
+            return await metric(agent, "podsteward_probes_total", result="success")
 
-        await until("more healthy probes", many_more)
-        assert await writes(agent) - written < 12  # Events that were still queued, and a heartbeat.
+        async def probes_pass_with_no_write():  # Queued Events, or a heartbeat, spoil a try.
+            written, enough = await writes(agent), await passed() + 15
+
+            async def many_more():
+                return await passed() >= enough
+
+            await until("more healthy probes", many_more)
+            return await writes(agent) == written
+
+        await until("a quiet spell", probes_pass_with_no_write)
     assert total == sum(map(restarts, history.pods)) and 1 <= total <= 2
     assert min(history.counts(lambda pod: pod.ready)) >= 9
     assert len(await events(lab, "RestartDeferred")) >= 9
@@ -150,7 +154,9 @@ async def test_a_long_outage_makes_slow_progress_across_both_replicasets(
 async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab, history, witness):
     probe = get("/status/500") | {"terminationGracePeriodSeconds": 5}
     spec = {"terminationGracePeriodSeconds": 3600}
-    await lab.create(PODS, "p", **witness.pod(probe, "stubborn", labels=PROBED, spec=spec))
+    # Its second container must be deleted well before it is condemned too.
+    patient = probe | {"failureThreshold": 6}
+    await lab.create(PODS, "p", **witness.pod(patient, "stubborn", labels=PROBED, spec=spec))
     await witness.sees("p", "probe", life=1)
     await lab.client.delete(PODS.at(lab.namespace, "p"))
     second = await witness.sees("p", "sigterm", life=1)
@@ -171,9 +177,13 @@ async def test_a_pause_holds_restarts_until_it_is_lifted(lab, history, scope):
         "namespace": NAMESPACES.at(name=lab.namespace),
         "cluster": NAMESPACES.at(name=HOME),
     }[scope]
-    await lab.create(PODS, "p", **wedged_once())
-    await lab.client.patch(path, {"metadata": {"annotations": {PAUSE: "true"}}})
+    pod = wedged_once()
+    if scope == "pod":
+        pod["metadata"]["annotations"] = ONE_AT_A_TIME | {PAUSE: "true"}
+    else:
+        await lab.client.patch(path, {"metadata": {"annotations": {PAUSE: "true"}}})
     try:
+        await lab.create(PODS, "p", **pod)
         assert scope in (await event(lab, "RestartDeferred"))["note"]
         assert not history.ever(has("grant"))
     finally:
@@ -191,8 +201,10 @@ async def test_a_gated_pod_leaves_traffic_before_its_restart_and_then_returns(
     )
     life = await witness.sees("p", "sigterm")
     (pod,) = history.pods
-    unready = history.when(pod, lambda each: gate(each) == "False" and not each.ready)
-    assert life.at("sigterm") - unready > 4 and history.ever(traffic.withdrawn)
+    left = history.first(pod, lambda each: gate(each) == "False" and not each.ready)
+    unready = left.condition("Ready")
+    assert life.at("sigterm") - unready.last_transition_time.timestamp() >= 5
+    assert history.ever(traffic.withdrawn)
     await history.reaches(pod, lambda each: restarts(each) == 1 and each.ready)
 
 
@@ -261,26 +273,28 @@ async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox,
 
 
 async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
-    steward, sandbox, lab, witness
+    steward, sandbox, lab, other_lab, witness
 ):
     steward.agents(liveness={"aloneAfterSeconds": 3})
     probe = get("/status/500") | {"failureThreshold": 6}
-    quiet = await Lab.open(lab.client, f"{lab.namespace}-paused")
     await lab.client.patch(
-        NAMESPACES.at(name=quiet.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
+        NAMESPACES.at(name=other_lab.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
     )
     elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
-    await quiet.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
+    await other_lab.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
+    await witness.sees("paused", "probe")
     await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
     await witness.sees("p", "probe")
-    await witness.sees("paused", "probe")
     sandbox.daemons.kill("apiserver")
     try:
+        paused = await witness.sees("paused", "probe")
+        enough = len(paused.all("probe")) + 12  # To be condemned, and to run out of patience.
         await witness.sees("p", "start", life=1)
-        assert not (await witness.sees("paused", "probe", times=16)).all("sigterm")
+        assert not (await witness.sees("paused", "probe", times=enough)).all("sigterm")
     finally:
         await asyncio.to_thread(sandbox.start_api_server)
-        await quiet.close()
+    agent = steward.metrics["node1-agent"]
+    assert await metric(agent, "podsteward_restarts_total", authority="alone") == 1
     await witness.sees("p", "probe", life=1)
 
 

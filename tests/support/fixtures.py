@@ -4,15 +4,17 @@ import re
 import sys
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
+from podsteward.kube.resources import PODS
 from podsteward.sandbox import nodes
 from podsteward.sandbox.cluster import temporary_sandbox
-from podsteward.sandbox.lab import Lab
+from podsteward.sandbox.lab import Lab, until
 from tests.support.history import History
 
 
@@ -32,12 +34,38 @@ async def client(sandbox):
         yield client
 
 
+@asynccontextmanager
+async def opened_lab(client, namespace):
+    """A lab whose pods never meet the next test.
+
+    The namespace controller is seconds late, and later still under load. Until then a pod would
+    keep its GPUs, count in every metric, and take its node's one turn to restart alone.
+    """
+    lab = await Lab.open(client, namespace)
+
+    async def emptied():
+        with suppress(ApiError):  # A test's own admission policy outlives its deletion by moments.
+            await client.delete(PODS.at(namespace), {"gracePeriodSeconds": 0})
+        return all(pod.terminating for pod in await lab.pods())
+
+    try:
+        yield lab
+    finally:
+        await lab.close()  # First, so that no owner can replace a pod.
+        await until(f"the pods of {namespace} to go", emptied)
+
+
 @pytest.fixture
 async def lab(client, request):
     name = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
-    lab = await Lab.open(client, f"{name[:40].strip('-')}-{uuid.uuid4().hex[:4]}")
-    yield lab
-    await lab.close()
+    async with opened_lab(client, f"{name[:40].strip('-')}-{uuid.uuid4().hex[:4]}") as lab:
+        yield lab
+
+
+@pytest.fixture
+async def other_lab(lab):
+    async with opened_lab(lab.client, f"{lab.namespace}-b") as other:
+        yield other
 
 
 @pytest.fixture

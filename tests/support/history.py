@@ -39,9 +39,16 @@ class History:
         return {pod.uid for _, pods in self.moments for pod in pods if matches(pod)}
 
     def when(self, pod, matches):
+        return self._earliest(pod, matches)[0]
+
+    def first(self, pod, matches):
+        return self._earliest(pod, matches)[1]
+
+    def _earliest(self, pod, matches):
         for moment, pods in self.moments:
-            if any(each.uid == pod.uid and matches(each) for each in pods):
-                return moment
+            for each in pods:
+                if each.uid == pod.uid and matches(each):
+                    return moment, each
         raise AssertionError(f"{pod.name} never came to that")
 
     async def reaches(self, pod, matches):
