@@ -20,7 +20,18 @@ from podsteward.runtime import clock
 from podsteward.sandbox import stewards
 from podsteward.sandbox.demo.liveness import Dependency
 from podsteward.sandbox.lab import idle, restarts, template, until, web
-from tests.support.api import DRAINED, PROBED, edit, event, events, gate, metric, ready_pod, writes
+from tests.support.api import (
+    DRAINED,
+    PROBED,
+    as_json,
+    edit,
+    event,
+    events,
+    gate,
+    metric,
+    ready_pod,
+    writes,
+)
 from tests.support.steward import HOME
 from tests.support.witness import Witness, get
 
@@ -171,7 +182,7 @@ async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab
 
 
 @pytest.mark.parametrize("scope", ["pod", "namespace", "cluster"])
-async def test_a_pause_holds_restarts_until_it_is_lifted(lab, history, scope):
+async def test_a_pause_holds_restarts_until_it_is_lifted(sandbox, lab, history, scope):
     path = {
         "pod": PODS.at(lab.namespace, "p"),
         "namespace": NAMESPACES.at(name=lab.namespace),
@@ -185,6 +196,8 @@ async def test_a_pause_holds_restarts_until_it_is_lifted(lab, history, scope):
     try:
         await lab.create(PODS, "p", **pod)
         assert scope in (await event(lab, "RestartDeferred"))["note"]
+        (shown,) = (await as_json(sandbox, "status", "-n", lab.namespace))["items"]
+        assert (shown["object"], shown["state"]) == ("pod/p", "Deferred")
         assert not history.ever(has("grant"))
     finally:
         await lab.client.patch(path, {"metadata": {"annotations": {PAUSE: None}}})

@@ -173,13 +173,12 @@ async def run_controllers(config: Config, caches: Caches) -> None:
 async def _run_mesh(config: Config, caches: Caches, events: Recorder) -> None:
     if not config.mesh.consul_address:
         return
-    # Kubernetes gives a cluster no name, but kube-system lives exactly as long as it does.
     system = caches.namespaces.get(("", "kube-system")) or Object()
     async with Consul(config.mesh) as consul:
         await MeshController(
             config.mesh,
             home=config.namespace,
-            cluster=config.mesh.cluster_id or system.uid,
+            cluster=config.mesh.cluster(system),
             consul=consul,
             client=caches.client,
             events=events,

@@ -19,3 +19,7 @@ class Lease(Object, frozen=True):
     def expires(self) -> datetime:
         """By the holder's clock. Good for reports; an election must not trust it."""
         return (self.spec.renew_time or EPOCH) + timedelta(seconds=self.spec.lease_duration_seconds)
+
+    def holder(self, now: datetime) -> str:
+        """Empty once it is released or has lapsed."""
+        return self.spec.holder_identity if now < self.expires else ""

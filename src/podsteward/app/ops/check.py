@@ -123,8 +123,8 @@ class Checks:
 
     async def _leader(self) -> _Verdicts:
         lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)
-        if lease and lease.spec.holder_identity and clock.now() < lease.expires:
-            yield f"{lease.spec.holder_identity.partition('_')[0]} leads the controllers", ""
+        if lease and (holder := lease.holder(clock.now())):
+            yield f"{holder.partition('_')[0]} leads the controllers", ""
         else:
             message = "no controller leads, so gates stay shut, and drains and restarts wait"
             yield (
@@ -138,7 +138,7 @@ class Checks:
             return
         selector = {"labelSelector": liveness_keys.AGENT_LABEL}
         leases = await self._client.list_all(LEASES.at(self._config.namespace), Lease, selector)
-        live = {each.spec.holder_identity for each in leases if clock.now() < each.expires}
+        live = {each.holder(clock.now()) for each in leases}
         nodes = [
             node.name
             for node in await self._client.list_all(NODES.at(), Node)

@@ -115,7 +115,7 @@ class Uninstall:
         first = await self._client.find(path, Lease)
         for _ in range(_RENEWAL_SECONDS * 4):
             lease = await self._client.find(path, Lease)
-            if not (lease and lease.spec.holder_identity and clock.now() < lease.expires):
+            if not (lease and lease.holder(clock.now())):
                 return False
             if lease != first:
                 return True
@@ -208,7 +208,7 @@ class Uninstall:
 
         settings, client = self._config.mesh, self._client
         system = await client.get(NAMESPACES.at(name="kube-system"), Object)
-        cluster = settings.cluster_id or system.uid
+        cluster = settings.cluster(system)
         # By the pod alone: what is left running keeps its entries, whatever the configuration.
         is_gone = everybody if self._force else Departures(settings, client, Store()).has_ended
         async with Consul(settings, token) as consul:

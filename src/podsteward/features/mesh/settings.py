@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from podsteward.core.objects import View
+from podsteward.core.objects import Object, View
 from podsteward.core.settings import Modal, NamespaceName, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
 
@@ -116,6 +116,10 @@ class MeshSettings(Modal, frozen=True):
 
     def mode_in(self, namespace: str) -> Mode:
         return super().mode_in(namespace) if self.consul_address else "off"
+
+    def cluster(self, kube_system: Object) -> str:
+        """Kubernetes gives a cluster no name, but kube-system lives exactly as long as it does."""
+        return self.cluster_id or kube_system.uid
 
     @property
     def server_url(self) -> str:
