@@ -5,10 +5,13 @@ import json
 import os
 import signal
 import subprocess
+import uuid
+from functools import partial
 
 import pytest
 from aiohttp import web
 
+from podsteward.core import traffic
 from podsteward.core.objects import Object
 from podsteward.features.mesh.backends import Catalog
 from podsteward.features.mesh.consul import route
@@ -16,7 +19,7 @@ from podsteward.features.mesh.ghosts import Departures, Ghosts
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Invalid, ServerError
-from podsteward.kube.resources import LEASES, NAMESPACES, NODES, PODS, SERVICES
+from podsteward.kube.resources import LEASES, NAMESPACES, NODES, PODS, SERVICE_ACCOUNTS, SERVICES
 from podsteward.runtime.store import Store
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
@@ -26,6 +29,7 @@ from tests.support.api import (
     PROTECTOR,
     edit,
     event,
+    events,
     fresh,
     gate,
     metric,
@@ -45,6 +49,7 @@ from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME
 
 HOLD = "hold.podsteward.io/consul"
+OFFLINE = "podopslifecycle.kusionstack.io/stay-offline"
 
 
 def member(node="node1", *, labels=None, spec=None, **annotations):
@@ -78,6 +83,11 @@ def on_agents(sandbox, consul):
 
 async def finish(lab, pod):
     await lab.client.patch(PODS.at(*pod.key, "status"), {"status": {"phase": "Succeeded"}})
+
+
+async def reported_fault(lab):
+    lease = await lab.client.find(LEASES.at(HOME, "podsteward-mesh"), Object)
+    return lease and lease.annotations["podsteward.io/consul-fault"]
 
 
 async def connect_init(pod, folder, mesh, *flags):
@@ -248,16 +258,12 @@ async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
     await consul.holds(lab.namespace, "p-api")
     assert HOLD in (await fresh(lab, pod)).annotations
 
-    async def fault():
-        lease = await lab.client.find(LEASES.at(HOME, "podsteward-mesh"), Object)
-        return lease and lease.annotations["podsteward.io/consul-fault"]
-
     os.kill(server := sandbox.daemons.pid("consul"), signal.SIGSTOP)
     try:
         await refused(lab.client.delete(PODS.at(*pod.key)))
         await ready_pod(lab, "late", member(connect_service="api"))  # Admission asks no Consul.
         await event(lab, "ConsulUnavailable")
-        assert "cannot reach Consul" in await until("the report", fault)
+        assert "cannot reach Consul" in await until("the report", lambda: reported_fault(lab))
         await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
         assert f"hold {HOLD}" in await refused(lab.client.delete(PODS.at(*pod.key)))
     finally:
@@ -267,6 +273,54 @@ async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
     assert [state(entries[each]) for each in ("p-api", "p-api-sidecar-proxy")] == ["critical"] * 2
     await edit(lab.client, pod, finalizers=None)
     await consul.holds(lab.namespace, "late-api")
+
+
+async def test_a_pod_that_leaves_stays_passing_for_a_replacement_that_consul_has_not_seen(
+    steward, lab, consul, history
+):
+    steward.run(mesh=consul.mesh | {"sweepSeconds": 3600})
+    old, _ = [
+        await ready_pod(lab, name, member(node, connect_service="api", labels=DRAINED))
+        for name, node in (("old", "node1"), ("new", "node2"))
+    ]
+    await consul.holds(lab.namespace, "old-api", "new-api")
+    unseen = {"Node": "node2-virtual", "ServiceID": "new-api-sidecar-proxy"}
+
+    async def forgotten():  # A last pass over node2 may put it back.
+        await consul.put(route("catalog/deregister"), unseen)
+        await asyncio.sleep(1)
+        return unseen["ServiceID"] not in await consul.entries(lab.namespace)
+
+    await until("Consul to lack the replacement", forgotten)
+    await edit(lab.client, old, labels={OFFLINE: "true"})
+
+    def released(pod):
+        return gate(pod) == "False" and HOLD not in pod.annotations
+
+    await history.reaches(old, released)
+    closed = history.first(old, released).condition(traffic.GATE).last_transition_time
+    assert history.when(old, released) >= closed.timestamp() + 5
+
+
+async def test_a_pod_that_loses_its_address_leaves_consul_until_it_has_one(steward, lab, consul):
+    steward.run(mesh=consul.mesh)
+    await lab.client.create(NODES.at(), NODES.manifest({"name": "rebooting"}))
+    await lab.create(PODS, "p", **member("rebooting", connect_service="api"))
+
+    async def report(ip, ready):
+        conditions = [{"type": "Ready", "status": ready}]
+        status = {"podIP": ip, "podIPs": None, "conditions": conditions}
+        await lab.client.patch(PODS.at(lab.namespace, "p", "status"), {"status": status})
+
+    try:
+        await report("127.0.0.8", "True")
+        await consul.holds(lab.namespace, "p-api")
+        await report(None, "False")
+        await consul.holds(lab.namespace)
+        await report("127.0.0.9", "True")
+        assert (await consul.holds(lab.namespace, "p-api"))["p-api"]["Address"] == "127.0.0.9"
+    finally:
+        await lab.client.delete(NODES.at(name="rebooting"))
 
 
 async def test_the_sweep_removes_our_ghosts_and_nobody_elses(steward, lab, consul):
@@ -340,6 +394,7 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     ]
     await on_agent("node1", "node1-api")
     await on_agent("node2", "node2-api")
+    await consul.holds(ns, "node1-api", "node2-api")  # On the way there, a check is replaced.
     checks = await consul.agent_at(agents.hosts["node1"]).read("agent/checks")
     assert {each["Name"]: each["ServiceID"] for each in checks.values()} == {
         "Kubernetes Health Check": "node1-api",
@@ -360,7 +415,7 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     agents.kill("node1")
     await ready_pod(lab, "unheard", member("node1", connect_service="api"))
     await event(lab, "ConsulUnavailable", "unheard")
-    await edit(lab.client, pods[0], labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
+    await edit(lab.client, pods[0], labels={OFFLINE: "true"})
     await ready_pod(lab, "heard", member("node2", connect_service="api"))
     await on_agent("node2", "node2-api", "heard-api")
 
@@ -419,9 +474,51 @@ async def test_tls_acls_login_and_token_cleanup(steward, sandbox, lab, tmp_path)
             return [each["pod-uid"] for each in await logins()] == [second.uid]
 
         await until("the first pod's token to go", only_the_namesakes)
-        stale = await connect_init(first, tmp_path, consul.mesh, *flags, "--timeout=3")
-        assert stale.returncode == 2 and "gave up after 3 s" in stale.stderr
+        steward.stop()  # Or it might delete this login's token, which is a dead pod's.
+        stale = await connect_init(first, tmp_path, consul.mesh, *flags, "--timeout=4")
+        assert stale.returncode == 2 and "gave up after 4 s" in stale.stderr
         assert "podsteward explain" in stale.stderr and "Traceback" not in stale.stderr
         secret = (sandbox.layout.state / "consul.token").read_text().strip()
         assert secret not in sandbox.daemons.log("podsteward").read_text()
+
+
+async def test_a_token_that_does_not_work_is_reported_and_ends_no_drain(steward, sandbox, lab):
+    async with secured_consul(sandbox, lab) as consul:
+        steward.run(mesh=consul.mesh | {"sweepSeconds": 1})
+        token = sandbox.layout.state / "consul.token"
+        await lab.create(SERVICE_ACCOUNTS, "api")
+        pod = member(connect_service="api", labels=DRAINED, spec={"serviceAccountName": "api"})
+        pod = await ready_pod(lab, "p", pod)
+        await consul.holds(lab.namespace, "p-api")
+
+        async def denied():
+            return "Permission denied" in (await reported_fault(lab) or "")
+
+        secret = token.read_text()
+        token.write_text("")  # Consul then answers each read with an empty list.
+        await edit(lab.client, pod, labels={OFFLINE: "true"})
+        await until("the report", denied)
+        address = steward.metrics["podsteward"]
+
+        async def passes():
+            return await metric(address, "podsteward_reconcile_total", controller="mesh")
+
+        async def closed():
+            return gate(await fresh(lab, pod)) == "False" and await passes()
+
+        async def tried_again(since):
+            return await passes() >= since + 3
+
+        await until("more passes", partial(tried_again, await until("the gate", closed)))
+        assert HOLD in (await fresh(lab, pod)).annotations
+
+        token.write_text(str(uuid.uuid4()))
+
+        async def told():  # Only a pod with news is told.
+            await edit(lab.client, pod, labels={"news": uuid.uuid4().hex})
+            return await events(lab, "ConsulUnavailable")
+
+        assert "ACL not found" in (await until("the Event", told))[0]["note"]
+        token.write_text(secret)
+        await consul.holds(lab.namespace, "p-api", status="critical")
         steward.stop()

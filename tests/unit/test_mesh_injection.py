@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from podsteward.app.config import Config, amend
-from podsteward.cli.inject_connect import KNOWN, RETIRED, gather, translate
+from podsteward.cli.inject_connect import KNOWN, RETIRED, apply, gather, translate
 from podsteward.core.errors import Problem
 from podsteward.core.review import Draft
 from podsteward.core.verdict import Deny
@@ -309,3 +309,11 @@ def test_the_manual_lists_every_flag_and_idle_annotation():
             names = [n.replace(match[0], each, 1) for n in names for each in match[1].split(",")]
         listed.update(name.removeprefix("-") for name in names)
     assert {*KNOWN, *RETIRED, *IDLE} - listed == set()
+
+
+def test_consuls_own_variable_gives_the_address_with_no_flag_beside_it(monkeypatch):
+    monkeypatch.setattr("podsteward.runtime.logs.configure", lambda _: None)
+    monkeypatch.setenv("CONSUL_HTTP_ADDR", "from-env:8500")
+    assert apply(Config(), [], "info").mesh.consul_address == "from-env:8500"
+    configured = Config(mesh=MeshSettings("configured"))
+    assert apply(configured, [], "info") == configured

@@ -1,7 +1,12 @@
+from unittest.mock import AsyncMock, Mock
+
 import msgspec
 import pytest
 
 from podsteward.core import traffic
+from podsteward.features.mesh.backends import Site
+from podsteward.features.mesh.consul import ConsulError
+from podsteward.features.mesh.registrar import Refusal, Registrar
 from podsteward.features.mesh.rules.entries import Entry, Holdings
 from podsteward.features.mesh.rules.health import awaits_release, health_of, holding
 from podsteward.features.mesh.rules.naming import Registered, Service
@@ -10,7 +15,9 @@ from podsteward.features.mesh.settings import MeshSettings
 from tests.support.objects import NOW, at, condition, pod
 
 C, RECORD = "consul.hashicorp.com/", "podsteward.io/consul-service"
-STARTED = {"initContainerStatuses": [{"name": "consul-connect-proxy", "containerID": "c://1"}]}
+STARTED = {
+    "initContainerStatuses": [{"name": "consul-connect-inject-init", "containerID": "c://1"}]
+}
 
 
 def service(name, age, **labels):
@@ -40,7 +47,7 @@ IGNORED = service("old", 9, **{C + "service-ignore": "true"})
         ([], {"connect_service": "own"}, "own", None),
         ([], {}, None, "NotRegistered"),
         ([OLD], {"settings": {"auth_method": "k"}}, None, "NotRegistered"),
-        # A proxy that has started keeps its name, or leaves.
+        # A pod whose connect-init has started keeps its name, or leaves.
         ([NEW, OLD], {"given": ("new", "p-new")}, "new", "SeveralServices"),
         ([NEW], {"given": ("old", "p-old")}, None, "NotRegistered"),
         ([], {"given": ("was", "p-was"), "connect_service": "own"}, "was", "NotRenamed"),
@@ -100,3 +107,23 @@ def test_health_and_the_hold(ready, gate, terminating, passing, released):
     )
     assert (awaits_release(held), holding(held, now=NOW)) == (released, {})
     assert bool(holding(held, now=at(8e6))) == passing
+
+
+async def test_a_ghost_that_consul_will_not_drop_holds_up_no_other_pod():
+    consul = Mock(
+        call=AsyncMock(return_value=b"null"), get=AsyncMock(return_value=[]), put=AsyncMock()
+    )
+    registrar = Registrar(
+        MeshSettings("consul"),
+        cluster="c",
+        consul=consul,
+        client=AsyncMock(),
+        events=Mock(),
+        services={"ns": []},
+        serving={},
+        ghosts=Mock(remove_entries=AsyncMock(side_effect=ConsulError("denied", code=403))),
+    )
+    with pytest.raises(Refusal, match="denied"):
+        await registrar.sync(Site("catalog", "n"), [plan(connect_service="api")[0]])
+    written = [call.args[1]["Service"]["ID"] for call in consul.put.call_args_list]
+    assert written == ["p-api", "p-api-sidecar-proxy"]

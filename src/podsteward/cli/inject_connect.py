@@ -155,11 +155,12 @@ def apply(config: "Config", flags: list[str], log_level: str) -> "Config":
     from podsteward.app.config import amend
     from podsteward.runtime import logs
 
-    if not flags:
+    address = os.environ.get("CONSUL_HTTP_ADDR") or None
+    if not (flags or address):
         return config
     translation = translate(flags)
     if not config.mesh.consul_address:
-        translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
+        translation.mesh.setdefault("consulAddress", address)
     config = amend(config, {"mesh": translation.mesh}, source="the flags")
     if not config.mesh.consul_address:
         translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")

@@ -12,10 +12,10 @@ from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Site, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError
 from podsteward.features.mesh.ghosts import Departures, Ghosts
-from podsteward.features.mesh.registrar import Registrar
+from podsteward.features.mesh.registrar import Refusal, Registrar
 from podsteward.features.mesh.report import Report
 from podsteward.features.mesh.rules.health import awaits_release, health_of
-from podsteward.features.mesh.rules.naming import Service
+from podsteward.features.mesh.rules.naming import Service, registered
 from podsteward.features.mesh.rules.registration import belongs
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
@@ -27,6 +27,7 @@ from podsteward.runtime.store import Store
 
 WORKERS = 128  # Most wait on the network, and each dead agent ties one up for a few seconds.
 _ASK_AGAIN = timedelta(seconds=0.25)
+_ASK_AGAIN_IF_REFUSED_SECONDS = 1
 _TOKEN_DELAY_SECONDS = 2  # Consul lists every token at once, so one pass serves a whole rollout.
 
 _PODS = Gauge("podsteward_mesh_pods", "Injected pods that belong in Consul.")
@@ -60,6 +61,7 @@ class MeshController:
             client=client,
             events=events,
             services=services.index(lambda service: service.namespace),
+            serving=pods.index(self._serves_as),
             ghosts=self._ghosts,
         )
         self._sites: WorkQueue[Site] = WorkQueue("mesh", self._reconcile, workers=WORKERS)
@@ -67,7 +69,7 @@ class MeshController:
             "mesh-sweep", self._sweep, workers=2
         )
         self._haunted: set[Site] = set()  # Worth a retry even with no pod left.
-        self._failing: set[Site] = set()
+        self._failing: dict[Site, ConsulError] = {}
         self._news: dict[Site, set[Key]] = {}  # Pods with changes that Consul has not heard.
 
     async def run(self) -> None:
@@ -89,6 +91,10 @@ class MeshController:
 
     def _place(self, pod: Pod) -> str | None:
         return self._site(pod).place or None if belongs(pod, self._settings) else None
+
+    def _serves_as(self, pod: Pod) -> str | None:
+        record = registered(pod) if self._place(pod) and health_of(pod).passing else None
+        return record.service if record else None
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and self._is_ready_agent(new) and self._by_site[self._site(new).place]:
@@ -119,18 +125,23 @@ class MeshController:
         pods = list(self._by_site[site.place]) if site.backend == self._settings.backend else []
         news = self._news.pop(site, set())
         if not pods and site not in self._haunted:
-            self._failing.discard(site)
+            self._failing.pop(site, None)
             return None
         try:
             waiting = await self._registrar.sync(site, pods)
+        except Refusal as error:
+            self._failing[site] = error
+            if any(map(awaits_release, pods)):  # No drain waits out a neighbour's back-off.
+                self._sites.add_after(site, _ASK_AGAIN_IF_REFUSED_SECONDS)
+            raise
         except ConsulError as error:
-            self._failing.add(site)
+            self._failing[site] = error
             notice = Notice("ConsulUnavailable", f"Will retry: {error}", warning=True)
             for pod in pods:
-                if pod.key in news and not error.code:
+                if pod.key in news:
                     self._events.record(PODS, pod, notice, once=True)
             raise
-        self._failing.discard(site)
+        self._failing.pop(site, None)
         return clock.now() + _ASK_AGAIN if waiting else None
 
     async def _sweep(self, what: Literal["entries", "tokens"]) -> datetime | None:
@@ -146,7 +157,9 @@ class MeshController:
         except ConsulError as error:
             await self._report.tell(str(error))
             raise
-        await self._report.tell("")
+        # A token with no rights is shown an empty Consul, and only its writes are refused.
+        denials = (str(error) for error in self._failing.values() if error.code == 403)
+        await self._report.tell("" if listed else next(denials, ""))
         haunted = {
             site
             for site, entries in listed.items()

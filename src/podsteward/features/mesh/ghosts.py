@@ -38,12 +38,11 @@ class Departures:
         return pod is None or pod.uid != uid or not belongs(pod, self._settings)
 
     async def is_gone(self, key: Key, uid: str) -> bool:
-        """Whether the pod is out of the mesh, which it may be while it still runs."""
+        """Whether the pod is out of the mesh, which it is too while it has lost its address."""
         if not self.suspects(key, uid):
             return False
         pod = await self._living(key, uid)
-        # A pod is without its address for a moment when its sandbox is made anew.
-        return pod is None or (bool(pod.status.pod_ip) and not belongs(pod, self._settings))
+        return pod is None or not belongs(pod, self._settings)
 
     async def has_ended(self, key: Key, uid: str) -> bool:
         """For tokens. An entry can be put back, but a running proxy never logs in again."""

@@ -9,7 +9,13 @@ from podsteward.features.mesh.backends import Registry, Site, open_registry
 from podsteward.features.mesh.consul import Consul, ConsulError, route
 from podsteward.features.mesh.ghosts import Ghosts
 from podsteward.features.mesh.rules.entries import DIGEST_META, Entry, Holdings, Listing
-from podsteward.features.mesh.rules.health import awaits_release, health_of, holding, releasing
+from podsteward.features.mesh.rules.health import (
+    awaits_release,
+    health_of,
+    holding,
+    may_stand_in,
+    releasing,
+)
 from podsteward.features.mesh.rules.naming import PROXY_SUFFIX, Service, registered
 from podsteward.features.mesh.rules.registration import Pair, plan_entries, recording
 from podsteward.features.mesh.settings import MeshSettings
@@ -19,6 +25,10 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.store import Index
+
+
+class Refusal(ConsulError):
+    """Consul turned one write down. It answers, and the site's other pods have been served."""
 
 
 class Registrar:
@@ -31,9 +41,12 @@ class Registrar:
         client: Client,
         events: Recorder,
         services: Index[Service],
+        serving: Index[Pod],
         ghosts: Ghosts,
     ) -> None:
+        """`services` are by namespace, and the pods that are `serving` by their name in Consul."""
         self._settings, self._cluster, self._consul = settings, cluster, consul
+        self._serving = serving
         self._client, self._events, self._services, self._ghosts = client, events, services, ghosts
 
     async def sync(self, site: Site, pods: Collection[Pod]) -> bool:
@@ -42,9 +55,9 @@ class Registrar:
             await self._update(site, pods)
         except (ApiError, ConsulError):
             with suppress(ApiError, ConsulError):  # The servers may know that the agent is dead.
-                await self._release(pods)
+                await self._release(pods, written=False)
             raise
-        return await self._release(pods)
+        return await self._release(pods, written=True)
 
     async def _update(self, site: Site, pods: Collection[Pod]) -> None:
         registry = open_registry(self._consul, site, self._cluster)
@@ -53,27 +66,25 @@ class Registrar:
         failure: Exception | None = None
         try:
             await self._ghosts.remove_entries(registry, held)
-        except ApiError as error:
-            failure = error
+        except (ApiError, ConsulError) as error:
+            failure = _deferred(error)
         for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
             try:
                 await self._write(pod, registry, held)
             except NotFound:
                 pass
-            except ApiError as error:
-                failure = error
-            except ConsulError as error:
-                if not error.code:
-                    raise
-                notice = Notice("ConsulRefused", str(error), warning=True)
-                self._events.record(PODS, pod, notice, once=True)
-                failure = error
+            except (ApiError, ConsulError) as error:
+                if isinstance(failure := _deferred(error), Refusal):
+                    notice = Notice("ConsulRefused", str(error), warning=True)
+                    self._events.record(PODS, pod, notice, once=True)
         if failure:
             raise failure
         if not pods:
             await self._ghosts.remove_node(registry, held)
 
     async def _write(self, pod: Pod, registry: Registry, held: Holdings) -> None:
+        if self._entries(pod, held) and await self._stands_in(pod):
+            return
         services = self._services[pod.namespace]
         plan = plan_entries(pod, services, held, self._settings, cluster=self._cluster)
         if plan.notice and pod.active:
@@ -96,27 +107,45 @@ class Registrar:
             for fields in (pair.service, pair.proxy):
                 held.entries[fields["ID"]] = Entry(fields["ID"], meta=fields["Meta"])
 
-    async def _release(self, pods: Collection[Pod]) -> bool:
+    async def _stands_in(self, pod: Pod) -> bool:
+        """The replacement may be on another site, whose turn has not come."""
+        record = registered(pod) if may_stand_in(pod, now=clock.now()) else None
+        if record is None or (other := next(iter(self._serving[record.service]), None)) is None:
+            return False
+        listed = await self._listed(other, record.service + PROXY_SUFFIX)
+        return not any(each.passing for each in listed)
+
+    async def _release(self, pods: Collection[Pod], *, written: bool) -> bool:
         """Only the servers' word counts: they are whom callers ask. Says whether a hold stays."""
         waiting = False
         for pod in filter(awaits_release, pods):
-            if await self._passing(pod):
+            record = registered(pod)
+            names = (record.service, record.service + PROXY_SUFFIX) if record else ()
+            listed = [each for name in names for each in await self._listed(pod, name)]
+            # A token that may not write may not read either, and is then shown an empty list.
+            if any(each.passing for each in listed) or not (listed or written):
                 waiting = True
                 continue
             with suppress(NotFound):
                 await self._client.patch(PODS.at(*pod.key), releasing(pod))
         return waiting
 
-    async def _passing(self, pod: Pod) -> bool:
-        record, query = registered(pod), {"filter": f'Service.Meta["pod-uid"] == "{pod.uid}"'}
-        for name in (record.service, record.service + PROXY_SUFFIX) if record else ():
-            listed = await self._consul.get(route("health/service", name), list[Listing], query)
-            if any(each.service.uid == pod.uid and each.passing for each in listed):
-                return True
-        return False
+    async def _listed(self, pod: Pod, name: str) -> list[Listing]:
+        query = {"filter": f'Service.Meta["pod-uid"] == "{pod.uid}"'}
+        listed = await self._consul.get(route("health/service", name), list[Listing], query)
+        return [each for each in listed if each.service.uid == pod.uid]
 
     def _entries(self, pod: Pod, held: Holdings) -> list[Entry]:
         return [e for e in held.entries.values() if e.uid == pod.uid and e.ours(self._cluster)]
+
+
+def _deferred(error: ApiError | ConsulError) -> Exception:
+    """Where no answer came, the site's next pod would only wait as long again."""
+    if isinstance(error, ApiError):
+        return error
+    if not error.code:
+        raise error
+    return Refusal(str(error), code=error.code)
 
 
 def _whole(pod: Pod, pair: Pair, registry: Registry, held: Holdings) -> bool:

@@ -15,6 +15,7 @@ from podsteward.features.mesh import keys
 
 # So long, that a settled cluster sees no writes. A drain's own deadline bounds the wait.
 HOLD_LASTS, RENEW_BEFORE = timedelta(days=365), timedelta(days=30)
+_STAND_IN = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,17 @@ def holding(pod: Pod, *, now: datetime) -> dict[str, str]:
 
 def awaits_release(pod: Pod) -> bool:
     return keys.HOLD in pod.annotations and _gate_closed(pod) and pod.active
+
+
+def may_stand_in(pod: Pod, *, now: datetime) -> bool:
+    """Whether a pod that is leaving may stay passing, for a replacement that Consul has yet to see.
+
+    A rollout closes the old pod's gate the moment that the new one is Ready. The hold keeps the
+    old one running meanwhile.
+    """
+    gate = pod.condition(traffic.GATE)
+    closed = gate.last_transition_time if gate else None
+    return awaits_release(pod) and closed is not None and now < closed + _STAND_IN
 
 
 def releasing(pod: Pod) -> Json:

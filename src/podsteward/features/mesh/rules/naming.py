@@ -46,8 +46,8 @@ def registered(pod: Pod) -> Registered | None:
 
 
 def _given_name(pod: Pod) -> str:
-    """The name that the pod's proxy has started under, if it has."""
-    statuses = (pod.container_status(name) for name in keys.PROXY_CONTAINERS.values())
+    """The name that the pod's proxy may have learned: connect-init takes the first that it sees."""
+    statuses = map(pod.container_status, (keys.INIT_CONTAINER, *keys.PROXY_CONTAINERS.values()))
     record = registered(pod)
     return record.service if record and any(each and each.container_id for each in statuses) else ""
 
