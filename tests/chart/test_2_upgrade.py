@@ -5,7 +5,7 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from podsteward.app.process import running
-from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
 from podsteward.core.trust import Secret
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS, SECRETS
@@ -78,8 +78,8 @@ async def test_no_review_is_lost_to_restarts_an_upgrade_or_a_rotation(sandbox, r
         await restart("deployment")
         await asyncio.to_thread(release.apply, drain={"seconds": 1, "evictions": False})
         await command(sandbox, "check", "--wait")
-        pods = await client.list_all(PODS.at(HOME), Object)
-        replicas = [pod for pod in pods if pod.name.startswith("podsteward-webhook")]
+        pods = await client.list_all(PODS.at(HOME), Pod)
+        replicas = [pod for pod in pods if "webhook" in pod.name and not pod.finished]
         assert all('"evictions":false' in p.annotations["podsteward.io/config"] for p in replicas)
         await release.healthy()
         await rotate("podsteward-tls")

@@ -163,15 +163,13 @@ async def test_chaos(sandbox, release, lab, history, consul):
     if not SECONDS:
         await until("a restart", lambda: steady & history.ever(restarts), PATIENCE)
     await churn.mend()
-    churn.replicas = (await lab.client.get(DEPLOYMENTS.at(lab.namespace, "churned"), dict))["spec"][
-        "replicas"
-    ]
 
     async def nothing_is_stranded():
         pods = [pod for pod in await lab.pods() if not pod.finished]
         well = all(pod.ready and pod.active and not marked(pod) and not slots(pod) for pod in pods)
         jobs = await lab.client.list_all(JOBS.at(lab.namespace), dict)
-        return pods if well and not jobs and len(pods) == 3 + churn.replicas else None
+        churned = await lab.client.get(DEPLOYMENTS.at(lab.namespace, "churned"), dict)
+        return pods if well and not jobs and len(pods) == 3 + churned["spec"]["replicas"] else None
 
     pods = await until("every pod to be Ready, done or gone", nothing_is_stranded, PATIENCE)
     churned = [pod for pod in pods if pod.labels["app"] == "churned"]

@@ -1,9 +1,11 @@
 import asyncio
 import json
+from contextlib import suppress
 
 from podsteward.app import manifests
 from podsteward.core.objects import Object
 from podsteward.kube import resources
+from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import NODES, PODS
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
@@ -41,17 +43,20 @@ async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, hi
         await release.scale(client, role, 0)
     for pod in await client.list_all(PODS.at(HOME), Object):
         if pod.terminating and "webhook" in pod.name:
-            await client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 1})
+            with suppress(NotFound):
+                await client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 1})
 
     async def down():
         found = await client.list_all(PODS.at(HOME), Object)
         return not [pod for pod in found if "webhook" in pod.name or "controller" in pod.name]
 
     await until("our pods to go", down)
-    failing = await as_json(sandbox, "check", exits=1)
-    assert {"admission", "leader"} <= {
-        each["category"] for each in failing["checks"] if each["remedy"]
-    }
+
+    async def check_says_so():  # A Lease that was not released takes a while to lapse.
+        checks = (await as_json(sandbox, "check", exits=1))["checks"]
+        return {"admission", "leader"} <= {each["category"] for each in checks if each["remedy"]}
+
+    await until("check to notice", check_says_so)
     await ready_pod(lab, "plain", template(idle(), nodeName="node1"))
     unready = await lab.create(
         PODS,

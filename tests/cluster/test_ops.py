@@ -6,7 +6,10 @@ import subprocess
 
 import pytest
 
-from podsteward.core.objects import Object
+from podsteward.app.config import Config
+from podsteward.app.ops.home import Home
+from podsteward.app.ops.uninstall import FORCE, hook_is_forced
+from podsteward.core.objects import Metadata, Object
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
 from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
@@ -52,7 +55,7 @@ async def states(sandbox, lab, subject):
     return {each["feature"]: each["state"] for each in told["features"]}, told
 
 
-async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab):
+async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, history):
     ns = lab.namespace
     argv = [*PODSTEWARD, "status", "--watch", "-o", "json", "-n", ns]
     with subprocess.Popen(argv, env=sandbox.environment(), stdout=subprocess.PIPE) as watch:
@@ -77,6 +80,7 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab):
     table = (await command(sandbox, "status", "-A")).stdout
     assert "WAITING FOR" in table and "podgroup/big" in table and "\x1b" not in table
     await event(lab, "Draining")
+    await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
     found, told = await states(sandbox, lab, "pod/p")
     assert found == {
         "gang": "NotOptedIn",
@@ -216,6 +220,11 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
 async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, lab, history):
     gated = {"readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}]}
     await lab.deploy("listed", template(idle(), labels=DRAINED, **gated))
+    await lab.deploy("asleep", template(idle(), labels=DRAINED, **gated), replicas=0)
+    await lab.deploy("not-ours", template(idle(), **gated), replicas=0)
+    job = {"spec": {"template": template(idle(), labels=DRAINED, restartPolicy="Never", **gated)}}
+    nightly = {"schedule": "@daily", "suspend": True, "jobTemplate": job}
+    await lab.create(resources.CRON_JOBS, "nightly", spec=nightly)
     probed = template(idle(livenessProbe=PROBE), labels=PROBED)
     await lab.deploy("manual", probed, STATEFUL_SETS, updateStrategy={"type": "OnDelete"})
     await lab.deploy(
@@ -228,7 +237,20 @@ async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, la
     steward.stop()
     mine = [each for each in report["workloads"] if each["namespace"] == lab.namespace]
     assert {each["object"]: each["canRoll"] for each in mine} == {
+        "cronjob/nightly": False,
+        "deployment/asleep": False,
         "deployment/listed": False,
         "statefulset/manual": False,
     }
     assert f"{offline.name} unready; stop it" in report["failures"][0]
+
+
+async def test_what_force_tells_helms_hook_lapses_when_podsteward_is_back_on(steward, client):
+    def noting(value):
+        return Home(Config(), Object(Metadata(annotations={FORCE: value})))
+
+    steward.stop()
+    assert await hook_is_forced(client, noting("while-off"))
+    steward.run()
+    said = ("while-off", "true", "false")
+    assert [await hook_is_forced(client, noting(each)) for each in said] == [False, True, False]

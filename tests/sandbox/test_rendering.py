@@ -53,7 +53,7 @@ def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
         "monitoring": {"podMonitor": True, "rules": True, "dashboard": True},
         "webhook": {"allowedCIDRs": ["10.0.0.0/28"]},
         "consulToken": {"secretName": "t"},
-        "image": {"repository": "example.test/p", "tag": 20261225},
+        "image": {"repository": "example.test/p", "tag": "20261225"},
     }
     objects = render(everything)
     assert objects == render(everything)
@@ -90,6 +90,8 @@ def test_cert_manager_replaces_our_manager_and_admission_can_be_left_out():
         ("config: {gang: {mode: on}}", "/config/gang/mode"),
         ("config: {mesh: {consulAddress: 'a b'}}", "/config/mesh/consulAddress"),
         ("config: {namespace: elsewhere}", "differs from the release's"),
+        ("image: {tag: 0123456}", "quote it"),
+        ("image: {tag: 1.10}", "quote it"),
         ("webhook: {replica: 1}", "replica"),
         ("certs: {caSeconds: 1800}", "caSeconds"),
     ],

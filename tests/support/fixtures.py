@@ -4,17 +4,15 @@ import re
 import sys
 import tempfile
 import uuid
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import pytest
 
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError
-from podsteward.kube.resources import PODS
 from podsteward.sandbox import nodes
 from podsteward.sandbox.cluster import temporary_sandbox
-from podsteward.sandbox.lab import Lab, until
+from podsteward.sandbox.lab import Lab
 from tests.support.history import History
 
 
@@ -36,23 +34,11 @@ async def client(sandbox):
 
 @asynccontextmanager
 async def opened_lab(client, namespace):
-    """A lab whose pods never meet the next test.
-
-    The namespace controller is seconds late, and later still under load. Until then a pod would
-    keep its GPUs, count in every metric, and take its node's one turn to restart alone.
-    """
     lab = await Lab.open(client, namespace)
-
-    async def emptied():
-        with suppress(ApiError):  # A test's own admission policy outlives its deletion by moments.
-            await client.delete(PODS.at(namespace), {"gracePeriodSeconds": 0})
-        return all(pod.terminating for pod in await lab.pods())
-
     try:
         yield lab
     finally:
-        await lab.close()  # First, so that no owner can replace a pod.
-        await until(f"the pods of {namespace} to go", emptied)
+        await lab.close()
 
 
 @pytest.fixture

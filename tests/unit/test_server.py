@@ -179,7 +179,7 @@ async def test_bad_requests_get_a_4xx_and_harm_nothing(tmp_path):
 
 
 async def test_sigterm_keeps_serving_for_a_while_and_finishes_what_has_begun(tmp_path):
-    async with webhook(tmp_path, "--shutdown-delay", "3") as (process, port):
+    async with webhook(tmp_path, "--shutdown-delay", "300") as (process, port):
         reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
         writer.write(
             f"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(BODY)}\r\n\r\n".encode()
@@ -191,6 +191,7 @@ async def test_sigterm_keeps_serving_for_a_while_and_finishes_what_has_begun(tmp
         assert (await post(port))[0] == 200
 
         async def closed():
+            process.send_signal(signal.SIGTERM)  # Another one cuts the delay short.
             return await served_name(port) is None
 
         await until("the listener to close", closed)

@@ -86,6 +86,7 @@ uninstall:
     - {apiGroups: [podsteward.io], resources: [drains], verbs: [write]}
     - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list]}
     - {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
+    - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
     - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   namespace:
     - {apiGroups: [""], resources: [configmaps], resourceNames: [podsteward], verbs: [get]}

@@ -1,9 +1,10 @@
 {{/* Names are fixed: a cluster has one podsteward, and its commands look its objects up by name. */}}
 
 {{- define "podsteward.image" -}}
-{{- /* Helm reads a number in a values file as a float. */}}
-{{- $tag := kindIs "float64" .Values.image.tag | ternary (int64 .Values.image.tag) .Values.image.tag -}}
-{{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
+{{- if not (kindIs "string" .Values.image.tag) -}}
+{{- fail "image.tag is a number, and 1.0 or 0123456 would then name another image: quote it, or use --set-string" -}}
+{{- end -}}
+{{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag }}{{ end }}
 {{- end }}
 
 {{/* Takes a role. */}}

@@ -53,7 +53,8 @@ def values_schema() -> Json:
     values = _closed(
         image=_closed(
             repository=_matching("^[A-Za-z0-9][-._:/A-Za-z0-9]*$"),
-            tag=_matching("^[A-Za-z0-9_][-._A-Za-z0-9]*$") | {"type": ["string", "integer"]},
+            # The template refuses a number, as it can give the remedy.
+            tag=_matching("^[A-Za-z0-9_][-._A-Za-z0-9]*$") | {"type": ["string", "number"]},
             digest=_matching("^(sha256:[0-9a-f]{64})?$"),
             pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
         ),

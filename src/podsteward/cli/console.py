@@ -15,7 +15,7 @@ from podsteward.app.ops import explain, status
 from podsteward.app.ops.check import Checks
 from podsteward.app.ops.facts import Facts
 from podsteward.app.ops.home import Home, find_home
-from podsteward.app.ops.uninstall import FORCE, Uninstall
+from podsteward.app.ops.uninstall import Uninstall, hook_is_forced
 from podsteward.cli.failures import in_plain_words
 from podsteward.cli.render import Screen
 from podsteward.core.errors import Problem
@@ -119,9 +119,7 @@ class Operator:
         self, *, yes: bool, force: bool, roll_seconds: float | None, pre_delete: bool
     ) -> bool:
         async with self._connected() as (client, home):
-            force |= bool(
-                pre_delete and home.record and home.record.annotations.get(FORCE) == "true"
-            )
+            force |= pre_delete and await hook_is_forced(client, home)
             work = Uninstall(client, home, force=force, say=self._screen.progress)
             plan = await work.plan(rolling=roll_seconds is not None)
             if not yes:

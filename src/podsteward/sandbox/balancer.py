@@ -28,7 +28,7 @@ from podsteward.runtime.informer import Informer
 from podsteward.runtime.queue import WorkQueue
 
 FINALIZER = "prot.podopslifecycle.kusionstack.io/example-balancer"
-_CONNECT_SECONDS = 1
+_CONNECT_SECONDS = 3  # Long enough that a stall of our own is not blamed on a backend.
 
 
 def _wants_traffic(pod: Pod) -> bool:

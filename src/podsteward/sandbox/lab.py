@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar, overload
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Json, Object
 from podsteward.core.pod import Pod
 from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import (
     DEPLOYMENTS,
     NAMESPACES,
@@ -53,8 +55,19 @@ class Lab:
         return cls(client, namespace)
 
     async def close(self) -> None:
-        """Workloads go with the namespace. Its pods are let through, as it is terminating."""
-        await self.client.delete(NAMESPACES.at(name=self.namespace))
+        """Its pods end now, as the namespace controller is seconds late.
+
+        Until then they would keep their GPUs, count in every metric, and take their node's one
+        turn to restart alone.
+        """
+
+        async def emptied() -> bool:
+            with suppress(ApiError):  # An admission policy outlives its deletion by moments.
+                await self.client.delete(PODS.at(self.namespace), {"gracePeriodSeconds": 0})
+            return all(pod.terminating for pod in await self.pods())
+
+        await self.client.delete(NAMESPACES.at(name=self.namespace))  # No owner can replace a pod.
+        await until(f"the pods of {self.namespace} to go", emptied)
 
     async def create(self, resource: Resource, name: str, **fields: Json) -> Json:
         metadata = fields.pop("metadata", {}) | {"name": name}

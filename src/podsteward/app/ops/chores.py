@@ -8,13 +8,13 @@ from podsteward.app.config import Config
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.drain.effects import carry_out
-from podsteward.features.drain.kusionstack import WebhookConfiguration, is_operators
+from podsteward.features.drain.kusionstack import operator_runs
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.farewell import farewell, plan_farewell
 from podsteward.features.gang import keys as gang_keys
 from podsteward.features.gang.rules.membership import gated, releasing, suspending
 from podsteward.kube.client import Client
-from podsteward.kube.resources import JOBS, PODS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import JOBS, PODS
 from podsteward.runtime import clock
 
 
@@ -31,8 +31,7 @@ class Chore:
 async def find_chores(
     client: Client, config: Config, pods: Iterable[Pod], *, tended: bool, hurry: bool = False
 ) -> list[Chore]:
-    configurations = await client.list_all(VALIDATING_WEBHOOKS.at(), WebhookConfiguration)
-    kusionstack_runs = any(map(is_operators, configurations))
+    kusionstack_runs = await operator_runs(client)
 
     async def drain(pod: Pod, task: str) -> None:
         plan = plan_farewell(pod, task, config.drain, hurry=hurry, now=clock.now())

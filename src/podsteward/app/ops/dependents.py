@@ -1,18 +1,30 @@
-"""The workloads whose running pods still need us, and replacing those pods."""
+"""The workloads whose pods still need us, and replacing those pods."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import msgspec
+
 from podsteward.core import traffic
-from podsteward.core.objects import timestamp
+from podsteward.core.objects import Object, View, timestamp
 from podsteward.core.pod import Pod
-from podsteward.core.workload import Workload
+from podsteward.core.workload import Template, Workload
+from podsteward.features.drain.kusionstack import operator_runs
+from podsteward.features.drain.rules.creation import left_to_kusionstack
+from podsteward.features.drain.rules.mark import opted_in
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.mesh.rules.member import injected_by_us
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
-from podsteward.kube.resources import DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS
+from podsteward.kube.resources import (
+    CRON_JOBS,
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    JOBS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
 from podsteward.runtime import clock
 
 PROBES, MESH = "liveness probes", "mesh"
@@ -33,13 +45,24 @@ class Dependent:
         return f"{self.namespace}/{self.kind}/{self.name}"
 
 
+class _CronJobSpec(View, frozen=True):
+    job_template: Workload = msgspec.field(default_factory=Workload)
+
+
+class _CronJob(Object, frozen=True):
+    spec: _CronJobSpec = msgspec.field(default_factory=_CronJobSpec)
+
+
 async def find_dependents(client: Client, pods: Iterable[Pod]) -> list[Dependent]:
-    workloads = {
-        each.uid: each
+    by_kind = {
+        kind.kind.lower(): await client.list_all(kind.at(), Workload)
         for kind in (*_ROLLS.values(), REPLICA_SETS, JOBS)
-        for each in await client.list_all(kind.at(), Workload)
     }
-    found: dict[tuple[str, str, str], Dependent] = {}
+    workloads = {each.uid: each for listed in by_kind.values() for each in listed}
+    found = {
+        key: Dependent(*key, can_roll=False, would_lose=[READINESS])
+        for key in await _listing_our_gate(client, by_kind)
+    }
     for pod in pods:
         owner = pod.controller
         if owner and (nearest := workloads.get(owner.uid)) and owner.kind == "ReplicaSet":
@@ -54,6 +77,35 @@ async def find_dependents(client: Client, pods: Iterable[Pod]) -> list[Dependent
         dependent.pods += 1
         dependent.would_lose = sorted({*dependent.would_lose, *needs})
     return [found[key] for key in sorted(found)]
+
+
+async def _listing_our_gate(
+    client: Client, by_kind: dict[str, list[Workload]]
+) -> list[tuple[str, str, str]]:
+    """One that has no pod today counts too: tomorrow's would never be Ready."""
+    kusionstack_runs = await operator_runs(client)
+
+    def ours(template: Template) -> bool:
+        pod = Pod(template.metadata, template.spec)
+        theirs = left_to_kusionstack(pod, kusionstack_runs=kusionstack_runs)
+        return traffic.has_gate(pod) and opted_in(pod) and not theirs
+
+    return [
+        (each.namespace, kind, each.name)
+        for kind, listed in by_kind.items()
+        for each in listed
+        if ours(each.spec.template) and not (each.controller or _has_ended(each))
+    ] + [
+        (each.namespace, "cronjob", each.name)
+        for each in await client.list_all(CRON_JOBS.at(), _CronJob)
+        if ours(each.spec.job_template.spec.template)
+    ]
+
+
+def _has_ended(job: Workload) -> bool:
+    return any(
+        c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions
+    )
 
 
 def _needs(pod: Pod, owner: Workload | None) -> list[str]:

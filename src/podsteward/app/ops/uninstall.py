@@ -25,13 +25,16 @@ from podsteward.kube.resources import CONFIG_MAPS, DEPLOYMENTS, LEASES, NAMESPAC
 from podsteward.runtime import clock
 from podsteward.runtime.store import Store
 
-FORCE = (
-    "podsteward.io/force-uninstall"  # On the chart's ConfigMap: `helm uninstall` takes no values.
+# On the chart's ConfigMap, as `helm uninstall` takes no values.
+FORCE = "podsteward.io/force-uninstall"
+_WHILE_OFF = (
+    "while-off"  # What `--force` writes there. It lapses if podsteward is switched back on.
 )
+_FORCE_THE_HOOK = "let Helm's hook abandon pods too, while podsteward stays off"
 CONTROLLERS = "podsteward-controller"
 
 PATIENCE_SECONDS = 20  # For drains to end in their own time.
-_RENEWAL_SECONDS = 5  # A leader renews every 2 s.
+_RENEWAL_SECONDS = 10  # A leader that has not renewed for so long has stopped.
 _QUIET_SECONDS = 3  # For the API server to forget our webhooks, and for its last pods to land.
 _WEBHOOKS = (resources.MUTATING_WEBHOOKS, resources.VALIDATING_WEBHOOKS)
 _GUARDS = (resources.POLICY_BINDINGS, resources.POLICIES)
@@ -42,6 +45,14 @@ class Report:
     steps: list[str] = field(default_factory=list)  # Planned, or done.
     dependents: list[Dependent] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+
+
+async def hook_is_forced(client: Client, home: Home) -> bool:
+    said = home.record.annotations.get(FORCE) if home.record else None
+    if said != _WHILE_OFF:
+        return said == "true"
+    path = resources.MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME)
+    return await client.find(path, Object) is None
 
 
 class Uninstall:
@@ -57,7 +68,7 @@ class Uninstall:
         dependents = await find_dependents(self._client, pods)
         chores = await find_chores(self._client, self._config, pods, tended=False)
         steps = [f"delete {kind.kind} {name}" for kind, name in await self._installed(_WEBHOOKS)]
-        steps += ["stop the controllers"] if self._chart and self._force else []
+        steps += [_FORCE_THE_HOOK, "stop the controllers"] if self._chart and self._force else []
         steps += map(str, chores)
         steps += [f"roll {each}" for each in dependents if rolling and each.can_roll]
         if self._config.mesh.consul_address:
@@ -75,9 +86,10 @@ class Uninstall:
         `last_word`, Helm is about to remove the controllers, and none may close a gate after us."""
         report, home = self._report, self._config.namespace
         await self._delete(await self._installed(_WEBHOOKS))
-        if self._chart and self._force and not last_word:  # So that Helm's hook need not be told.
-            path, note = CONFIG_MAPS.at(home, CHART_CONFIG_MAP), {"annotations": {FORCE: "true"}}
-            await self._client.patch(path, {"metadata": note})
+        if self._chart and self._force and not last_word:
+            note = {"annotations": {FORCE: _WHILE_OFF}}
+            await self._client.patch(CONFIG_MAPS.at(home, CHART_CONFIG_MAP), {"metadata": note})
+            self._did(_FORCE_THE_HOOK)
         if self._chart and (last_word or self._force):
             await self._stop_controllers()
         await self._settle(tended=(tended := await self._led()))

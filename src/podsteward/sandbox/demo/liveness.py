@@ -1,11 +1,13 @@
 import asyncio
 
+from podsteward.core.pod import Pod
 from podsteward.features.liveness import keys
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab, restarts, template, until, web
 from podsteward.sandbox.layout import Layout
 
 REPLICAS, OUTAGE_SECONDS = 5, 10
+_REQUEST, _GRANT = keys.REQUEST_PREFIX + "web", keys.GRANT_PREFIX + "web"
 
 
 class Dependency:
@@ -40,15 +42,18 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
 
     dependency.stop()
     await asyncio.sleep(OUTAGE_SECONDS)
-    waiting = sum(
-        keys.REQUEST_PREFIX + "web" in pod.annotations
-        and keys.GRANT_PREFIX + "web" not in pod.annotations
-        for pod in await lab.pods("ours")
-    )
+
+    async def all_condemned() -> list[Pod] | None:  # By now, unless the machine is very slow.
+        pods = await lab.pods("ours")
+        asked = all(_REQUEST in pod.annotations for pod in pods)
+        return pods if asked and any(map(restarts, pods)) else None
+
+    condemned = await until("every probe to fail, and a restart", all_condemned)
+    waiting = sum(_GRANT not in pod.annotations for pod in condemned)
     await dependency.start()
 
     async def recovered() -> bool:
-        return not any(keys.REQUEST_PREFIX + "web" in p.annotations for p in await lab.pods("ours"))
+        return not any(_REQUEST in pod.annotations for pod in await lab.pods("ours"))
 
     await until("every probe to pass again", recovered)
     stock, ours = [[restarts(pod) for pod in await lab.pods(app)] for app in ("stock", "ours")]
