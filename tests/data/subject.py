@@ -23,9 +23,8 @@ flaps = itertools.cycle((500, 500, 200))
 
 
 def tell(what, **details):
-    witness.sendall(
-        json.dumps({"pod": socket.gethostname(), "what": what, **details}).encode() + b"\n"
-    )
+    report = {"pod": socket.gethostname(), "what": what, "at": time.time(), **details}
+    witness.sendall(json.dumps(report).encode() + b"\n")
 
 
 def answer(path):

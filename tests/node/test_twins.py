@@ -98,7 +98,7 @@ CASES = {
     "exec-fails": Case(RESTARTS, run("false")),
     "exec-timeout": Case(RESTARTS, run("sleep", "20") | {"timeoutSeconds": 1}),
     "exec-missing-binary": Case(ERRS, run("/absent")),
-    "initial-delay": Case(RESTARTS, FAILING | {"initialDelaySeconds": 8}),
+    "initial-delay": Case(RESTARTS, FAILING | {"initialDelaySeconds": 12}),
     "startup-gate": Case(RESTARTS, FAILING, ("late",)),
     "native-sidecar": Case(RESTARTS, FAILING, options={"sidecar": True}),
 } | {
@@ -124,7 +124,7 @@ async def _live(lab, witness, name, case, labels):
 
     async def ended():
         if restarts(await lab.client.get(path, Pod)):
-            return True
+            return await events(lab, "Killing", name)  # Events come in order, but may come late.
         if case.end == ERRS:  # The two count their Events differently, so wait out the threshold.
             return (
                 await events(lab, "Unhealthy", name)

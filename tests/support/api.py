@@ -69,10 +69,8 @@ async def evict(client, pod, version="v1", **options):
 
 
 async def events(lab, reason, name=None):
-    found = await lab.client.list_all(EVENTS.at(lab.namespace), dict)
-    return [
-        e for e in found if e.get("reason") == reason and name in (None, e["regarding"]["name"])
-    ]
+    selector = f"reason={reason}" + (f",regarding.name={name}" if name else "")
+    return await lab.client.list_all(EVENTS.at(lab.namespace), dict, {"fieldSelector": selector})
 
 
 async def event(lab, reason, name=None):

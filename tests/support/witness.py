@@ -41,9 +41,9 @@ class Witness:
 
     async def _listen(self, reader, writer):
         life = Life()
-        with suppress(OSError):
+        with suppress(OSError, asyncio.CancelledError):  # Or asyncio would log each open one.
             async for line in reader:
-                life.append(json.loads(line) | {"at": time.time()})
+                life.append(json.loads(line))
                 if len(life) == 1:
                     self.lives[life[0]["pod"]].append(life)
         life.append({"what": "death", "at": time.time()})

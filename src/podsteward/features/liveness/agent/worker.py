@@ -124,8 +124,8 @@ class Worker:
                     "RestartSpared", f"Container {self._target.name} recovered while it waited"
                 )
             self._failures = 0
+            await self._slot.give_back(self._pod)  # First, or the API would show two stops at once.
             self._tools.solitude.release(self)
-            await self._slot.give_back(self._pod)
 
     async def _due_container(self) -> str | None:
         now = clock.now()
