@@ -9,10 +9,12 @@ import pytest
 from podsteward.app.config import Config
 from podsteward.app.ops.home import Home
 from podsteward.app.ops.uninstall import FORCE, hook_is_forced
+from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.objects import Metadata, Object
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
 from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
+from podsteward.runtime.election import Election
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.mesh import meshed
@@ -221,6 +223,11 @@ async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, la
     gated = {"readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}]}
     await lab.deploy("listed", template(idle(), labels=DRAINED, **gated))
     await lab.deploy("asleep", template(idle(), labels=DRAINED, **gated), replicas=0)
+    # A ConfigMap stands for an operator's resource.
+    made = await lab.create(resources.CONFIG_MAPS, "operator")
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "controller": True}
+    owned = {"metadata": {"ownerReferences": [owner | {"uid": made["metadata"]["uid"]}]}}
+    await lab.client.patch(resources.DEPLOYMENTS.at(lab.namespace, "asleep"), owned)
     await lab.deploy("not-ours", template(idle(), **gated), replicas=0)
     job = {"spec": {"template": template(idle(), labels=DRAINED, restartPolicy="Never", **gated)}}
     nightly = {"schedule": "@daily", "suspend": True, "jobTemplate": job}
@@ -249,8 +256,12 @@ async def test_what_force_tells_helms_hook_lapses_when_podsteward_is_back_on(ste
     def noting(value):
         return Home(Config(), Object(Metadata(annotations={FORCE: value})))
 
-    steward.stop()
-    assert await hook_is_forced(client, noting("while-off"))
     steward.run()
     said = ("while-off", "true", "false")
     assert [await hook_is_forced(client, noting(each)) for each in said] == [False, True, False]
+    steward.stop()
+    assert await hook_is_forced(client, noting("while-off"))
+    leader = Election(client, Config().namespace, LEADER_LEASE)  # As after the off switch.
+    await leader.acquire()
+    assert not await hook_is_forced(client, noting("while-off"))
+    await leader.release()

@@ -17,6 +17,7 @@ from tests.support.witness import Witness, get, run
 AT_ONCE = 7  # Pairs. More would make two cores time probes out.
 LIVES, RESTARTS, ERRS = "lives", "restarts", "errs"
 FAILING = get("/status/500")
+FAILED_HOOKS = ("hook-fails", "grace-after-hung-hook")
 CALL = "wget -q -O- http://127.0.0.1:8080"
 
 
@@ -124,10 +125,12 @@ async def _live(lab, witness, name, case, labels):
 
     async def ended():
         if restarts(await lab.client.get(path, Pod)):
-            return await events(lab, "Killing", name)  # Events come in order, but may come late.
+            # Events come in order, but may come late.
+            last = "FailedPreStopHook" if name.startswith(FAILED_HOOKS) else "Killing"
+            return await events(lab, last, name)
         if case.end == ERRS:  # The two count their Events differently, so wait out the threshold.
             return (
-                await events(lab, "Unhealthy", name)
+                any("Liveness" in each["note"] for each in await events(lab, "Unhealthy", name))
                 and witness.lives[name]
                 and age(witness.lives[name][0]) > 10
             )
@@ -209,7 +212,9 @@ def test_twins(fates, name):
             notes = fate.notes["Unhealthy"]
             assert [note for note in notes if "Liveness probe errored" not in note] == []
         if case.grace:
-            assert case.grace - 0.8 < life.at("death") - life.at("sigterm") < case.grace + 7
+            # Each whole second that a hook is slow to start comes off the grace period.
+            least = max(case.grace - 3 * bool(case.options["lifecycle"]["preStop"]), 2) - 0.8
+            assert least < life.at("death") - life.at("sigterm") < case.grace + 7
             assert len(life.all("hook")) == (case.hook is not None)
         if case.hook is not None:
             assert case.hook - 1.5 < life.at("sigterm") - life.at("hook") < case.hook + 7

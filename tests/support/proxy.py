@@ -69,11 +69,17 @@ class FaultProxy:
         self.sent(request, body)
         url = URL(f"https://{layout.host}:{layout.api_port}{self.rewrite(request)}", encoded=True)
         headers = {"Content-Type": request.content_type}
-        async with self._session.request(
-            request.method, url, data=body, headers=headers
-        ) as upstream:
+
+        async def forward():
+            upstream = await self._session.request(request.method, url, data=body, headers=headers)
             if upstream.status < 300:
                 self.landed(request.method, request.path, body.decode())
+            return upstream
+
+        # A write lands even if its caller has given up waiting.
+        async with await (
+            forward() if request.method == "GET" else asyncio.shield(forward())
+        ) as upstream:
             response = web.StreamResponse(status=upstream.status)
             with suppress(aiohttp.ClientError, OSError):
                 await response.prepare(request)

@@ -311,9 +311,8 @@ def test_the_manual_lists_every_flag_and_idle_annotation():
     assert {*KNOWN, *RETIRED, *IDLE} - listed == set()
 
 
-def test_consuls_own_variable_gives_the_address_with_no_flag_beside_it(monkeypatch):
+def test_consuls_own_variable_counts_only_beside_one_of_its_flags(monkeypatch):
     monkeypatch.setattr("podsteward.runtime.logs.configure", lambda _: None)
     monkeypatch.setenv("CONSUL_HTTP_ADDR", "from-env:8500")
-    assert apply(Config(), [], "info").mesh.consul_address == "from-env:8500"
-    configured = Config(mesh=MeshSettings("configured"))
-    assert apply(configured, [], "info") == configured
+    assert apply(Config(), [], "info") == Config()
+    assert apply(Config(), ["default-inject=false"], "info").mesh.consul_address == "from-env:8500"

@@ -6,6 +6,7 @@ import pytest
 from podsteward.core import traffic
 from podsteward.features.mesh.backends import Site
 from podsteward.features.mesh.consul import ConsulError
+from podsteward.features.mesh.keys import HOLD
 from podsteward.features.mesh.registrar import Refusal, Registrar
 from podsteward.features.mesh.rules.entries import Entry, Holdings
 from podsteward.features.mesh.rules.health import awaits_release, health_of, holding
@@ -109,21 +110,37 @@ def test_health_and_the_hold(ready, gate, terminating, passing, released):
     assert bool(holding(held, now=at(8e6))) == passing
 
 
-async def test_a_ghost_that_consul_will_not_drop_holds_up_no_other_pod():
-    consul = Mock(
-        call=AsyncMock(return_value=b"null"), get=AsyncMock(return_value=[]), put=AsyncMock()
-    )
-    registrar = Registrar(
+def registrar(consul, client, ghosts=None):
+    return Registrar(
         MeshSettings("consul"),
         cluster="c",
         consul=consul,
-        client=AsyncMock(),
+        client=client,
         events=Mock(),
         services={"ns": []},
         serving={},
-        ghosts=Mock(remove_entries=AsyncMock(side_effect=ConsulError("denied", code=403))),
+        ghosts=ghosts,
     )
+
+
+async def test_a_ghost_that_consul_will_not_drop_holds_up_no_other_pod():
+    consul = AsyncMock(**{"call.return_value": b"null", "get.return_value": []})
+    ghosts = AsyncMock(**{"remove_entries.side_effect": ConsulError("denied", code=403)})
+    member, _ = plan(connect_service="api")
     with pytest.raises(Refusal, match="denied"):
-        await registrar.sync(Site("catalog", "n"), [plan(connect_service="api")[0]])
+        await registrar(consul, AsyncMock(), ghosts).sync(Site("catalog", "n"), [member])
     written = [call.args[1]["Service"]["ID"] for call in consul.put.call_args_list]
     assert written == ["p-api", "p-api-sidecar-proxy"]
+
+
+@pytest.mark.parametrize(("code", "released"), [(0, True), (403, False)])
+async def test_an_empty_list_ends_a_drain_unless_our_token_is_in_doubt(code, released):
+    agent = AsyncMock(**{"get.side_effect": ConsulError("no", code=code)})
+    consul, client = Mock(agent=lambda _: agent, get=AsyncMock(return_value=[])), AsyncMock()
+    annotations = {RECORD: Registered("p", "api", "p-api").encode(), HOLD: "{}"}
+    leaving = pod(
+        annotations=annotations, status={"conditions": [condition(traffic.GATE, "False")]}
+    )
+    with pytest.raises(ConsulError):
+        await registrar(consul, client).sync(Site("agent", "host"), [leaving])
+    assert client.patch.called == released

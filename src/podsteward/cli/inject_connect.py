@@ -155,12 +155,11 @@ def apply(config: "Config", flags: list[str], log_level: str) -> "Config":
     from podsteward.app.config import amend
     from podsteward.runtime import logs
 
-    address = os.environ.get("CONSUL_HTTP_ADDR") or None
-    if not (flags or address):
+    if not flags:  # A variable that happens to be set must not switch mesh on.
         return config
     translation = translate(flags)
     if not config.mesh.consul_address:
-        translation.mesh.setdefault("consulAddress", address)
+        translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
     config = amend(config, {"mesh": translation.mesh}, source="the flags")
     if not config.mesh.consul_address:
         translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")

@@ -151,7 +151,7 @@ class Screen:
         for line in (
             f"podsteward {state}.",
             "To leave: `podsteward uninstall --yes --roll`, then `helm uninstall` again.",
-            f"To force that: kubectl -n {home} annotate configmap podsteward {FORCE}=true",
+            f"To force that: kubectl -n {home} annotate --overwrite configmap podsteward {FORCE}=true",
             f"To stay: `helm rollback -n {home} RELEASE REVISION`, with the latest of `helm history`.",
         ):
             self.remark(line)

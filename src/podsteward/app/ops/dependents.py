@@ -94,12 +94,17 @@ async def _listing_our_gate(
         (each.namespace, kind, each.name)
         for kind, listed in by_kind.items()
         for each in listed
-        if ours(each.spec.template) and not (each.controller or _has_ended(each))
+        if ours(each.spec.template) and not (_is_stamped_out(each) or _has_ended(each))
     ] + [
         (each.namespace, "cronjob", each.name)
         for each in await client.list_all(CRON_JOBS.at(), _CronJob)
         if ours(each.spec.job_template.spec.template)
     ]
+
+
+def _is_stamped_out(workload: Workload) -> bool:
+    """Its owner is listed in its place."""
+    return (owner := workload.controller) is not None and owner.kind in ("Deployment", "CronJob")
 
 
 def _has_ended(job: Workload) -> bool:

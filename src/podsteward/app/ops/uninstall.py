@@ -27,9 +27,7 @@ from podsteward.runtime.store import Store
 
 # On the chart's ConfigMap, as `helm uninstall` takes no values.
 FORCE = "podsteward.io/force-uninstall"
-_WHILE_OFF = (
-    "while-off"  # What `--force` writes there. It lapses if podsteward is switched back on.
-)
+_WHILE_OFF = "while-off"  # What `--force` writes there. It counts only while we stay off.
 _FORCE_THE_HOOK = "let Helm's hook abandon pods too, while podsteward stays off"
 CONTROLLERS = "podsteward-controller"
 
@@ -51,8 +49,10 @@ async def hook_is_forced(client: Client, home: Home) -> bool:
     said = home.record.annotations.get(FORCE) if home.record else None
     if said != _WHILE_OFF:
         return said == "true"
+    # Only `--force` takes both away: the off switch and a plain `uninstall` leave the controllers.
     path = resources.MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME)
-    return await client.find(path, Object) is None
+    lease = await client.find(LEASES.at(home.config.namespace, LEADER_LEASE), Lease)
+    return not (await client.find(path, Object) or (lease and lease.holder(clock.now())))
 
 
 class Uninstall:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
@@ -25,6 +26,8 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.store import Index
+
+_PEERS_ASKED = 3  # A large service's whole list would be megabytes, for each pod that leaves.
 
 
 class Refusal(ConsulError):
@@ -53,32 +56,33 @@ class Registrar:
         """Whether a drain still waits for the servers to hear what the site has been told."""
         try:
             await self._update(site, pods)
-        except (ApiError, ConsulError):
+        except (ApiError, ConsulError) as error:
             with suppress(ApiError, ConsulError):  # The servers may know that the agent is dead.
-                await self._release(pods, written=False)
+                await self._release(pods, denied=_is_denial(error))
             raise
-        return await self._release(pods, written=True)
+        return await self._release(pods, denied=False)
 
     async def _update(self, site: Site, pods: Collection[Pod]) -> None:
         registry = open_registry(self._consul, site, self._cluster)
         held = await registry.read()
         # One pod's trouble holds up no other. It is raised at the end, for a retry.
-        failure: Exception | None = None
+        failures: list[Exception] = []
         try:
             await self._ghosts.remove_entries(registry, held)
         except (ApiError, ConsulError) as error:
-            failure = _deferred(error)
+            failures.append(_deferred(error))
         for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
             try:
                 await self._write(pod, registry, held)
             except NotFound:
                 pass
             except (ApiError, ConsulError) as error:
-                if isinstance(failure := _deferred(error), Refusal):
+                failures.append(_deferred(error))
+                if isinstance(error, ConsulError):
                     notice = Notice("ConsulRefused", str(error), warning=True)
                     self._events.record(PODS, pod, notice, once=True)
-        if failure:
-            raise failure
+        if failures:
+            raise max(failures, key=_is_denial)
         if not pods:
             await self._ghosts.remove_node(registry, held)
 
@@ -110,12 +114,16 @@ class Registrar:
     async def _stands_in(self, pod: Pod) -> bool:
         """The replacement may be on another site, whose turn has not come."""
         record = registered(pod) if may_stand_in(pod, now=clock.now()) else None
-        if record is None or (other := next(iter(self._serving[record.service]), None)) is None:
+        if record is None:
             return False
-        listed = await self._listed(other, record.service + PROXY_SUFFIX)
-        return not any(each.passing for each in listed)
+        others = list(islice(self._serving[record.service], _PEERS_ASKED))
+        for other in others:
+            listed = await self._listed(other, record.service + PROXY_SUFFIX)
+            if any(each.passing for each in listed):
+                return False
+        return bool(others)
 
-    async def _release(self, pods: Collection[Pod], *, written: bool) -> bool:
+    async def _release(self, pods: Collection[Pod], *, denied: bool) -> bool:
         """Only the servers' word counts: they are whom callers ask. Says whether a hold stays."""
         waiting = False
         for pod in filter(awaits_release, pods):
@@ -123,7 +131,7 @@ class Registrar:
             names = (record.service, record.service + PROXY_SUFFIX) if record else ()
             listed = [each for name in names for each in await self._listed(pod, name)]
             # A token that may not write may not read either, and is then shown an empty list.
-            if any(each.passing for each in listed) or not (listed or written):
+            if any(each.passing for each in listed) or (denied and not listed):
                 waiting = True
                 continue
             with suppress(NotFound):
@@ -137,6 +145,10 @@ class Registrar:
 
     def _entries(self, pod: Pod, held: Holdings) -> list[Entry]:
         return [e for e in held.entries.values() if e.uid == pod.uid and e.ours(self._cluster)]
+
+
+def _is_denial(error: Exception) -> bool:
+    return isinstance(error, ConsulError) and error.code == 403
 
 
 def _deferred(error: ApiError | ConsulError) -> Exception:
