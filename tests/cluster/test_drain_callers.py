@@ -120,10 +120,10 @@ async def test_recreate_waits_for_the_drains(lab, history):
 
 
 async def test_a_persons_delete_stands_when_the_owner_changes_its_mind(lab, history):
-    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), REPLICA_SETS, replicas=2)
+    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "6"}), REPLICA_SETS, replicas=2)
     await lab.ready("web", 2)
     await scale(lab, REPLICA_SETS, "web", 1)
-    (victim,) = await until("a mark", lambda: [pod for pod in history.pods if marked(pod)])
+    (victim,) = await until("a drain", lambda: [p for p in history.pods if gate(p) == "False"])
     await refused(lab.client.delete(PODS.at(*victim.key)))
     await scale(lab, REPLICA_SETS, "web", 2)
     await history.gone(victim)

@@ -8,7 +8,7 @@ import pytest
 from podsteward.core.objects import Object
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.rules.objects import PodGroup
-from podsteward.kube.errors import Invalid
+from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import (
     DEPLOYMENTS,
     JOBS,
@@ -67,6 +67,32 @@ async def state(lab, name, phase, reason=None):
     return (await until(f"{name} to be {phase} {reason}", reached))[0]
 
 
+async def says(lab, name, reason, text):
+    """An earlier message for that reason may rest on a cache that was behind."""
+
+    async def said():
+        return text in await state(lab, name, "Pending", reason)
+
+    await until(f"{name} to say {text}", said)
+
+
+async def quota_of(lab, name, gpus):
+    """It counts for nothing until its status has reached the API server's admission."""
+    await lab.create(RESOURCE_QUOTAS, name, spec={"hard": {f"requests.{lab.gpu}": str(gpus)}})
+    greedy = [idle(resources={"limits": {lab.gpu: str(gpus + 1)}})]
+
+    async def in_force():
+        try:
+            await lab.client.rehearse(
+                PODS.at(lab.namespace), PODS.manifest({"name": "p"}, spec={"containers": greedy})
+            )
+        except Forbidden as refusal:
+            return "exceeded quota" in str(refusal)
+        return False
+
+    await until("the quota", in_force)
+
+
 async def finish(lab, app):
     for pod in await lab.pods(app):
         await lab.client.patch(PODS.at(*pod.key, "status"), {"status": {"phase": "Succeeded"}})
@@ -86,7 +112,7 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
 ):
     steward.run()
     await bare_gang(lab, "huge", 1, gpus=3)
-    assert "split over nodes" in await state(lab, "huge", "Pending", "NeverFits")
+    await says(lab, "huge", "NeverFits", "split over nodes")
     for name in "ab":
         await lab.create(POD_GROUPS, name, spec={"minMember": 3})
     for number in range(3):
@@ -108,7 +134,7 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
     await state(lab, first, "Running")
     await lab.ready(first, 3)
     waits = f"needs 3 {lab.gpu}, 1 free"
-    assert await state(lab, second, "Pending", "NotEnoughResources") == waits
+    await says(lab, second, "NotEnoughResources", waits)
     assert (await event(lab, "NotEnoughResources", second))["note"] == waits
     assert waits in (await kubectl(sandbox, "-n", lab.namespace, "get", "podgroups")).stdout
     assert not history.ever(placed(second))
@@ -144,10 +170,7 @@ async def test_a_queues_capability_and_state_and_its_columns(steward, sandbox, l
     )
     await lab.ready("a", 2)
     await bare_gang(lab, "b", 2, queue=name)
-    assert (
-        await state(lab, "b", "Pending", "QueueFull")
-        == f"needs 2 {lab.gpu}, 1 free in Queue {name}"
-    )
+    await says(lab, "b", "QueueFull", f"needs 2 {lab.gpu}, 1 free in Queue {name}")
 
     async def shown():
         row = (
@@ -393,7 +416,7 @@ async def test_deny_refuses_an_owner_and_wakes_it_on_admission(steward, lab, his
 
 async def test_deny_checks_the_quota_of_pods_that_do_not_exist_yet(steward, lab):
     steward.run(gang={"hold": "deny"})
-    await lab.create(RESOURCE_QUOTAS, "small", spec={"hard": {f"requests.{lab.gpu}": "2"}})
+    await quota_of(lab, "small", 2)
     await bare_gang(lab, "barrier", 1, gpus=0)
     await lab.ready("barrier", 1)
     await lab.deploy("a", member(lab, "a", annotations={MIN_MEMBER: "3"}), REPLICA_SETS, replicas=3)
@@ -478,17 +501,13 @@ async def test_a_recreated_group_does_not_count_its_namesakes_finished_pods(stew
     await until("the next second, as Kubernetes counts no finer", lambda: time.time() > ended + 1)
     await lab.create(POD_GROUPS, "a", spec={"minMember": 2})
     assert "schedulingGates" in (await lab.create(PODS, "again", **member(lab, "a")))["spec"]
-    await until("the count", lambda: _says(lab, "a", "needs 2 members, 1 exist"))
-
-
-async def _says(lab, name, text):
-    return text in await state(lab, name, "Pending", "NotEnoughTasks")
+    await says(lab, "a", "NotEnoughTasks", "needs 2 members, 1 exist")
 
 
 @pytest.mark.parametrize("kind", [JOBS, REPLICA_SETS], ids=lambda kind: kind.kind)
 async def test_two_half_created_gangs_do_not_deadlock_on_a_quota(steward, lab, history, kind):
     steward.run()
-    await lab.create(RESOURCE_QUOTAS, "four", spec={"hard": {f"requests.{lab.gpu}": "4"}})
+    await quota_of(lab, "four", 4)
     size, policy = ("parallelism", "Never") if kind is JOBS else ("replicas", "Always")
     for name in "ab":
         await lab.create(POD_GROUPS, name, spec={"minMember": 3})

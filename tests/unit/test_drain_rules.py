@@ -17,12 +17,14 @@ from tests.support.objects import NOW, at, condition, owner, pod, view
 SETTINGS = DrainSettings()
 SELECTED = {"metadata": {"labels": {"runs": "it"}}}
 FINALIZER = [f"{keys.FINALIZER_PREFIX}/lb"]
+CONTAINERS_READY = [condition("ContainersReady", "True")]
 
 
 def gated(
     name="p",
     *,
     closed=None,
+    opened=-100,
     unready=None,
     marked=None,
     verb="delete",
@@ -30,7 +32,7 @@ def gated(
     conditions=(),
     **metadata,
 ):
-    """`closed`, `unready` and `marked` are when that happened, in seconds from now."""
+    """`closed`, `opened`, `unready` and `marked` are when that happened, in seconds from now."""
     labels, annotations = {keys.OPT_IN: "true"}, {}
     if marked is not None:
         labels[keys.TO_DELETE] = "1"
@@ -38,7 +40,7 @@ def gated(
             name, at(marked), at(marked + 90), verb, by_owner=by_owner
         ).encode()
     gate = (
-        ("True", -100, traffic.SERVING) if closed is None else ("False", closed, traffic.DRAINING)
+        ("True", opened, traffic.SERVING) if closed is None else ("False", closed, traffic.DRAINING)
     )
     ready = ("True",) if unready is None else ("False", unready)
     return pod(
@@ -74,6 +76,9 @@ def answer(subject, *, evicts=False):
         (gated(unready=-1, finalizers=FINALIZER), Begin),
         (gated(closed=-1, unready=-1), Begin),  # Just withdrawn for a restart: traffic still comes.
         (gated(closed=-60, unready=-60), Allow),
+        (gated(opened=-1, unready=-9, conditions=CONTAINERS_READY), Begin),  # On its way back.
+        (gated(opened=-1, unready=-9), Allow),
+        (gated(opened=-60, unready=-90, conditions=CONTAINERS_READY), Allow),
         (
             gated(
                 conditions=[condition("DisruptionTarget", "True", reason="EvictionByEvictionAPI")]

@@ -60,6 +60,7 @@ class Installation:
         self._client, self._config = client, config
         self._id = str(uuid.uuid4())
         self._ours: list[tuple[Resource, str]] = []
+        self._writing: asyncio.Task[None] | None = None
         self._displaced = asyncio.Event()
         self._switched_off = False
 
@@ -133,6 +134,8 @@ class Installation:
 
     async def leave(self) -> None:
         """Webhooks first. Whatever a later process has taken over is left to it."""
+        if self._writing:  # Else it could land after we have looked for its object.
+            await asyncio.gather(self._writing, return_exceptions=True)
         for resource, name in reversed(self._ours):
             try:
                 await self._remove(resource, name)
@@ -144,6 +147,12 @@ class Installation:
         self._ours.clear()
 
     async def _put(self, manifest: Manifest) -> None:
+        while True:
+            self._writing = asyncio.create_task(self._write(manifest))
+            with suppress(Conflict):  # The controller manager writes a policy's status.
+                return await asyncio.shield(self._writing)
+
+    async def _write(self, manifest: Manifest) -> None:
         resource, body = manifest
         name = body["metadata"]["name"]
         metadata = body["metadata"] | {
@@ -174,7 +183,7 @@ class Installation:
         return None
 
     async def _await_canaries(self, client_config: ClientConfig) -> None:
-        label = f"podsteward.io/canary-{self._id}"
+        label = f"podsteward.io/canary-{uuid.uuid4()}"  # An earlier round's may still be in force.
         for each in (installed := canaries(label, client_config)):
             await self._put(each)
         await await_refusals(self._client, self._config.namespace, label)

@@ -103,7 +103,7 @@ class SimulatedNode:
         if pod.terminating or finished:
             self._end(pod.uid)
             if not finished:
-                await self._report(pod, {"phase": "Succeeded"}, ready=False)
+                await self._report(pod, {"phase": "Succeeded"}, {"Ready": False})
             elif pod.terminating:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
                 await self._client.delete(PODS.at(*key), options)
@@ -128,13 +128,17 @@ class SimulatedNode:
             "hostIP": self._host,
             "containerStatuses": without_nulls([container.status() for container in containers]),
         }
-        await self._report(pod, status, ready=up and gates_open)
+        await self._report(pod, status, {"ContainersReady": up, "Ready": up and gates_open})
 
-    async def _report(self, pod: _WholePod, status: Json, *, ready: bool) -> None:
+    async def _report(self, pod: _WholePod, status: Json, conditions: dict[str, bool]) -> None:
         news = {name: value for name, value in status.items() if pod.status.get(name) != value}
-        condition = {"type": "Ready", "status": str(ready)}
-        if not any(condition.items() <= each.items() for each in pod.status.get("conditions", ())):
-            news["conditions"] = [condition | {"lastTransitionTime": timestamp(clock.now())}]
+        known = {(each["type"], each["status"]) for each in pod.status.get("conditions", ())}
+        if changed := [
+            {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(clock.now())}
+            for kind, holds in conditions.items()
+            if (kind, str(holds)) not in known
+        ]:
+            news["conditions"] = changed
         if news:
             patch = {"metadata": pod.unchanged, "status": news}
             await self._client.patch(PODS.at(*pod.key, "status"), patch, "strategic-merge")

@@ -26,6 +26,7 @@ _OWNERS = {
     f"{_CONTROLLER}daemon-set-controller",
     "system:kube-controller-manager",  # All of them, without --use-service-account-credentials.
 }
+_KUBELET_LAG = timedelta(seconds=10)
 # The scheduler would pick other victims, and taint eviction gives up after 50 ms.
 _URGENT = {
     "PreemptionByScheduler",
@@ -70,7 +71,7 @@ def admit_removal(
     mark = mark_of(pod)
     if mark is None:
         # A pod that we took out for a restart may be so newly unready that traffic still comes.
-        if not (pod.ready or protectors(pod) or traffic.closed_by_us(pod)):
+        if not (pod.ready or protectors(pod) or traffic.closed_by_us(pod) or _returning(pod, now)):
             return Allow("NotServing")
         deadline = now + timedelta(seconds=timing(pod, settings).deadline_seconds)
         mark = _mark_for(pod, request, started=now, deadline=deadline)
@@ -85,6 +86,17 @@ def admit_removal(
         firm = _mark_for(pod, request, started=mark.started, deadline=mark.deadline)
         return Begin(firm, _refusal(pod, mark, settings, now))
     return _refusal(pod, mark, settings, now)
+
+
+def _returning(pod: Pod, now: datetime) -> bool:
+    """Unready only as the kubelet has yet to see the open gate.
+
+    After a reversed scale-down, a DELETE that was still on its way would else remove the pod.
+    """
+    gate, containers = pod.condition(traffic.GATE), pod.condition("ContainersReady")
+    if not (gate and containers and gate.status == containers.status == "True"):
+        return False
+    return now < (gate.last_transition_time or pod.created) + _KUBELET_LAG
 
 
 def _exemption(pod: Pod, request: Request) -> str | None:
