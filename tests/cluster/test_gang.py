@@ -71,9 +71,10 @@ async def says(lab, name, reason, text):
     """An earlier message for that reason may rest on a cache that was behind."""
 
     async def said():
-        return text in await state(lab, name, "Pending", reason)
+        message = await state(lab, name, "Pending", reason)
+        return message if text in message else None
 
-    await until(f"{name} to say {text}", said)
+    return await until(f"{name} to say {text}", said)
 
 
 async def quota_of(lab, name, gpus):
@@ -134,7 +135,7 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
     await state(lab, first, "Running")
     await lab.ready(first, 3)
     waits = f"needs 3 {lab.gpu}, 1 free"
-    await says(lab, second, "NotEnoughResources", waits)
+    assert await says(lab, second, "NotEnoughResources", waits) == waits
     assert (await event(lab, "NotEnoughResources", second))["note"] == waits
     assert waits in (await kubectl(sandbox, "-n", lab.namespace, "get", "podgroups")).stdout
     assert not history.ever(placed(second))
@@ -170,7 +171,8 @@ async def test_a_queues_capability_and_state_and_its_columns(steward, sandbox, l
     )
     await lab.ready("a", 2)
     await bare_gang(lab, "b", 2, queue=name)
-    await says(lab, "b", "QueueFull", f"needs 2 {lab.gpu}, 1 free in Queue {name}")
+    waits = f"needs 2 {lab.gpu}, 1 free in Queue {name}"
+    assert await says(lab, "b", "QueueFull", waits) == waits
 
     async def shown():
         row = (

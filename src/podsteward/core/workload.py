@@ -56,6 +56,10 @@ class Workload(Object, frozen=True):
     spec: WorkloadSpec = msgspec.field(default_factory=WorkloadSpec)
     status: WorkloadStatus = WorkloadStatus()
 
+    def reports(self, *kinds: str) -> bool:
+        """Whether any of these conditions is True."""
+        return any(each.type in kinds and each.status == "True" for each in self.status.conditions)
+
 
 def share(amount: int | str, *, of: int) -> int | None:
     """Resolve a number or a percentage, rounding up. None if it is neither."""

@@ -94,7 +94,8 @@ async def _listing_our_gate(
         (each.namespace, kind, each.name)
         for kind, listed in by_kind.items()
         for each in listed
-        if ours(each.spec.template) and not (_is_stamped_out(each) or _has_ended(each))
+        if ours(each.spec.template)
+        and not (_is_stamped_out(each) or each.reports("Complete", "Failed"))
     ] + [
         (each.namespace, "cronjob", each.name)
         for each in await client.list_all(CRON_JOBS.at(), _CronJob)
@@ -105,12 +106,6 @@ async def _listing_our_gate(
 def _is_stamped_out(workload: Workload) -> bool:
     """Its owner is listed in its place."""
     return (owner := workload.controller) is not None and owner.kind in ("Deployment", "CronJob")
-
-
-def _has_ended(job: Workload) -> bool:
-    return any(
-        c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions
-    )
 
 
 def _needs(pod: Pod, owner: Workload | None) -> list[str]:

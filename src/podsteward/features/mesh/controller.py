@@ -12,7 +12,7 @@ from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Site, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError
 from podsteward.features.mesh.ghosts import Departures, Ghosts
-from podsteward.features.mesh.registrar import Refusal, Registrar
+from podsteward.features.mesh.registrar import Refusal, Registrar, is_denial
 from podsteward.features.mesh.report import Report
 from podsteward.features.mesh.rules.health import awaits_release, health_of
 from podsteward.features.mesh.rules.naming import Service, registered
@@ -158,7 +158,7 @@ class MeshController:
             await self._report.tell(str(error))
             raise
         # A token with no rights is shown an empty Consul, and only its writes are refused.
-        denials = (str(error) for error in self._failing.values() if error.code == 403)
+        denials = (str(error) for error in self._failing.values() if is_denial(error))
         await self._report.tell("" if listed else next(denials, ""))
         haunted = {
             site

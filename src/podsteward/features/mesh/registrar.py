@@ -58,7 +58,7 @@ class Registrar:
             await self._update(site, pods)
         except (ApiError, ConsulError) as error:
             with suppress(ApiError, ConsulError):  # The servers may know that the agent is dead.
-                await self._release(pods, denied=_is_denial(error))
+                await self._release(pods, denied=is_denial(error))
             raise
         return await self._release(pods, denied=False)
 
@@ -82,12 +82,12 @@ class Registrar:
                     notice = Notice("ConsulRefused", str(error), warning=True)
                     self._events.record(PODS, pod, notice, once=True)
         if failures:
-            raise max(failures, key=_is_denial)
+            raise max(failures, key=is_denial)
         if not pods:
             await self._ghosts.remove_node(registry, held)
 
     async def _write(self, pod: Pod, registry: Registry, held: Holdings) -> None:
-        if self._entries(pod, held) and await self._stands_in(pod):
+        if await self._stands_in(pod, held):
             return
         services = self._services[pod.namespace]
         plan = plan_entries(pod, services, held, self._settings, cluster=self._cluster)
@@ -111,10 +111,10 @@ class Registrar:
             for fields in (pair.service, pair.proxy):
                 held.entries[fields["ID"]] = Entry(fields["ID"], meta=fields["Meta"])
 
-    async def _stands_in(self, pod: Pod) -> bool:
+    async def _stands_in(self, pod: Pod, held: Holdings) -> bool:
         """The replacement may be on another site, whose turn has not come."""
         record = registered(pod) if may_stand_in(pod, now=clock.now()) else None
-        if record is None:
+        if record is None or not self._entries(pod, held):
             return False
         others = list(islice(self._serving[record.service], _PEERS_ASKED))
         for other in others:
@@ -147,7 +147,7 @@ class Registrar:
         return [e for e in held.entries.values() if e.uid == pod.uid and e.ours(self._cluster)]
 
 
-def _is_denial(error: Exception) -> bool:
+def is_denial(error: Exception) -> bool:
     return isinstance(error, ConsulError) and error.code == 403
 
 

@@ -27,9 +27,8 @@ class Owner:
 
     @property
     def finished(self) -> bool:
-        return self.workload.terminating or any(
-            each.type in ("Complete", "Failed", "FailureTarget") and each.status == "True"
-            for each in self.workload.status.conditions
+        return self.workload.terminating or self.workload.reports(
+            "Complete", "Failed", "FailureTarget"
         )
 
     @property
