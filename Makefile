@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench chaos image chart
+.PHONY: demo test lint bench chaos upgrade image chart
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/podsteward demo
@@ -21,6 +21,9 @@ bench: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.bench
 
 chaos: $(VENV)/.sandbox $(VENV)/.test
 	CHAOS_SECONDS=600 CHAOS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -s tests/chart/test_3_chaos.py
+
+upgrade: $(VENV)/.sandbox $(VENV)/.test
+	$(BIN)/pytest -s tests/upgrade
 
 image: $(VENV)/.sandbox
 	$(BIN)/python -m podsteward.sandbox.own_image dist/podsteward.oci.tar

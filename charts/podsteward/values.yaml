@@ -16,11 +16,14 @@ admission:
 
 priorityClassName: ""  # Empty: the chart's own class, podsteward.
 logLevel: info
+openshift: false  # true sets no user IDs, and lets the agent use the privileged SCC. Helm detects it too.
 
 # docs/performance.md says where the requests and limits come from, and what a large cluster needs.
 webhook:
   replicas: 3
-  port: 8443
+  port: 8443  # A private GKE cluster's firewall lets its API servers reach only 443 and 10250.
+  hostNetwork: false  # true where API servers cannot reach pods, as on EKS with another CNI.
+  metricsPort: 0  # 0: 9810, or 9811 on the host's network, where the agent has 9810.
   shutdownDelaySeconds: 10
   allowedCIDRs: []  # The API servers' addresses. If set, a NetworkPolicy lets nobody else call the webhook.
   resources:
@@ -42,6 +45,7 @@ agent:
   enabled: true  # false also makes `off` the default mode of liveness.
   criSocket: /run/containerd/containerd.sock  # k3s: /run/k3s/containerd/containerd.sock. CRI-O: /run/crio/crio.sock.
   metricsPort: 9810  # On the node's own network.
+  seLinuxOptions: {}  # To open the socket on SELinux hosts. Bottlerocket: {type: super_t}. Others: {type: spc_t}.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}

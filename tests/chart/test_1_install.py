@@ -17,8 +17,11 @@ from tests.support.api import (
     as_json,
     edit,
     evict,
+    fresh,
     gate,
     kubectl,
+    marked,
+    post_review,
     ready_pod,
     refused,
 )
@@ -137,3 +140,29 @@ async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, re
         ):
             with pytest.raises(Forbidden, match=r"an agent|podsteward agent"):
                 await forbidden()
+
+
+async def test_only_the_api_server_can_start_a_drain(sandbox, release, lab):
+    slow = {"podsteward.io/drain-seconds": "80"}
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=slow))
+    replicas = await release.pods(lab.client, "webhook")
+    assert {each.spec.node_name for each in replicas} == {"node1", "node2"}  # They have no zone.
+    for replica in replicas:
+        url = f"https://{replica.status.pod_ip}:8443/validate"
+        await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
+    assert not marked(await fresh(lab, pod))
+    assert "under way" in await refused(lab.client.delete(PODS.at(*pod.key)))
+
+    secret = (await release.secret_path(lab.client)).rpartition("-")[2]
+    logs = ("-n", HOME, "logs", "-l", "app.kubernetes.io/name=podsteward", "--tail=-1")
+    shown = (await kubectl(sandbox, *logs)).stdout + release.helm("get", "all", "podsteward").stdout
+    assert len(secret) == 32 and "webhook path written" in shown and secret not in shown
+
+
+async def test_the_cap_on_evictions_works_under_the_charts_rights(release, lab):
+    slow = {"podsteward.io/drain-seconds": "80"}
+    await lab.deploy("web", template(idle(), labels=DRAINED, annotations=slow), replicas=3)
+    answers = await asyncio.gather(
+        *(refused(evict(lab.client, p)) for p in await lab.ready("web", 3))
+    )
+    assert sum("under way" in each for each in answers) == 1

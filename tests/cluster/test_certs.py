@@ -3,6 +3,7 @@
 import json
 import uuid
 
+import aiohttp
 import pytest
 
 from podsteward.app import manifests
@@ -12,7 +13,8 @@ from podsteward.core.trust import Secret, Webhooks
 from podsteward.kube.resources import MUTATING_WEBHOOKS, SECRETS
 from podsteward.runtime import rotation
 from podsteward.sandbox import stewards
-from podsteward.sandbox.lab import until
+from podsteward.sandbox.lab import Lab, until
+from tests.support.steward import free_port
 
 
 class Certs:
@@ -87,6 +89,22 @@ async def test_it_repairs_what_is_wiped_and_touches_nothing_else(certs, client):
     await client.delete(SECRETS.at(*authority.key))
     assert await certs.trusted(authorities=2) == leaf  # The old leaf is trusted throughout.
     assert (await client.get(SECRETS.at(*authority.key), Object)).uid != authority.uid
+
+
+async def test_it_is_not_ready_while_its_namespace_is_missing(certs, client):
+    health, certs.lab = f"127.0.0.1:{free_port()}", Lab(client, f"{certs.lab.namespace}-late")
+
+    async def readiness():
+        async with aiohttp.request("GET", f"http://{health}/readyz") as reply:
+            return await reply.text()
+
+    async def says(text):
+        return text in await readiness()
+
+    certs.start("podsteward-certs", f"--metrics-listen={health}")
+    await until("the lack", lambda: says("no certificate in tls"))
+    await Lab.open(client, certs.lab.namespace)
+    await until("readiness", lambda: says("ok"))
 
 
 async def test_a_leaf_is_renewed_by_the_clock_and_a_restart_keeps_the_ca(certs):

@@ -1,11 +1,14 @@
 import asyncio
+from collections import Counter
 
 import pytest
 
+from podsteward.features.drain.eviction_slots import EvictionSlots
 from podsteward.kube.errors import Conflict, Invalid, NotFound, TooManyRequests
-from podsteward.kube.resources import DISRUPTION_BUDGETS, NODES, PODS, STATEFUL_SETS
+from podsteward.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, NODES, PODS, STATEFUL_SETS
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, evict, fresh, gate, kubectl, marked, ready_pod, refused
+from tests.support.steward import HOME
 
 QUICK = {"seconds": 1, "handOffSeconds": 8}
 
@@ -122,11 +125,13 @@ async def test_eviction_handling_can_be_switched_off(steward, lab, history):
 
 async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab, history):
     async with steward.webhook_alone(lab.client):
-        await lab.create(PODS, "p", **template(idle(), labels=DRAINED | {"app": "p"}))
+        gates = [{"conditionType": "pod.kusionstack.io/service-ready"}]
+        listing = template(idle(), labels=DRAINED | {"app": "p"}, readinessGates=gates)
+        await lab.create(PODS, "p", **listing)
         (pod,) = await until(
             "the pod to run", lambda: [p for p in history.pods if p.status.phase == "Running"]
         )
-        assert not pod.ready  # A new gated pod waits for the controller.
+        assert not pod.ready  # A pod that lists the gate itself waits for the controller.
         open_gate = {"conditions": [{"type": "pod.kusionstack.io/service-ready", "status": "True"}]}
         await lab.client.patch(
             PODS.at(*pod.key, "status"), {"status": open_gate}, "strategic-merge"
@@ -165,3 +170,46 @@ async def test_kubectl_drain_without_evictions_stops_at_the_first_refusal(sandbo
     done = await kubectl(sandbox, "drain", pod.spec.node_name, *flags, check=False)
     assert done.returncode == 1 and "needs no retry" in done.stderr
     await history.gone(pod)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "cap"),
+    [
+        (DEPLOYMENTS, {}, 1),
+        (DEPLOYMENTS, {"strategy": {"rollingUpdate": {"maxUnavailable": "60%"}}}, 2),
+        (STATEFUL_SETS, {"podManagementPolicy": "Parallel"}, 1),
+    ],
+    ids=["default", "60%", "StatefulSet"],
+)
+async def test_an_evictor_that_goes_on_after_a_429_drains_only_the_cap(
+    lab, history, kind, spec, cap
+):
+    """As the VPA's updater and the descheduler do."""
+    slow = template(idle(), labels=DRAINED, annotations={"podsteward.io/drain-seconds": "80"})
+    await lab.deploy("web", slow, kind, replicas=4, **spec)
+    pods = await lab.ready("web", 4)
+    answers = [await refused(evict(lab.client, pod)) for pod in pods]
+    assert ["under way" in each for each in answers] == [True] * cap + [False] * (4 - cap)
+    await until("the gates", lambda: len(history.ever(lambda pod: gate(pod) == "False")) == cap)
+    for pod, answer in zip(pods[cap:], answers[cap:], strict=True):
+        assert "no PodDisruptionBudget" in answer and await fresh(lab, pod) == pod
+
+
+async def test_replicas_of_the_webhook_share_one_cap(lab):
+    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=8)
+    pods = await lab.ready("web", 8)
+    verdicts = await asyncio.gather(
+        *(EvictionSlots(lab.client, home=HOME).reserve(p) for p in pods)
+    )
+    assert Counter(each and each.reason for each in verdicts) == {None: 2, "EvictionCap": 6}
+
+
+async def test_kubectl_drain_completes_under_the_cap_though_no_replacement_fits(
+    sandbox, lab, history
+):
+    here = template(idle(), labels=DRAINED, nodeSelector={"kubernetes.io/hostname": "node1"})
+    await lab.deploy("capped", here, replicas=2)
+    pods = await lab.ready("capped", 2)
+    await kubectl(sandbox, "drain", "node1", "--pod-selector=app=capped")
+    assert history.ever(marked) == {pod.uid for pod in pods}
+    assert max(history.counts(lambda pod: pod.active and marked(pod))) == 1

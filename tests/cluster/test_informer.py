@@ -62,7 +62,7 @@ async def test_it_lists_in_pages_then_follows_with_its_indexes(lab, proxy, monke
         assert len(lists(proxy)) == 3
 
 
-async def test_it_reconnects_after_silence_without_a_new_list(lab, proxy):
+async def test_it_reconnects_after_silence_without_a_new_list(lab, proxy, caplog):
     async with watching(proxy.connection(), lab, silence=1) as informer:
         await add(lab, "before")
         await holds(informer, "before")
@@ -70,6 +70,7 @@ async def test_it_reconnects_after_silence_without_a_new_list(lab, proxy):
         await add(lab, "during")
         await holds(informer, "before", "during")
         assert len(lists(proxy)) == 1
+        assert informer.failure is None and "the watch broke" not in caplog.text
 
 
 async def test_a_bookmark_moves_the_version_that_it_resumes_from(lab, proxy):

@@ -93,9 +93,62 @@ def test_cert_manager_replaces_our_manager_and_admission_can_be_left_out():
         ("image: {tag: 0123456}", "quote it"),
         ("image: {tag: 1.10}", "quote it"),
         ("webhook: {replica: 1}", "replica"),
+        ("webhook: {hostNetwork: true, metricsPort: 9810}", "must differ"),
+        ("webhook: {hostNetwork: true, port: 10250}", "must differ"),
+        ("config: {drain: {seconds: 91}}", "beyond config.drain.deadlineSeconds"),
         ("certs: {caSeconds: 1800}", "caSeconds"),
     ],
 )
 def test_a_bad_value_never_reaches_the_cluster(values, message):
     done = helm("template", "podsteward", CHART, values=values)
     assert done.returncode and message in done.stderr
+
+
+def pod_of(objects, role):
+    workloads = (each for each in objects if "template" in each.get("spec", {}))
+    found = next(each for each in workloads if each["metadata"]["name"] == f"podsteward-{role}")
+    return found["spec"]["template"]["spec"]
+
+
+def test_aks_is_told_to_leave_our_selectors_alone():
+    notes = [each["metadata"]["annotations"] for each in render() if "webhooks" in each]
+    assert [each["admissions.enforcer/disabled"] for each in notes] == ["true", "true"]
+
+
+@pytest.mark.parametrize("asked", [["--set=openshift=true"], ["-a", "security.openshift.io/v1"]])
+def test_openshift_chooses_the_user_ids_and_the_agent_may_open_the_socket(asked):
+    objects = list(filter(None, yaml.safe_load_all(helm("template", "p", CHART, *asked).stdout)))
+    for role in ("webhook", "controller", "certs", "uninstall"):
+        context = pod_of(objects, role)["containers"][0]["securityContext"]
+        assert context["runAsNonRoot"] and not {"runAsUser", "runAsGroup"} & context.keys()
+    agent = pod_of(objects, "agent")["containers"][0]["securityContext"]
+    assert (agent["runAsUser"], agent["seLinuxOptions"]) == (0, {"type": "spc_t"})
+    users = [each["metadata"]["name"] for each in objects if "privileged" in str(each.get("rules"))]
+    assert users == ["podsteward-agent"]
+
+
+def test_an_selinux_host_gets_the_agents_own_label():
+    def options(values):
+        context = pod_of(render(values), "agent")["containers"][0]["securityContext"]
+        return context.get("seLinuxOptions")
+
+    assert options({"agent": {"seLinuxOptions": {"type": "super_t"}}}) == {"type": "super_t"}
+    assert options({}) is None
+
+
+@pytest.mark.parametrize("port", [443, 10250])
+def test_a_private_gke_cluster_reaches_the_webhook_on_an_open_port(port):
+    pod = pod_of(render({"webhook": {"port": port}}), "webhook")
+    (container,) = pod["containers"]
+    assert f"--listen=:{port}" in container["args"]
+    assert {"name": "https", "containerPort": port} in container["ports"]
+    assert ("ip_unprivileged_port_start" in str(pod)) == (port == 443)
+
+
+def test_on_the_hosts_network_the_webhook_avoids_the_agents_port():
+    objects = render({"webhook": {"hostNetwork": True}})
+    webhook, agent = pod_of(objects, "webhook"), pod_of(objects, "agent")
+    ports = [p["containerPort"] for pod in (webhook, agent) for p in pod["containers"][0]["ports"]]
+    assert (webhook["hostNetwork"], webhook["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert ports == [8443, 9811, 9810]
+    assert webhook["containers"][0]["readinessProbe"]["httpGet"]["port"] == 9811

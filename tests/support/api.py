@@ -160,3 +160,13 @@ async def command(sandbox, *argv, exits=0, env=None):
 
 async def as_json(sandbox, *argv, exits=0):
     return json.loads((await command(sandbox, *argv, "-o", "json", exits=exits)).stdout)
+
+
+async def post_review(url, pod):
+    """Ask for a pod's deletion as the API server would, from outside it. Returns the response."""
+    request = {"uid": "forged", "operation": "DELETE", "oldObject": pod}
+    request |= {key: pod["metadata"][key] for key in ("namespace", "name")}
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+    async with aiohttp.request("POST", url, json=review, ssl=False) as reply:
+        assert reply.status == 200
+        return (await reply.json())["response"]

@@ -10,7 +10,8 @@ import yaml
 
 from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.pod import Pod
-from podsteward.kube.resources import LEASES, PODS
+from podsteward.core.trust import Webhooks
+from podsteward.kube.resources import LEASES, PODS, VALIDATING_WEBHOOKS
 from podsteward.sandbox import binaries
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.lab import until
@@ -56,9 +57,9 @@ class Release:
         }
         return helm(*argv, "-n", HOME, values=values, env=self.sandbox.environment() | home)
 
-    def apply(self, **config):
-        argv = ("upgrade", "--install", "--create-namespace", "podsteward", CHART)
-        done = self.helm(*argv, values={"config": self.config | config})
+    def apply(self, chart=CHART, values=None, **config):
+        argv = ("upgrade", "--install", "--create-namespace", "podsteward", chart)
+        done = self.helm(*argv, values={"config": self.config | config} | (values or {}))
         assert done.returncode == 0, done.stderr
 
     async def healthy(self):
@@ -76,6 +77,10 @@ class Release:
 
     async def leader(self, client):
         return (await client.get(LEASES.at(HOME, LEADER_LEASE), Lease)).spec.holder_identity
+
+    async def secret_path(self, client):
+        found = await client.get(VALIDATING_WEBHOOKS.at(name="podsteward"), Webhooks)
+        return found.writers(HOME)[0].client_config.path
 
     async def kill(self, client, pod):
         """SIGKILL, through the node's own runtime. A pod that has crashed before is then replaced,

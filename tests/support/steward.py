@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from podsteward.app.config import load_config
 from podsteward.app.install import Installation
@@ -100,10 +101,29 @@ class Steward:
             await installation.enter(
                 lambda path: {"url": f"https://{layout.host}:{port}{path}", "caBundle": bundle}
             )
-            yield
+            yield f"{layout.host}:{port}", bundle
         finally:
             await installation.leave()
             self.sandbox.daemons.kill("podsteward-webhook")
+
+    @asynccontextmanager
+    async def controller_behind_proxy(self, **config):
+        """`podsteward controller`, whose every call passes the FaultProxy that the block gets."""
+        name = "podsteward-controller"
+        self.metrics[name] = f"127.0.0.1:{free_port()}"
+        async with FaultProxy.before(self.sandbox) as proxy:
+            flags = (
+                "--kubeconfig",
+                str(proxy.kubeconfig()),
+                "--metrics-listen",
+                self.metrics[name],
+            )
+            start = partial(stewards.start_role, self.sandbox, name, "controller", *flags)
+            try:
+                await asyncio.to_thread(start, config=config, until="leading")
+                yield proxy
+            finally:
+                await asyncio.to_thread(self.stop, name)
 
     @asynccontextmanager
     async def crashing(self, client, name, *argv, after, config):

@@ -24,6 +24,12 @@ def test_nothing_means_the_defaults(load, text):
     assert load(text) == Config()
 
 
+def test_an_empty_file_is_pointed_out_and_a_no_break_space_in_text_is_kept(load, caplog):
+    assert load("{}") == Config() and not caplog.text
+    assert load("\n") == Config() and "c.yaml is empty, so the defaults apply" in caplog.text
+    assert load("mesh: {tokenFile: a\xa0b}  #\xa0c").mesh.token_file == "a\xa0b"
+
+
 def test_the_documented_defaults_are_the_defaults_and_leave_no_key_out(load):
     page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
     block = re.search(r"```yaml\n(.*?)```", page, re.S)[1]
@@ -76,6 +82,14 @@ def test_bare_on_and_off_are_words(load):
         ("drain: {namespaceModes: {shop: audti}}", 'namespaceModes.shop: "audti" is not valid'),
         ("drain: {namespaceModes: {Shop: audit}}", "the name of a namespace"),
         ("[]", "expected a mapping"),
+        ("drain:\n  seconds: 91", "c.yaml:2: drain.seconds: 91 is beyond deadlineSeconds (90)"),
+        ("```yaml\ndrain: {}\n```\n", "c.yaml:1: this is a Markdown fence"),
+        ("Use this:\n\n```\ndrain: {}\n```\n", "c.yaml:3: this is a Markdown fence"),
+        ("drain:\n\xa0\xa0seconds: 3\n", "c.yaml:2: a no-break space (U+00A0)"),
+        ("drain:\n  seconds:\xa03\n", "c.yaml:2: a no-break space"),
+        ("drain:\n  seconds:\xa03\n  mode: audit\n", "c.yaml:2: a no-break space"),
+        ("drain:\n  mode: audit\xa0\n", "c.yaml:2: a no-break space"),
+        ("excludeNamespaces:\n-\xa0a\n", "c.yaml:2: a no-break space"),
         ("drain: {}\n---\ngang: {}", "one document"),
     ],
 )

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from podsteward.core import traffic
 from podsteward.core.node import Node
@@ -6,8 +8,9 @@ from podsteward.core.review import Request
 from podsteward.core.verdict import Allow, Deny
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.cap import owner_wants
+from podsteward.features.drain.rules.cap import OwnerCap, owner_wants
 from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
+from podsteward.features.drain.rules.eviction_cap import eviction_cap
 from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.drain.rules.plan import Annotate, Delete, SetGate, plan_drain
 from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
@@ -236,3 +239,71 @@ def budget(selector=None, generation=0, **status):
 )
 def test_the_slot_in_a_disruption_budget(subject, budgets, kind):
     assert type(claim_slot(subject, budgets, now=NOW)) is kind
+
+
+@pytest.mark.parametrize(("partition", "expected"), [(0, ["db-0", "db-2"]), (2, ["db-2"])])
+def test_a_statefulset_wants_no_update_below_its_partition(partition, expected):
+    spec = {"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": partition}}}
+    pods = ("db-0", {"marked": -1}), ("db-1", {}), ("db-2", {"marked": -1})
+    rolling = {"spec": spec, "status": {"updateRevision": "new"}}
+    assert wanted("StatefulSet", rolling, *pods) == expected
+
+
+STATES = [None, {}, {"marked": -2}, {"marked": -1}, {"marked": -1, "closed": 0}, {"unready": -1}]
+
+
+@given(
+    st.sampled_from(["ReplicaSet", "DaemonSet"]),
+    st.lists(st.tuples(st.sampled_from("abcdefgh"), st.sampled_from(STATES)), min_size=20),
+)
+def test_a_cap_that_follows_changes_agrees_with_a_fresh_one_and_names_whom_they_affect(
+    kind, changes
+):
+    def node_of(_):
+        return view(Node, SELECTED)
+
+    def answers():
+        return {p.name: cap.allows(p, now=NOW) for p in pods.values() if keys.MARK in p.annotations}
+
+    parent = view(Workload, {"spec": {"replicas": 3}, "status": {"desiredNumberScheduled": 3}})
+    cap, pods = OwnerCap(kind, parent, node_of), {}
+    for name, state in changes:
+        before = answers()
+        if old := pods.pop(name, None):
+            cap.remove(old)
+        if state is not None:
+            pods[name] = gated(name, by_owner=True, ownerReferences=owner(kind), **state)
+            cap.update(pods[name], closing=False, now=NOW)
+        for other, allowed in answers().items():
+            facts = {"closing": (), "node_of": node_of, "now": NOW}
+            assert allowed == owner_wants(pods[other], parent, pods.values(), **facts)
+            assert other == name or allowed == before[other] or other in cap.at_the_limit()
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "cap"),
+    [
+        (
+            "Deployment",
+            {"replicas": 7, "strategy": {"rollingUpdate": {"maxUnavailable": "25%"}}},
+            1,
+        ),
+        (
+            "Deployment",
+            {"replicas": 8, "strategy": {"rollingUpdate": {"maxUnavailable": "25%"}}},
+            2,
+        ),
+        ("Deployment", {"replicas": 8, "strategy": {"rollingUpdate": {"maxUnavailable": 0}}}, 1),
+        ("Deployment", {"replicas": 8, "strategy": {"type": "Recreate"}}, 1),
+        (
+            "StatefulSet",
+            {"replicas": 8, "updateStrategy": {"rollingUpdate": {"maxUnavailable": 3}}},
+            3,
+        ),
+        ("DaemonSet", {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "25%"}}}, 2),
+        ("CloneSet", None, 1),
+    ],
+)
+def test_the_cap_on_evictions_is_what_a_rollout_may_take(kind, spec, cap):
+    workload = spec and view(Workload, {"spec": spec, "status": {"desiredNumberScheduled": 5}})
+    assert eviction_cap(kind, workload) == cap

@@ -2,11 +2,13 @@
 
 import asyncio
 import resource
+import ssl
 from contextlib import asynccontextmanager
 
 import pytest
 
 from podsteward.features.liveness.agent.http import call_hook, probe_headers, probe_http, probe_url
+from podsteward.runtime import pki
 from tests.data.replies import ODD_REPLIES
 
 
@@ -91,3 +93,27 @@ async def test_a_hook_falls_back_from_https_without_its_credentials():
         headers = probe_headers([("authorization", "secret")], user_agent="ua")
         assert await call_hook(probe_url("HTTPS", "127.0.0.1", port, "/"), headers)
     assert requests[1].startswith(b"GET") and b"secret" not in requests[1]
+
+
+@pytest.mark.parametrize(
+    ("cipher", "outcome"),
+    [("ECDHE-ECDSA-AES128-SHA", "success"), ("ECDHE-ECDSA-AES128-SHA256", "failure")],
+)
+async def test_old_ciphers_pass_where_go_takes_them_and_are_named_where_not(
+    tmp_path, cipher, outcome
+):
+    async def serve(reader, writer):
+        await reader.read(4096)
+        writer.write(b"HTTP/1.0 204 OK\r\n\r\n")
+        writer.close()
+
+    pki.issue(pki.new_authority("ca"), "old", hosts=["127.0.0.1"]).save(tmp_path, "tls")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers(cipher)
+    tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
+        url = probe_url("HTTPS", "127.0.0.1", server.sockets[0].getsockname()[1], "/")
+        result = await probe_http(url, [], 30)
+    assert result.outcome == outcome
+    assert outcome == "success" or "handshake" in result.output

@@ -162,3 +162,32 @@ def test_an_opt_in_on_the_workload_and_a_misspelt_kind_are_explained():
         assert done.returncode == 2 and "apiVersion: apps/v1, kind: Deployment" in done.stderr
     custom = deployment | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
     assert "its template is not previewed" in preview(json.dumps(custom)).stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "place"),
+    [
+        ({"volumes": "data"}, "spec.volumes"),
+        ({"containers": [{"name": "a", "env": "A=b"}]}, "spec.containers[0].env"),
+        ({"containers": [{"name": "a", "env": {"A": "b"}}]}, "spec.containers[0].env"),
+        ({"containers": [{"name": "a", "env": ["A=b"]}]}, "spec.containers[0].env[0]"),
+        ({"containers": [{"name": "a", "volumeMounts": 1}]}, "spec.containers[0].volumeMounts"),
+    ],
+)
+def test_a_list_that_is_none_is_named(tmp_path, spec, place):
+    (config := tmp_path / "c.yaml").write_text("mesh: {consulAddress: consul}")
+    notes = {"connect-inject": "true", "connect-service-upstreams": "db:1"}
+    metadata = {"annotations": {f"consul.hashicorp.com/{k}": v for k, v in notes.items()}}
+    pod = manifest("v1 Pod", {"metadata": metadata, "spec": POD["spec"] | spec})
+    done = preview(json.dumps(pod), "--config", config)
+    assert done.returncode == 2 and f"{place}: " in done.stderr and "write a list" in done.stderr
+
+
+@pytest.mark.parametrize("output", ["diff", "yaml", "json"])
+def test_a_name_cannot_forge_a_line_or_turn_the_text_round(output):
+    name = "a\nPod/b: unchanged\u202e"
+    metadata = POD["metadata"] | {"name": name, "annotations": {"podsteward.io/drian": "true"}}
+    done = preview(json.dumps(manifest("v1 Pod", POD | {"metadata": metadata})), "-o", output)
+    shown = done.stdout + done.stderr
+    assert "did you mean" in shown and "\u202e" not in shown and "\nPod/b" not in shown
+    assert output == "diff" or yaml.safe_load(done.stdout)["items"][0]["metadata"]["name"] == name

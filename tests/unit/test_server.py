@@ -8,7 +8,8 @@ import signal
 import socket
 import ssl
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -21,6 +22,7 @@ from podsteward.runtime.pipeline import Pipeline, Stage
 from podsteward.runtime.server import AdmissionServer
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import until
+from tests.support.api import metric
 from tests.support.objects import DATA, review
 from tests.support.steward import free_port
 
@@ -290,3 +292,79 @@ async def test_uploads_count_towards_the_bound_and_a_caller_that_leaves_is_forgo
             return (await post(port))[0] == 200
 
         await until("room for another", served)
+
+
+async def test_unfinished_bodies_share_one_limit_and_a_usual_review_still_passes(tmp_path):
+    def peak():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
+
+    async def upload():
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
+        writer.write(b"POST /mutate HTTP/1.1\r\nContent-Length: 7000000\r\n\r\n" + most)
+        await writer.drain()
+        writers.append(writer)
+        return asyncio.create_task(status_of(reader))
+
+    most, writers = bytes(6_900_000), []
+    async with webhook(tmp_path) as (process, port):
+        before, statuses = peak(), [await upload() for _ in range(40)]
+        await until("the refusals", lambda: sum(each.done() for each in statuses) >= 31)
+        assert [each.result() for each in statuses if each.done()].count(503) >= 20
+        assert (await post(port))[0] == 200
+        assert peak() - before < 40 * len(most) / 2  # A bound on what it holds, not a measurement.
+        for task, writer in zip(statuses, writers, strict=True):
+            task.cancel()
+            writer.transport.abort()
+
+
+async def test_a_review_of_countless_tiny_objects_is_refused_unread(tmp_path):
+    async with webhook(tmp_path) as (_, port):
+        status, text = await post(
+            port, json.dumps(review({"spec": {"containers": [{}] * 300_000}}))
+        )
+    assert status == 413 and "250,000 JSON objects" in text
+
+
+async def test_a_log_that_nobody_reads_stops_nothing(tmp_path):
+    mount(tmp_path, "first")
+    port, health = free_port(), f"127.0.0.1:{free_port()}"
+    flags = (
+        f"--listen=127.0.0.1:{port}",
+        f"--tls-cert-dir={tmp_path}",
+        f"--metrics-listen={health}",
+    )
+    argv = [*PODSTEWARD, "webhook", *flags, "--log-level=debug", "--shutdown-delay=0"]
+    env = os.environ | {"KUBECONFIG": os.devnull, "KUBERNETES_SERVICE_HOST": ""}
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, env=env) as process:
+        try:
+            await until("the server", lambda: served_name(port))
+            reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=TLS)
+            async with asyncio.timeout(120):
+                for _ in range(2000):
+                    writer.write(call())
+                    assert await status_of(reader) == 200
+            writer.close()
+            assert await metric(health, "podsteward_log_lines_dropped_total") > 0
+            process.terminate()
+            assert await asyncio.to_thread(process.wait, 60) == 0
+        finally:
+            process.kill()
+
+
+async def test_sigterm_answers_those_that_wait_to_be_accepted(tmp_path):
+    async def ask(waiting):
+        reader, writer = await asyncio.open_connection(
+            sock=waiting, ssl=TLS, server_hostname="127.0.0.1"
+        )
+        writer.write(call())
+        with closing(writer):
+            return await status_of(reader)
+
+    async with webhook(tmp_path, "--shutdown-delay=0") as (process, port):
+        process.send_signal(signal.SIGSTOP)  # So the kernel alone takes the connections.
+        backlog = [socket.create_connection(("127.0.0.1", port)) for _ in range(100)]
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        assert await asyncio.gather(*map(ask, backlog)) == [200] * 100
+        assert await asyncio.to_thread(process.wait) == 0

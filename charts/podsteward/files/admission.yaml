@@ -35,23 +35,35 @@ conditions:
   hook: pods/validate
   cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"])'
 - when: [mesh enforce, mesh.defaultInject=false]
+  hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (object.spec.?initContainers.orValue([]).exists(c, c.name == "consul-connect-inject-init"))'
+- when: [mesh enforce, mesh.defaultInject=false]
   hook: mesh/mutate
   cel: '@mesh.mode@ == "enforce" && (object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].hasValue() && !(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [mesh enforce, mesh.defaultInject=true]
+  hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (object.spec.?initContainers.orValue([]).exists(c, c.name == "consul-connect-inject-init"))'
 - when: [mesh enforce, mesh.defaultInject=true]
   hook: mesh/mutate
   cel: '@mesh.mode@ == "enforce" && (!(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
 - when: [mesh audit, mesh.defaultInject=false]
   hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (object.spec.?initContainers.orValue([]).exists(c, c.name == "consul-connect-inject-init"))'
+- when: [mesh audit, mesh.defaultInject=false]
+  hook: pods/mutate
   cel: '@mesh.mode@ != "off" && (object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].hasValue() && !(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
+- when: [mesh audit, mesh.defaultInject=true]
+  hook: pods/mutate
+  cel: '@mesh.mode@ != "off" && (object.spec.?initContainers.orValue([]).exists(c, c.name == "consul-connect-inject-init"))'
 - when: [mesh audit, mesh.defaultInject=true]
   hook: pods/mutate
   cel: '@mesh.mode@ != "off" && (!(object.metadata.?annotations[?"consul.hashicorp.com/connect-inject"].orValue("") in ["0","f","F","false","FALSE","False"]) && ["@mesh.allowNamespaces@"].exists(n, n in [''*'', request.namespace]) && !(request.namespace in ["@mesh.denyNamespaces@"]))'
 - when: [liveness]
   hook: pods/mutate
-  cel: '@liveness.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/using-enhanced-liveness"].orValue("") == "true")'
+  cel: '@liveness.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/using-enhanced-liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/livenessprobe-context"].hasValue() || object.metadata.?annotations[?"apps.kruise.io/container-probe-context"].hasValue())'
 - when: [drain, drain.evictions=true]
   hook: pods/mutate
-  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=true]
   hook: drain/validate
   cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
@@ -60,13 +72,13 @@ conditions:
   cel: '@drain.mode@ != "off" && (true)'
 - when: [drain, drain.evictions=false]
   hook: pods/mutate
-  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+  cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=false]
   hook: drain/validate
   cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
 - when: [any feature]
   hook: pods/mutate
-  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/max-restarting","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","scheduling.volcano.sh/group-min-member","consul.hashicorp.com/connect-inject"] || key.matches("(?i)^(pods?[-_.]?ste?w|p[a-z-]{6,11}[.][a-z]{2,3}/(drain|liveness)$|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|p[a-z-]{6,11}[.][a-z]{2,3}/(drain|liveness)$|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)")) && object.metadata.annotations[key] != "false")
+  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/max-restarting","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","scheduling.volcano.sh/group-min-member","consul.hashicorp.com/connect-inject"] || key.matches("(?i)^(pods?[-_.]?ste?w|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(drain|liveness)$|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/drain","kusionstack.io/control","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(drain|liveness)$|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)")) && object.metadata.annotations[key] != "false")
 configurations:
 - manifest:
     apiVersion: admissionregistration.k8s.io/v1

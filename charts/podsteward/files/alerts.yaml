@@ -28,7 +28,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No controller leads, so new pods with our gates stay unready or unscheduled."
+          summary: "No controller leads, so new pods are not protected by drain, and gangs wait."
           runbook: docs/runbooks.md#podstewardnoleader
       - alert: PodstewardCertificateExpiring
         expr: min(podsteward_certificate_expiration_timestamp_seconds > 0) - time() < 86400
@@ -44,6 +44,19 @@ groups:
         annotations:
           summary: "The controller {{ $labels.controller }} keeps failing."
           runbook: docs/runbooks.md#podstewardreconcileerrors
+      - alert: PodstewardStuck
+        expr: max by (controller) (podsteward_stuck_keys) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The controller {{ $labels.controller }} keeps failing on {{ $value }} keys."
+          runbook: docs/runbooks.md#podstewardstuck
+      - alert: PodstewardSkippingWork
+        expr: sum by (feature, reason) (increase(podsteward_admission_decisions_total{reason=~"Crashed|UntrustedCaller"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook let pods past {{ $labels.feature }}, for the reason {{ $labels.reason }}."
+          runbook: docs/runbooks.md#podstewardskippingwork
       - alert: PodstewardCacheStale
         expr: time() - max by (pod) (podsteward_watch_last_activity_timestamp_seconds{resource="pods"}) > 900
         for: 5m

@@ -10,6 +10,8 @@ webhook:
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [get]}
+    # Caps the evictions of a workload that has no budget.
+    - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
     - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
     # Sees whether Volcano or KusionStack runs.
@@ -20,8 +22,9 @@ webhook:
       resourceNames: [podgroups.scheduling.volcano.sh]
       verbs: [list, watch]
   namespace:
-    # Sees whether an agent runs.
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+    # Sees whether an agent and a leader run, and reserves a place under the cap on evictions.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podsteward-evictions], verbs: [patch]}
 
 controller:
   cluster:
@@ -33,6 +36,8 @@ controller:
     - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas, services], verbs: [list, watch]}
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
     - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
+    # Keeps the secret in the webhook's path.
+    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [podsteward], verbs: [get, patch]}
     # Wakes the owner of an admitted gang, and suspends a Job that could not be placed.
     - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch, patch]}

@@ -7,6 +7,11 @@
 {{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag }}{{ end }}
 {{- end }}
 
+{{/* Not empty on OpenShift, which gives each namespace its own range of user IDs. */}}
+{{- define "podsteward.openshift" -}}
+{{- if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- end }}
+
 {{/* Takes a role. */}}
 {{- define "podsteward.labels" -}}
 {{ dict "app.kubernetes.io/name" "podsteward" "app.kubernetes.io/component" . | toJson }}
@@ -21,6 +26,10 @@
 {{- if not .Values.agent.enabled }}
   {{- $liveness := $config.liveness | default dict }}
   {{- if not (hasKey $liveness "mode") }}{{ $_ := set $config "liveness" (set $liveness "mode" "off") }}{{ end }}
+{{- end }}
+{{- $drain := merge (dict) ($config.drain | default dict) }}
+{{- if gt (kindIs "invalid" $drain.seconds | ternary 5 $drain.seconds | int) ($drain.deadlineSeconds | default 90 | int) }}
+  {{- fail "config.drain.seconds is beyond config.drain.deadlineSeconds, so no drain could finish; lower it, or raise the deadline" }}
 {{- end }}
 {{- $mesh := $config.mesh | default dict }}
 {{- $_ := set $mesh "initImage" ($mesh.initImage | default (include "podsteward.image" .)) }}
@@ -41,6 +50,9 @@ metadata:
   labels: {{ include "podsteward.labels" $role }}
   annotations:
     podsteward.io/config: {{ include "podsteward.config" $ | toJson }}
+    {{- if eq $role "webhook" }}
+    podsteward.io/secret-path: supported
+    {{- end }}
 spec:
   serviceAccountName: podsteward-{{ $role }}
   priorityClassName: {{ $.Values.priorityClassName | default "podsteward" | quote }}
@@ -63,9 +75,17 @@ imagePullPolicy: {{ $.Values.image.pullPolicy }}
 resources: {{ toJson $values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
-  {{- /* The runtime's socket belongs to root. */}}
-  runAsUser: {{ eq $role "agent" | ternary 0 65534 }}
-  runAsGroup: {{ eq $role "agent" | ternary 0 65534 }}
+  {{- if eq $role "agent" }}
+  {{- /* The runtime's socket belongs to root, and SELinux keeps ordinary containers from it. */}}
+  runAsUser: 0
+  runAsGroup: 0
+  {{- with $values.seLinuxOptions | default (include "podsteward.openshift" $ | empty | ternary dict (dict "type" "spc_t")) }}
+  seLinuxOptions: {{ toJson . }}
+  {{- end }}
+  {{- else if not (include "podsteward.openshift" $) }}
+  runAsUser: 65534
+  runAsGroup: 65534
+  {{- end }}
   runAsNonRoot: {{ ne $role "agent" }}
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
@@ -87,16 +107,24 @@ readinessProbe: {httpGet: {path: /readyz, port: {{ . }}}, periodSeconds: 2, time
 - --log-level={{ .Values.logLevel }}
 {{- end }}
 
-{{/* Takes a role. A preference, so that a small cluster still schedules every replica. */}}
+{{/*
+Takes a role. Both are preferences, so that a small cluster still schedules every replica. Zones
+cannot be a second spread constraint: the scheduler would ignore both on nodes with no zone label.
+*/}}
 {{- define "podsteward.spread" -}}
 topologySpreadConstraints:
-  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-  - topologyKey: {{ . }}
+  - topologyKey: kubernetes.io/hostname
     maxSkew: 1
     whenUnsatisfiable: ScheduleAnyway
-    labelSelector: {matchLabels: {{ include "podsteward.labels" $ }}}
+    labelSelector: {matchLabels: {{ include "podsteward.labels" . }}}
     matchLabelKeys: [pod-template-hash]
-  {{- end }}
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: topology.kubernetes.io/zone
+          labelSelector: {matchLabels: {{ include "podsteward.labels" . }}}
 {{- end }}
 
 {{/* Takes (list $ role). A replica that is not Ready never holds up a node's drain. */}}

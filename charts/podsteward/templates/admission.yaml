@@ -42,7 +42,7 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
   {{- if $applies }}
     {{- $cel := .cel }}
     {{- range $blank, $text := $blanks }}{{ $cel = replace $blank $text $cel }}{{ end }}
-    {{- $_ := set $selects .hook (append (get $selects .hook | default list) (printf "(%s)" $cel)) }}
+    {{- $_ := set $selects .hook (append (get $selects .hook | default list) (printf "(%s)" $cel) | uniq) }}
   {{- end }}
 {{- end }}
 {{- $exempt := concat (list .Release.Namespace) $source.systemNamespaces ($config.excludeNamespaces | default list) | uniq | sortAlpha }}
@@ -60,7 +60,7 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
       {{- $webhooks = append $webhooks $entry }}
     {{- end }}
   {{- end }}
-  {{- $annotations := dict "podsteward.io/namespace" $.Release.Namespace }}
+  {{- $annotations := dict "podsteward.io/namespace" $.Release.Namespace "admissions.enforcer/disabled" "true" }}
   {{- if eq $.Values.certs.provider "cert-manager" }}
     {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/podsteward" $.Release.Namespace) }}
   {{- end }}

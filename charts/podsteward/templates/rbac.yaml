@@ -2,6 +2,12 @@
 {{- $roles := .Files.Get "files/roles.yaml" | fromYaml }}
 {{- $roles = omit $roles "uninstall" (ternary "" "agent" .Values.agent.enabled) (ternary "" "certs" (eq .Values.certs.provider "builtin")) }}
 {{- range $role, $rights := $roles }}
+{{- $onHost := or (eq $role "agent") (and (eq $role "webhook") $.Values.webhook.hostNetwork) }}
+{{- if and $onHost (include "podsteward.openshift" $) }}
+  {{- $constraint := eq $role "agent" | ternary "privileged" "hostnetwork-v2" }}
+  {{- $use := dict "apiGroups" (list "security.openshift.io") "resources" (list "securitycontextconstraints") "resourceNames" (list $constraint) "verbs" (list "use") }}
+  {{- $_ := set $rights "namespace" (append $rights.namespace $use) }}
+{{- end }}
 {{ include "podsteward.rbac" (list $ $role $rights dict) }}
 {{- end }}
 

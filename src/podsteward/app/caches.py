@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from podsteward.app.config import Config
-from podsteward.core.lease import Lease
+from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
+from podsteward.core.trust import Webhooks
 from podsteward.features.drain import keys as drain_keys
 from podsteward.features.drain.kusionstack import WebhookConfiguration, is_operators
 from podsteward.features.gang.controller import Capacity
@@ -24,6 +25,7 @@ from podsteward.kube import resources
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
@@ -66,6 +68,16 @@ class Caches:
     @cached_property
     def kusionstack(self) -> Store[WebhookConfiguration]:
         return self._watch(resources.VALIDATING_WEBHOOKS, WebhookConfiguration, keep=is_operators)
+
+    @cached_property
+    def validating(self) -> Store[Webhooks]:
+        return self._watch(resources.VALIDATING_WEBHOOKS, Webhooks)
+
+    @cached_property
+    def leader(self) -> LeaderWatch:
+        where = {"namespace": self._config.namespace, "fields": f"metadata.name={LEADER_LEASE}"}
+        leases = self._watch(resources.LEASES, Lease, **where)
+        return LeaderWatch(leases, self.client, home=self._config.namespace)
 
     @cached_property
     def agents(self) -> Agents:

@@ -9,10 +9,11 @@ from podsteward.app import manifests
 from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.text import is_object_name, nearest, quoted
+from podsteward.core.trust import SERVICE as SERVICE
 from podsteward.kube.files import read_documents
 from podsteward.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
 
-SERVICE, SECRET = "podsteward-webhook", "podsteward-tls"
+SECRET = "podsteward-tls"
 
 _NAMES, _HOSTS = ("name", "secretName", "secretNamespace"), "tlsAutoHosts"
 

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from podsteward.app.cert_targets import Target
 from podsteward.app.process import Stop, health_port, running
 from podsteward.core.objects import Json, Object
+from podsteward.core.text import some_of
 from podsteward.core.trust import Secret, Webhooks
 from podsteward.kube.client import Client
 from podsteward.kube.config import Connection
 from podsteward.kube.resources import DEPLOYMENTS, SECRETS, Resource
-from podsteward.runtime import clock, metrics, pki, rotation
+from podsteward.runtime import clock, metrics, pki, rotation, stuck
 from podsteward.runtime.address import Address
 from podsteward.runtime.informer import Informer
 from podsteward.runtime.logs import Log
@@ -56,6 +57,8 @@ class CertificateManager:
         self._queue: WorkQueue[None] = WorkQueue(f"certs/{target.secret}", self._reconcile)
         self._published: tuple[bytes, datetime] = (b"", clock.now())  # A CA, and since when.
 
+        self.has_pair = False  # Whether the last pass found a serving pair in its Secret.
+
     @property
     def listed(self) -> bool:
         return all(each.listed for each in self._informers)
@@ -74,7 +77,7 @@ class CertificateManager:
         held, serving = next(iter(self._authority), None), next(iter(self._leaf), None)
         authority = Authority.read(held.data) if held else None
         leaf = rotation.read_leaf(serving.data) if serving else None
-        later = now + _LOOK_AGAIN
+        later, self.has_pair = now + _LOOK_AGAIN, leaf is not None
 
         asked = held is not None and ROTATE in held.annotations
         if authority is None or asked or now >= rotation.renewal_time(authority.pair.certificate):
@@ -157,7 +160,10 @@ async def certs(
             await asyncio.Future()
 
     def unready() -> str | None:
-        return None if managers and all(each.listed for each in managers) else "listing"
+        if not (managers and all(each.listed for each in managers)):
+            return "listing"
+        lacking = [t.secret for t, each in zip(targets, managers, strict=True) if not each.has_pair]
+        return stuck.summary() or (f"no certificate in {some_of(lacking)} yet" if lacking else None)
 
     managers: list[CertificateManager] = []
     async with (

@@ -11,17 +11,20 @@ from podsteward.core import documents
 from podsteward.core.documents import Document
 from podsteward.core.objects import Json, View
 from podsteward.core.settings import Modal, NamespaceModes, NamespaceName
-from podsteward.core.text import nearest, quoted
+from podsteward.core.text import nearest, printable, quoted
 from podsteward.core.verdict import Mode
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.features.mesh.settings import MeshSettings as MeshSettings
 from podsteward.kube.files import read_source
+from podsteward.runtime.logs import Log
 
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 
 S = TypeVar("S", bound=msgspec.Struct)
+
+log = Log(__name__)
 
 
 class Config(View, frozen=True):
@@ -50,7 +53,13 @@ class Config(View, frozen=True):
 
 
 def load_config(path: Path | None) -> Config:
-    return parse_config(read_source(path, what="configuration") if path else [])
+    found = read_source(path, what="configuration") if path else []
+    if path and not found:  # A redirect that failed leaves such a file, and the defaults enforce.
+        log.warning(
+            f"the configuration {printable(str(path))} is empty, so the defaults apply; "
+            "write {} in it if you mean that"
+        )
+    return parse_config(found)
 
 
 def parse_config(found: Sequence[Document]) -> Config:
@@ -96,7 +105,10 @@ def _section(document: Document, path: documents.Path, value: Any, kind: type[S]
             raise document.problem((*path, key), f"unknown key; {remedy}")
         if item is not None:
             values[fields[key].name] = _value(document, (*path, key), item, fields[key].type)
-    return kind(**values)
+    section = kind(**values)
+    if isinstance(section, Modal) and (conflict := section.conflict()):
+        raise document.problem((*path, conflict[0]), conflict[1])
+    return section
 
 
 def _value(document: Document, path: documents.Path, value: Any, kind: Any) -> Any:

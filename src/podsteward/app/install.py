@@ -10,6 +10,7 @@ from podsteward.app import manifests
 from podsteward.app.canaries import SETTLE_SECONDS, await_refusals, canaries
 from podsteward.app.config import Config
 from podsteward.app.manifests import ClientConfig, Manifest
+from podsteward.app.path_keeper import new_secret_path
 from podsteward.app.process import running
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Condition, Object, View
@@ -58,7 +59,7 @@ async def create_absent_crds(client: Client, config: Config) -> None:
 class Installation:
     def __init__(self, client: Client, config: Config) -> None:
         self._client, self._config = client, config
-        self._id = str(uuid.uuid4())
+        self._id, self._secret_path = str(uuid.uuid4()), new_secret_path()
         self._ours: list[tuple[Resource, str]] = []
         self._writing: asyncio.Task[None] | None = None
         self._displaced = asyncio.Event()
@@ -117,7 +118,9 @@ class Installation:
         await self._publish_config()
         for manifest in (
             *manifests.guard_policies(self._config),
-            *manifests.webhook_configurations(self._config, client_config),
+            *manifests.webhook_configurations(
+                self._config, client_config, secret_path=self._secret_path
+            ),
         ):
             await self._put(manifest)
 
@@ -157,6 +160,7 @@ class Installation:
         name = body["metadata"]["name"]
         metadata = body["metadata"] | {
             "annotations": {OWNER: self._id, manifests.HOME: self._config.namespace}
+            | manifests.AKS_OPT_OUT
         }
         existing = await self._client.find(resource.at(name=name), Object)
         if existing and OWNER not in existing.annotations:

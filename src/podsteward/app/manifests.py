@@ -8,6 +8,7 @@ from podsteward.app import wiring
 from podsteward.app.config import Config
 from podsteward.core.hooks import MUTATE, Guard, Hook
 from podsteward.core.objects import Json
+from podsteward.core.trust import VALIDATING_NAME as VALIDATING_NAME
 from podsteward.kube.resources import (
     MUTATING_WEBHOOKS,
     POLICIES,
@@ -22,8 +23,9 @@ ClientConfig: TypeAlias = Callable[[str], Json]  # From a path to where the API 
 LABELS = {"app.kubernetes.io/name": "podsteward"}
 # Mutators run in the order of their names. A mesh must rewrite a probe before we move it.
 MUTATING_NAME = "zz-podsteward"
-VALIDATING_NAME = "podsteward"
 HOME = "podsteward.io/namespace"  # On the configurations: where commands find our own objects.
+# AKS would else rewrite our namespace selectors, and fight whoever installed them.
+AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}
 CONFIGURATIONS = (
     (MUTATING_WEBHOOKS, MUTATING_NAME, "/mutate"),
     (VALIDATING_WEBHOOKS, VALIDATING_NAME, "/validate"),
@@ -51,7 +53,10 @@ def webhook(hook: Hook, client_config: ClientConfig) -> Json:
     }
 
 
-def webhook_configurations(config: Config, client_config: ClientConfig) -> list[Manifest]:
+def webhook_configurations(
+    config: Config, client_config: ClientConfig, *, secret_path: str = ""
+) -> list[Manifest]:
+    """The two configurations. Hooks that have side effects are called at `secret_path`."""
     conditions: dict[Hook, list[str]] = defaultdict(list)
     for hook, condition in wiring.hooks(config):
         conditions[hook].append(f"({condition})")
@@ -63,6 +68,8 @@ def webhook_configurations(config: Config, client_config: ClientConfig) -> list[
         hook: selective_webhook(hook, selects[hook], config.exempt, client_config)
         for hook in sorted(selects, key=lambda hook: hook.name)
     }
+    for hook in (each for each in entries if each.writes and secret_path):
+        entries[hook]["clientConfig"] = client_config(secret_path)
     return [
         named(kind, name, webhooks=[entry for hook, entry in entries.items() if hook.path == path])
         for kind, name, path in CONFIGURATIONS

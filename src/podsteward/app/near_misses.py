@@ -49,11 +49,18 @@ _TUNES = {
 # Our prefix with the usual slips; one of our names behind a worse slip; and connect-inject with
 # one. It reads the same in CEL.
 _LIKE_OURS = (
-    "(?i)^(pods?[-_.]?ste?w|p[a-z-]{6,11}[.][a-z]{2,3}/(drain|liveness)$|"
+    "(?i)^(pods?[-_.]?ste?w|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(drain|liveness)$|"
     "consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$)"
 )
-_LOOKS_OURS = re.compile(_LIKE_OURS).match
 _NEWS = timedelta(minutes=10)
+
+
+def _looks_ours(key: str) -> bool:
+    """The pattern is all that CEL can do. Here we can also ask how near the prefix is."""
+    if len(key) > 317 or not re.match(_LIKE_OURS, key):  # The longest key that Kubernetes takes.
+        return False
+    stem = key.lower().partition(".")[0]
+    return stem.startswith(("pod", "consul")) or bool(nearest(stem, ["podsteward"], cutoff=0.75))
 
 
 def near_misses(pod: Metadata, workload: Metadata | None) -> Iterator[str]:
@@ -69,7 +76,7 @@ def near_misses(pod: Metadata, workload: Metadata | None) -> Iterator[str]:
                     each in pod.labels or each in pod.annotations for each in _TUNES[key]
                 ):
                     yield f'{key} does nothing without the label {_TUNES[key][0]}: "true"'
-            elif _LOOKS_OURS(key) and key not in _ALSO_OURS:
+            elif _looks_ours(key) and key not in _ALSO_OURS:
                 close = nearest(key, (*_HOMES, liveness.PAUSE), cutoff=0.8)
                 hint = f"did you mean {close}?" if close else "see docs/configuration.md"
                 yield f"{quoted(key)} means nothing; {hint}"
@@ -80,7 +87,7 @@ def misplaced(pod: Metadata, workload: Metadata) -> Iterator[str]:
     for key in (*workload.labels, *workload.annotations):
         if key in _HOMES and key not in pod.labels and key not in pod.annotations:
             yield f"{key} does nothing on the workload; put it in the pod template's {_HOMES[key]}"
-        elif key not in _HOMES and _LOOKS_OURS(key) and (close := nearest(key, _HOMES, cutoff=0.9)):
+        elif key not in _HOMES and _looks_ours(key) and (close := nearest(key, _HOMES, cutoff=0.9)):
             yield f"{quoted(key)} means nothing; did you mean {close}, in the pod template?"
 
 

@@ -30,10 +30,17 @@ async def agent(
         # Every node has an agent, so each takes little of the API server.
         async with Client(connection, rate=10, burst=20, observe=metrics.observe_request) as client:
             agent = Agent(
-                config.liveness, node=node, home=config.namespace, client=client, runtime=runtime
+                config.liveness,
+                node=node,
+                home=config.namespace,
+                client=client,
+                runtime=runtime,
+                exempt=config.exempt,
             )
             async with health_port(
-                health, stop, lambda: None if agent.pods.listed else "listing pods"
+                health,
+                stop,
+                lambda: agent.heartbeat.runtime_fault if agent.pods.listed else "listing pods",
             ):
                 with suppress(Unreachable, ServerError):  # Those may pass. A wrong name will not.
                     await stop.unless_stopped(agent.heartbeat.introduce())

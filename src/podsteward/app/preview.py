@@ -13,8 +13,9 @@ from podsteward.app import wiring
 from podsteward.app.config import Config
 from podsteward.app.near_misses import misplaced
 from podsteward.core.documents import Document, Path
-from podsteward.core.objects import Json, Object, without_nulls
+from podsteward.core.objects import Json, Object, View, without_nulls
 from podsteward.core.patch import apply_patch
+from podsteward.core.pod import Named
 from podsteward.core.review import Draft, Request
 from podsteward.core.text import nearest, quoted
 from podsteward.features.gang.crds import POD_GROUPS
@@ -39,6 +40,23 @@ _PODS: dict[tuple[str, str], tuple[Path, str]] = {
     ("batch", "Job"): (_TEMPLATE, "batch/v1 Job"),
     ("batch", "CronJob"): (("spec", "jobTemplate", *_TEMPLATE), "batch/v1 Job"),
 }
+
+
+class _ContainerLists(View, frozen=True):
+    env: tuple[Named, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
+
+
+class _SpecLists(View, frozen=True):
+    containers: tuple[_ContainerLists, ...] = ()
+    init_containers: tuple[_ContainerLists, ...] = ()
+    volumes: tuple[Named, ...] = ()
+
+
+class _Lists(View, frozen=True):
+    """The lists that admission appends to unread, since the API server has checked them."""
+
+    spec: _SpecLists = _SpecLists()
 
 
 @dataclass(slots=True)
@@ -70,9 +88,10 @@ class _Item:
             cause, _, place = str(error).partition(" - at `$")
             steps = re.findall(r"\.(\w+)|\[(\d+)\]", place)
             path = (*self.path, *at, *(name or int(index) for name, index in steps))
-            raise self.document.problem(
-                path, f"{cause.replace('`', '')}; mend this field"
-            ) from None
+            remedy = "mend this field"
+            if view is _Lists:
+                remedy = "write a list of items that each have a name, such as [{name: a}]"
+            raise self.document.problem(path, f"{cause.replace('`', '')}; {remedy}") from None
 
     def _check_text(self, metadata: Any, at: Path) -> None:
         for section in ("labels", "annotations") if isinstance(metadata, dict) else ():
@@ -158,6 +177,7 @@ async def _admit(item: _Item, pipeline: Pipeline, namespace: str, config: Config
             (*item.path, *at, "spec", "containers"), "a pod needs one at least"
         )
 
+    item.decode(pod, _Lists, at=at)
     written = item.decode(pod, Object).metadata
     result.warnings += misplaced(written, outer.metadata) if at else ()
     if written.annotations.get(mesh_keys.INJECT) in TRUE and not config.mesh.consul_address:

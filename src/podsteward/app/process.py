@@ -6,10 +6,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
+from podsteward.core.errors import Problem
+from podsteward.kube.errors import ApiError
+from podsteward.kube.pacing import backoff
 from podsteward.runtime.address import Address
 from podsteward.runtime.health import serve_health
+from podsteward.runtime.logs import Log
+from podsteward.runtime.stuck import Failures
 
 T = TypeVar("T")
+
+log = Log(__name__)
 
 
 class Stop:
@@ -61,7 +68,29 @@ async def running(*parts: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
             for task in tasks:
                 task.cancel()
     except BaseExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        first, *others = errors.exceptions
+        for other in others:
+            first.add_note(f"at the same time: {type(other).__name__}: {other}")
+            log.warning("another task failed too", error=f"{type(other).__name__}: {other}")
+        raise first from first.__cause__
+
+
+async def supervised(name: str, part: Callable[[], Awaitable[None]]) -> None:
+    """Run `part` again whenever it fails, so that its fault ends nothing else."""
+    failures: Failures[None] = Failures(f"{name}-start")
+    try:
+        while True:
+            try:
+                return await part()
+            except (ApiError, Problem) as error:
+                log.warning("a controller stopped; will retry", controller=name, error=str(error))
+                count = failures.failed(None, error)
+            except Exception as error:
+                log.fault("a controller crashed; will retry", controller=name)
+                count = failures.failed(None, error)
+            await asyncio.sleep(backoff(count, first=1, limit=60))
+    finally:
+        failures.clear()
 
 
 def health_port(

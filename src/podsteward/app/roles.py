@@ -25,6 +25,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.config import Connection, NoCluster
 from podsteward.runtime import metrics, pki
 from podsteward.runtime.address import Address
+from podsteward.runtime.callers import Callers
 from podsteward.runtime.certificates import ServingCertificate
 from podsteward.runtime.election import Election, LeadershipLost
 from podsteward.runtime.logs import Log
@@ -46,7 +47,7 @@ async def webhook(
     health: Address | None,
     shutdown_delay: float,
 ) -> None:
-    stop, certificate, caches = Stop(), ServingCertificate(cert_dir), None
+    stop, certificate, caches, callers = Stop(), ServingCertificate(cert_dir), None, None
     async with AsyncExitStack() as stack:
         if isinstance(connection, Connection):
             client = await stack.enter_async_context(
@@ -54,6 +55,7 @@ async def webhook(
             )
             caches = Caches(client, config)
             pipeline = wiring.live_pipeline(config, caches)
+            callers = Callers(client, caches.validating, home=config.namespace)
             await stack.enter_async_context(running(caches.run))
         else:
             log.warning(
@@ -66,7 +68,7 @@ async def webhook(
                 return "no certificate yet"
             return caches.unready() if caches else None
 
-        server, listener = AdmissionServer(pipeline), listen.listen()
+        server, listener = AdmissionServer(pipeline, callers), listen.listen()
         async with (
             running(certificate.run),
             health_port(health, stop, unready),
@@ -125,7 +127,8 @@ async def run(
 
         installation, caches = Installation(client, config), Caches(client, config)
         leader = _Leader(config, caches, on_election=installation.reclaim)
-        server = AdmissionServer(wiring.live_pipeline(config, caches))
+        callers = Callers(client, caches.validating, home=config.namespace)
+        server = AdmissionServer(wiring.live_pipeline(config, caches, leads=True), callers)
         ready = False
 
         async def start() -> None:

@@ -62,17 +62,24 @@ def values_schema() -> Json:
         config=_as_we_read_it(config, config["$defs"]),
         admission=_closed(enabled=_SWITCH),
         priorityClassName=_TEXT,
+        openshift=_SWITCH,
         logLevel={"enum": ["debug", "info", "warning", "error"]},
         webhook=_closed(
             replicas=_at_least(0),
-            port=_PORT,
+            port={"anyOf": [_PORT, {"const": 443}]},
+            hostNetwork=_SWITCH,
+            metricsPort={"anyOf": [_PORT, {"const": 0}]},
             shutdownDelaySeconds=_at_least(0),
             allowedCIDRs={"type": "array", "items": _matching("^[0-9A-Fa-f:.]+/[0-9]+$")},
             **_PLACED,
         ),
         controller=_closed(replicas=_at_least(0), apiQps=_at_least(1), **_PLACED),
         agent=_closed(
-            enabled=_SWITCH, criSocket=_matching("^/.+/.+"), metricsPort=_PORT, **_PLACED
+            enabled=_SWITCH,
+            criSocket=_matching("^/.+/.+"),
+            metricsPort=_PORT,
+            seLinuxOptions=_closed(user=_TEXT, role=_TEXT, type=_TEXT, level=_TEXT),
+            **_PLACED,
         ),
         certs=_closed(
             provider={"enum": ["builtin", "cert-manager"]},

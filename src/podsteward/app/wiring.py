@@ -6,7 +6,8 @@ from functools import partial
 from podsteward.app import near_misses
 from podsteward.app.caches import Caches
 from podsteward.app.config import Config
-from podsteward.app.process import running
+from podsteward.app.path_keeper import PathKeeper
+from podsteward.app.process import running, supervised
 from podsteward.core.hooks import Guard, Hook, mode_here
 from podsteward.core.objects import Object
 from podsteward.core.verdict import Mode
@@ -78,8 +79,8 @@ def _pipeline(config: Config, stages: dict[str, Stage]) -> Pipeline:
     )
 
 
-def live_pipeline(config: Config, caches: Caches) -> Pipeline:
-    """A feature that is off watches nothing."""
+def live_pipeline(config: Config, caches: Caches, *, leads: bool = False) -> Pipeline:
+    """A feature that is off watches nothing. A process that `leads` runs the controllers too."""
     stages: dict[str, Stage] = {}
     if config.gang.on:
         stages["gang"] = GangStage(
@@ -96,6 +97,8 @@ def live_pipeline(config: Config, caches: Caches) -> Pipeline:
             pods=caches.drained_pods if config.drain.evictions else [],
             namespaces=caches.namespaces,
             kusionstack=caches.kusionstack,
+            home=config.namespace,
+            leader=None if leads else caches.leader,
         )
     return _pipeline(config, stages)
 
@@ -120,6 +123,7 @@ def watch_for_controllers(caches: Caches) -> None:
     """A standby keeps the leader's caches too, so that it knows they can be had."""
     _ = caches.pods, caches.workloads, caches.namespaces, caches.kusionstack
     _ = caches.agents, caches.groups, caches.capacity, caches.presence, caches.services
+    _ = caches.validating
 
 
 async def run_controllers(config: Config, caches: Caches) -> None:
@@ -164,9 +168,17 @@ async def run_controllers(config: Config, caches: Caches) -> None:
         near_misses.report_new_pods(config, pods, events)
         mesh = partial(_run_mesh, config, caches, events)
         holds = StrayHolds(config.mesh, client=client, pods=pods)
-        async with running(
-            events.run, drain.run, budget.run, coverage.run, gang.run, mesh, holds.run
-        ):
+        path = PathKeeper(
+            client,
+            home=config.namespace,
+            configurations=caches.validating,
+            deployments=workloads.informers["Deployment"],
+            pods=pods,
+        )
+        parts = {"events": events.run, "drain": drain.run, "liveness": budget.run}
+        parts |= {"coverage": coverage.run, "gang": gang.run, "mesh": mesh}
+        parts |= {"mesh-holds": holds.run, "webhook-path": path.run}
+        async with running(*(partial(supervised, *each) for each in parts.items())):
             await asyncio.Future()
 
 

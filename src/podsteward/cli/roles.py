@@ -1,6 +1,7 @@
 """The long-running commands."""
 
 import gc
+import logging
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,8 +24,11 @@ def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
 
     logs.configure(log_level)
     gc.freeze()  # Else each full collection walks every module, and reviews wait for that.
-    with in_plain_words():
-        uvloop.run(role)
+    try:
+        with in_plain_words():
+            uvloop.run(role)
+    finally:
+        logging.shutdown()  # The log's last lines come before the last word.
 
 
 def _address(text: str | None) -> "Address | None":

@@ -16,5 +16,5 @@ class Account:
 
 def missed(feature: str, lack: str) -> Account:
     """For a pod that opts in, but that admission never changed."""
-    summary = f"it opts in but {lack}: it was created before that, or while the webhook was away"
+    summary = f"it opts in but {lack}: it was created before that, or while podsteward was down"
     return Account(feature, "Missed", summary, advice="run `podsteward check`, and replace the pod")

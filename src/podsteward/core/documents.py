@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -28,6 +29,10 @@ _WORDS: dict[str, bool | None] = {
 } | {"": None}
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][0-9]*)")
 _ESCAPE = re.compile(r"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})")
+# Web pages and word processors leave these. YAML takes them for letters, and so reads another shape.
+_ODD = "[\u00a0\u2000-\u200b\u202f\u3000]"
+_ODD_INDENT = re.compile(rf"""[-\s]*?(?:["']?[-./\w]{{1,317}}["']?:)? *{_ODD}""")
+_ODD_SYNTAX = re.compile(rf"(?:^|^-|:|(?={_ODD}(?:\Z|#)))({_ODD})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
@@ -90,7 +95,17 @@ def _syntax_problem(error: yaml.YAMLError, data: bytes, source: str) -> Problem:
     ):
         key = f" {tab[1]}:" if tab[1] else ""
         return Problem(f"{source}:{number + 1}:{key} a tab is used to indent; YAML needs spaces")
+    for n, line in enumerate(text.splitlines()[: number + 2], 1):
+        if re.match(r"\s{0,3}(```|~~~)", line):
+            return Problem(f"{source}:{n}: this is a Markdown fence; keep only the lines inside")
+        if odd := _ODD_INDENT.match(line):
+            return Problem(f"{source}:{n}: {_odd_space(odd[0][-1])}")
     return Problem(f"{source}:{number + 1}: not valid YAML or JSON: {error.problem}")
+
+
+def _odd_space(character: str) -> str:
+    name = unicodedata.name(character).lower()
+    return f"a {name} (U+{ord(character):04X}) stands where YAML needs a plain space; retype it"
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
@@ -134,6 +149,7 @@ class _Reader:
             return self._copy(self._anchors[event.anchor], path)
         value: Any
         if isinstance(event, yaml.ScalarEvent):
+            self._check_spaces(event)
             value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*path, n)) for n, item in enumerate(self._children())]
@@ -142,6 +158,11 @@ class _Reader:
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+    def _check_spaces(self, event: Any) -> None:
+        if not (event.style or event.value.isascii()) and (odd := _ODD_SYNTAX.search(event.value)):
+            line = event.start_mark.line + 1
+            raise Problem(f"{self._document.source}:{line}: {_odd_space(odd[1])}")
 
     def _check_depth(self, path: Path) -> None:
         if len(path) > MAX_DEPTH:

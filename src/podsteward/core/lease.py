@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 from podsteward.core.objects import EPOCH, Object, Time, View
 
 LEADER_LEASE = "podsteward-controller"
+STUCK = "podsteward.io/stuck"  # On that Lease: the work that keeps failing, if there is any.
 
 
 class LeaseSpec(View, frozen=True):

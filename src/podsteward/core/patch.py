@@ -14,6 +14,8 @@ from podsteward.core.pod import Pod
 
 Section: TypeAlias = Literal["labels", "annotations"]
 
+MAX_EDITS = 10_000  # For each feature. Mesh's 200 upstreams in 24 containers come to 9,600.
+
 
 class SetKey(Struct, frozen=True):
     section: Section
@@ -31,7 +33,14 @@ class Remove(Struct, frozen=True):
     path: str
 
 
-Edit: TypeAlias = SetKey | Append | Remove
+class RemoveItem(Struct, frozen=True):
+    """The removal of one item of a list, by its index in the pod as it arrived."""
+
+    path: str
+    index: int
+
+
+Edit: TypeAlias = SetKey | Append | Remove | RemoveItem
 
 
 def escape(key: str) -> str:
@@ -43,16 +52,22 @@ def build_patch(pod: Pod, edits: Iterable[Edit]) -> list[Json]:
     patch: list[Json] = []
     maps = {"labels": dict(pod.labels), "annotations": dict(pod.annotations)}
     created: set[str] = set()
+    removals: list[tuple[str, int]] = []
     for edit in edits:
         if isinstance(edit, Remove):
             patch.append({"op": "remove", "path": edit.path})
         elif isinstance(edit, SetKey):
             patch += _set_key(edit, maps[edit.section])
+        elif isinstance(edit, RemoveItem):
+            removals.append((edit.path, edit.index))
         elif edit.to_empty and edit.path not in created:
             created.add(edit.path)
             patch.append({"op": "add", "path": edit.path, "value": [edit.value]})
         else:
             patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
+    # Last, and from the end, so that no other edit's index has moved.
+    for path, index in sorted(removals, reverse=True):
+        patch.append({"op": "remove", "path": f"{path}/{index}"})
     return patch
 
 
@@ -80,7 +95,7 @@ def apply_patch(document: Json, patch: Iterable[Json]) -> None:
         for step in parents:
             target = target[int(step) if isinstance(target, list) else step]
         if operation["op"] == "remove":
-            del target[last]
+            del target[int(last) if isinstance(target, list) else last]
         elif isinstance(target, list):
             target.append(operation["value"])
         else:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View, without_nulls
 from podsteward.core.pod import Container, Named, Pod, PodSpec
 
@@ -29,6 +30,7 @@ class SecurityContext(View, frozen=True):
 class DraftContainer(Container, frozen=True):
     liveness_probe: msgspec.Raw = ABSENT  # Raw, so that its rule sees fields that we do not know.
     restart_policy_rules: tuple[View, ...] = ()
+    command: msgspec.Raw = ABSENT
     env: msgspec.Raw = ABSENT
     volume_mounts: msgspec.Raw = ABSENT
     security_context: SecurityContext = SecurityContext()
@@ -70,6 +72,7 @@ class DeleteOptions(View, frozen=True):
 class Draft(Pod, frozen=True):
     """A pod under admission. Never cache one: its raw fields keep the whole request alive."""
 
+    metadata: ManagedMetadata = msgspec.field(default_factory=ManagedMetadata)
     spec: DraftSpec = DraftSpec()
     # An Eviction arrives in the same place. Giving it its one field here spares a second parse.
     delete_options: DeleteOptions = DeleteOptions()

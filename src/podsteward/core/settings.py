@@ -37,6 +37,10 @@ class Modal(View, frozen=True, kw_only=True):
     def mode_in(self, namespace: str) -> Mode:
         return self.namespace_modes.get(namespace, self.mode)
 
+    def conflict(self) -> tuple[str, str] | None:
+        """A key whose value contradicts another's, and why. None if all agree."""
+        return None
+
     def anywhere(self, *modes: Mode) -> bool:
         return any(self.mode_in(each) in modes for each in ("", *self.namespace_modes))
 

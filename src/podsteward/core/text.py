@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """Make text printable, and spell out its line breaks too."""
+    return re.sub("[\n\u2028\u2029]", lambda match: ascii(match[0])[1:-1], printable(text))
+
+
 def quoted(value: object, *, limit: int = 64) -> str:
     """Show a value on one short line."""
     text = printable(json.dumps(value, ensure_ascii=False, default=str))

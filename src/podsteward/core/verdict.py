@@ -21,6 +21,7 @@ class Deny:
     reason: str
     message: str
     code: int = 400
+    retry_after: int = 0  # Seconds. With it, client-go repeats a 429 by itself, 10 times.
 
 
 Verdict: TypeAlias = Allow | Deny

@@ -61,11 +61,12 @@ class Workload(Object, frozen=True):
         return any(each.type in kinds and each.status == "True" for each in self.status.conditions)
 
 
-def share(amount: int | str, *, of: int) -> int | None:
-    """Resolve a number or a percentage, rounding up. None if it is neither."""
+def share(amount: int | str, *, of: int, round_up: bool = True) -> int | None:
+    """Resolve a number or a percentage. None if it is neither."""
     if isinstance(amount, int):
         return amount if amount >= 0 else None
     number = whole_number(amount.removesuffix("%"))
     if number is None or not amount.endswith("%"):
         return number
-    return math.ceil(Fraction(number * of, 100)) if number <= 100 else None
+    rounded = math.ceil if round_up else math.floor
+    return rounded(Fraction(number * of, 100)) if number <= 100 else None

@@ -13,11 +13,11 @@ from yarl import URL
 
 from podsteward import __version__
 from podsteward.core.errors import Problem
-from podsteward.core.objects import Json, View
+from podsteward.core.objects import Json, Object, View
 from podsteward.core.text import whole_number
 from podsteward.kube.config import Connection
 from podsteward.kube.credentials import Credentials
-from podsteward.kube.errors import ApiError, NotFound, Unreachable, error_for
+from podsteward.kube.errors import ApiError, NotFound, TimedOut, Unreachable, error_for
 from podsteward.kube.pacing import TokenBucket
 from podsteward.kube.proxy import proxy_for
 
@@ -54,6 +54,7 @@ class Client:
         self._credentials = Credentials(connection)
         self._bucket: TokenBucket | None = TokenBucket(rate=rate, burst=burst)
         self._observe = observe
+        self._timeout, self._max_retries = _CALL, MAX_RETRIES
         try:
             self._proxy = proxy_for(connection.cluster)
             server, proxy = URL(connection.cluster.server), URL(self._proxy or "http://none")
@@ -98,6 +99,12 @@ class Client:
         twin._bucket = None
         return twin
 
+    def within(self, seconds: float) -> Self:
+        """A client that gives each call so long, after the rate limit, and does not repeat it."""
+        twin = copy.copy(self)
+        twin._timeout, twin._max_retries = aiohttp.ClientTimeout(total=seconds), 0
+        return twin
+
     async def get(self, path: str, view: type[T]) -> T:
         return _decode(await self.call("GET", path), view)
 
@@ -137,6 +144,11 @@ class Client:
     async def patch(self, path: str, body: Json | list[Json], kind: PatchType = "merge") -> None:
         await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
 
+    async def patched(self, path: str, body: Json) -> Object:
+        """Send a merge patch, and return the metadata that it left."""
+        answer = await self.call("PATCH", path, body, content_type="application/merge-patch+json")
+        return _decode(answer, Object)
+
     async def delete(self, path: str, options: Json | None = None) -> None:
         await self.call("DELETE", path, options)
 
@@ -150,15 +162,18 @@ class Client:
         content_type: str = "application/json",
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        async with self._request(method, path, query, _CALL, data, content_type) as response:
+        async with self._request(
+            method, path, query, self._timeout, data, content_type
+        ) as response:
             return await response.read()
 
     async def watch(
-        self, path: str, query: Query, *, silence: float
+        self, path: str, query: Query, *, silence: float, opened: Callable[[], None] = lambda: None
     ) -> AsyncGenerator[bytes, None]:
         """Yield each event's line, however long. Raises Unreachable after `silence` seconds."""
         timeout = aiohttp.ClientTimeout(total=None, connect=silence, sock_read=silence)
         async with self._request("GET", path, {**query, "watch": "true"}, timeout) as response:
+            opened()
             partial: list[bytes] = []
             async for chunk in response.content.iter_any():
                 *lines, rest = chunk.split(b"\n")
@@ -206,11 +221,12 @@ class Client:
                     wait = whole_number(response.headers.get("Retry-After", ""))
             except self._faults as error:
                 self._observe(method, "<error>")
-                raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from None
+                kind = TimedOut if isinstance(error, TimeoutError) else Unreachable
+                raise kind(f"cannot reach {self.server}: {_cause(error)}") from None
             if code == 401 and not logged_in_again:
                 logged_in_again = True
                 self._credentials.reject(identity)
-            elif (code == 429 or code >= 500) and wait is not None and retries < MAX_RETRIES:
+            elif (code == 429 or code >= 500) and wait is not None and retries < self._max_retries:
                 retries += 1
                 await asyncio.sleep(min(wait, MAX_RETRY_AFTER))
             else:

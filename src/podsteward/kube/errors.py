@@ -15,6 +15,10 @@ class Unreachable(ApiError):
     """No answer came. A write may or may not have been applied."""
 
 
+class TimedOut(Unreachable):
+    """The answer, or its next part, did not come in time."""
+
+
 class Unauthorized(ApiError):
     pass
 

@@ -13,6 +13,9 @@ from typing import NamedTuple, cast
 import httptools
 
 MAX_BODY_BYTES = 7 << 20  # A review holds two objects of up to 3 MiB each.
+MAX_BUFFERED_BYTES = (
+    64 << 20
+)  # For all bodies together: 600 reviews of 100 KB, or 9 of the largest.
 MAX_HEAD_BYTES = 64 << 10  # Give or take one read from the socket.
 MAX_IN_FLIGHT = 1024  # Above the API server's own default limit of 600.
 BODY_SECONDS = 10  # From a request's first byte to its last.
@@ -37,7 +40,11 @@ def refusal(status: int, message: str) -> Reply:
 
 
 _TOO_LARGE = refusal(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
+_NO_ROOM = refusal(503, f"the reviews in flight may be {MAX_BUFFERED_BYTES >> 20} MiB together")
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
+
+
+_NO_BODY = bytearray()
 
 
 class Host(ABC):
@@ -46,6 +53,15 @@ class Host(ABC):
     def __init__(self) -> None:
         self.closing = False  # Once set, each reply asks the caller to connect afresh.
         self.connections: dict[Connection, asyncio.Task[None]] = {}
+        self.buffered = 0  # The bytes of all bodies that are arriving or are being answered.
+
+    def make_room(self) -> None:
+        """Refuse the largest unfinished bodies, so that those of usual size are still answered."""
+        while self.buffered > MAX_BUFFERED_BYTES:
+            largest = max(self.connections, key=lambda each: each.unfinished_bytes)
+            if not largest.unfinished_bytes:
+                return
+            largest.refuse(_NO_ROOM)
 
     @property
     def crowded(self) -> bool:
@@ -73,12 +89,16 @@ class Connection(asyncio.Protocol):
     def busy(self) -> bool:
         return bool(self._waiting) or (self._arriving and not self._refused)
 
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._body)
+
     def check_deadline(self, now: float) -> None:
         """The server calls this every second, which is cheaper than a timer for each request."""
         if now - self._since < (BODY_SECONDS if self._arriving or self._refused else IDLE_SECONDS):
             return
         if self._arriving and not self._refused and not self._waiting:
-            self._refuse(refusal(408, f"the request did not arrive within {BODY_SECONDS} s"))
+            self.refuse(refusal(408, f"the request did not arrive within {BODY_SECONDS} s"))
         elif self._blocked or not self._waiting:
             self.close()
 
@@ -90,12 +110,20 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         task = self._host.connections[self] = asyncio.create_task(self._serve())
-        task.add_done_callback(lambda _: self._host.connections.pop(self))
+        task.add_done_callback(lambda _: self._leave())
+
+    def _leave(self) -> None:
+        self._refused = True
+        self._drop_body()
+        self._host.buffered -= sum(len(c.body) for c in self._waiting if isinstance(c, Call))
+        self._waiting.clear()
+        del self._host.connections[self]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = self._refused = True
         # The parser refers back to us, so half a body would else stay until a full collection.
-        self._parser, self._body = httptools.HttpRequestParser(None), bytearray()
+        self._parser = httptools.HttpRequestParser(None)
+        self._drop_body()
         self._wake()
 
     def pause_writing(self) -> None:
@@ -112,9 +140,9 @@ class Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._refuse(refusal(400, "not valid HTTP/1.1"))
+            self.refuse(refusal(400, "not valid HTTP/1.1"))
         if self._unexplained > MAX_HEAD_BYTES:
-            self._refuse(refusal(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
+            self.refuse(refusal(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
         if len(self._waiting) > 1 and not self._paused:  # It sends without waiting for replies.
             self._paused = True
             self._transport.pause_reading()
@@ -125,22 +153,24 @@ class Connection(asyncio.Protocol):
         if not self._arriving:
             self._arriving, self._since = True, time.monotonic()
             if self._host.crowded:
-                self._refuse(refusal(503, "too many reviews at once"))
+                self.refuse(refusal(503, "too many reviews at once"))
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         match name.lower():
             case b"content-length" if len(value) > 20 or int(value) > MAX_BODY_BYTES:
-                self._refuse(_TOO_LARGE)
+                self.refuse(_TOO_LARGE)
             case b"expect" if value.lower() == b"100-continue" and not self._waiting:
                 self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
         self._unexplained = 0
         if len(self._body) + len(part) > MAX_BODY_BYTES:
-            self._refuse(_TOO_LARGE)
+            self.refuse(_TOO_LARGE)
         if not self._refused:
             self._body += part
+            self._host.buffered += len(part)
+            self._host.make_room()
 
     def on_message_complete(self) -> None:
         if not self._refused:
@@ -150,11 +180,16 @@ class Connection(asyncio.Protocol):
             self._wake()
         self._target, self._body, self._unexplained, self._arriving = b"", bytearray(), 0, False
 
-    def _refuse(self, reply: Reply) -> None:
+    def refuse(self, reply: Reply) -> None:
         if not self._refused:
-            self._refused, self._body = True, bytearray()
+            self._refused = True
+            self._drop_body()
             self._waiting.append(reply)
             self._wake()
+
+    def _drop_body(self) -> None:
+        self._host.buffered -= len(self._body)
+        self._body = bytearray()
 
     def _wake(self) -> None:
         if self._woken and not self._woken.done():
@@ -171,6 +206,9 @@ class Connection(asyncio.Protocol):
             call = self._waiting[0]
             reply = await self._host.answer(call)
             self._waiting.popleft()
+            if isinstance(call, Call):  # An idle connection must not keep its last body alive.
+                self._host.buffered -= len(call.body)
+                call = call._replace(body=_NO_BODY)
             if self._lost or self._transport.is_closing():
                 return
             self._send(reply, call)

@@ -6,13 +6,13 @@ import uuid
 from contextlib import suppress
 
 from podsteward.core.errors import Problem
-from podsteward.core.lease import Lease
+from podsteward.core.lease import STUCK, Lease
 from podsteward.core.objects import Json, micro_timestamp
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Conflict
 from podsteward.kube.pacing import jittered
 from podsteward.kube.resources import LEASES
-from podsteward.runtime import clock, metrics
+from podsteward.runtime import clock, metrics, stuck
 from podsteward.runtime.logs import Log
 
 log = Log(__name__)
@@ -92,7 +92,8 @@ class Election:
             if lease.spec.holder_identity and not self._expired(lease):
                 return False
             spec |= {"acquireTime": stamp, "leaseTransitions": lease.spec.lease_transitions + 1}
-        await self._client.patch(self._path, {"metadata": lease.unchanged, "spec": spec})
+        metadata = lease.unchanged | {"annotations": {STUCK: stuck.summary() or None}}
+        await self._client.patch(self._path, {"metadata": metadata, "spec": spec})
         return True
 
     def _expired(self, lease: Lease) -> bool:

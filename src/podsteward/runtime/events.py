@@ -12,7 +12,14 @@ from podsteward.core.objects import Json, Object, micro_timestamp
 from podsteward.core.text import printable
 from podsteward.core.verdict import Notice
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError, NotFound
+from podsteward.kube.errors import (
+    ApiError,
+    Conflict,
+    NotFound,
+    ServerError,
+    TooManyRequests,
+    Unreachable,
+)
 from podsteward.kube.pacing import TokenBucket
 from podsteward.kube.resources import EVENTS, Resource
 from podsteward.runtime import clock, metrics
@@ -22,6 +29,7 @@ MAX_NOTE_BYTES = 1024
 MAX_REMEMBERED = 4096
 MAX_WAITING = 1000
 REMIND_SECONDS = 1800  # Half the life of an Event.
+RETRY_SECONDS = (1, 5, 20, 60)
 
 log = Log(__name__)
 
@@ -37,6 +45,15 @@ class _Series:
     told: float = 0
 
 
+@dataclass(slots=True)
+class _Pending:
+    """An Event that the API server does not have yet."""
+
+    event: Json
+    series: _Series
+    failures: int = 0
+
+
 class Recorder:
     def __init__(self, client: Client, component: str, *, rate: float = 25) -> None:
         self._client = client.unthrottled()  # Events must not use up the rate of real work.
@@ -44,7 +61,7 @@ class Recorder:
         self._routine = TokenBucket(rate=1, burst=50)
         self._component = component
         self._series: OrderedDict[tuple[str, str, str], _Series] = OrderedDict()
-        self._outbox: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
+        self._outbox: asyncio.Queue[_Pending] = asyncio.Queue(MAX_WAITING)
 
     def record(
         self,
@@ -79,33 +96,46 @@ class Recorder:
         series.count, series.told = series.count + 1, now
         stamp = micro_timestamp(clock.now())
         regarding = {"namespace": about.namespace, "fieldPath": field_path}
-        self._outbox.put_nowait(
-            EVENTS.manifest(
-                {"name": series.name, "namespace": about.namespace or "default"},
-                regarding=resource.reference(about) | regarding,
-                type="Warning" if notice.warning else "Normal",
-                reason=notice.reason,
-                action=notice.reason,
-                note=note,
-                eventTime=stamp,
-                series={"count": series.count, "lastObservedTime": stamp}
-                if series.count > 1
-                else None,
-                reportingController=f"podsteward.io/{self._component}",
-                reportingInstance=socket.gethostname()[:128],
-            )
+        event = EVENTS.manifest(
+            {"name": series.name, "namespace": about.namespace or "default"},
+            regarding=resource.reference(about) | regarding,
+            type="Warning" if notice.warning else "Normal",
+            reason=notice.reason,
+            action=notice.reason,
+            note=note,
+            eventTime=stamp,
+            series={"count": series.count, "lastObservedTime": stamp} if series.count > 1 else None,
+            reportingController=f"podsteward.io/{self._component}",
+            reportingInstance=socket.gethostname()[:128],
         )
+        self._outbox.put_nowait(_Pending(event, series))
 
     async def run(self) -> None:
         while True:
-            event = await self._outbox.get()
+            pending = await self._outbox.get()
             await self._pace.wait()
             try:
-                await self._send(event)
+                await self._send(pending.event)
+            except (Unreachable, ServerError, TooManyRequests) as error:
+                if pending.failures < len(RETRY_SECONDS):
+                    delay, pending.failures = RETRY_SECONDS[pending.failures], pending.failures + 1
+                    asyncio.get_running_loop().call_later(delay, self._retry, pending, error)
+                else:
+                    self._give_up(pending, error)
             except (ApiError, Problem) as error:
-                metrics.EVENTS_DROPPED.labels("error").inc()
-                write = log.debug if "being terminated" in str(error) else log.warning
-                write("an Event was not recorded", reason=event["reason"], error=str(error))
+                self._give_up(pending, error)
+
+    def _retry(self, pending: _Pending, error: Exception) -> None:
+        if self._outbox.full():
+            self._give_up(pending, error)
+        else:
+            self._outbox.put_nowait(pending)
+
+    def _give_up(self, pending: _Pending, error: Exception) -> None:
+        pending.series.told = float("-inf")  # Nobody was told, so a repeat is no duplicate.
+        metrics.EVENTS_DROPPED.labels("error").inc()
+        write = log.debug if "being terminated" in str(error) else log.warning
+        write("an Event was not recorded", reason=pending.event["reason"], error=str(error))
 
     async def _send(self, event: Json) -> None:
         namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]
@@ -113,4 +143,5 @@ class Recorder:
             with suppress(NotFound):  # Events expire, and then the series starts a new one.
                 await self._client.patch(EVENTS.at(namespace, name), {"series": event["series"]})
                 return
-        await self._client.create(EVENTS.at(namespace), event)
+        with suppress(Conflict):  # An earlier try has landed after all.
+            await self._client.create(EVENTS.at(namespace), event)

@@ -12,7 +12,15 @@ from podsteward.core.errors import Problem
 from podsteward.core.objects import Key, Object, View
 from podsteward.core.sharing import Sharing
 from podsteward.kube.client import PAGE_SIZE, Client, Page
-from podsteward.kube.errors import ApiError, Gone, NotFound, ServerError, Status, error_for
+from podsteward.kube.errors import (
+    ApiError,
+    Gone,
+    NotFound,
+    ServerError,
+    Status,
+    TimedOut,
+    error_for,
+)
 from podsteward.kube.pacing import backoff, jittered
 from podsteward.kube.resources import Resource
 from podsteward.runtime import memory, metrics
@@ -145,7 +153,7 @@ class Informer(Store[T]):
         for number, raw in enumerate(items):
             if number % _ITEMS_PER_TURN == 0:
                 await asyncio.sleep(0)
-            if (new := self._decode(raw)) is None or not self._keep(new):
+            if (new := self._decode(raw)) is None or not self._keeps(new):
                 continue
             old = self.get(new.key)
             if old and old.unchanged == new.unchanged:
@@ -173,15 +181,33 @@ class Informer(Store[T]):
             )
             return None
 
+    def _keeps(self, found: T) -> bool:
+        try:
+            return self._keep(found)
+        except Exception:
+            log.fault("a cache's filter failed", object="/".join(found.key))
+            return False
+
     async def _watch(self) -> None:
         query = self._query | {
             "resourceVersion": self._version or "",
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(random.randint(300, 600)),
         }
-        async with aclosing(self._client.watch(self._path, query, silence=self._silence)) as lines:
-            async for line in lines:
-                self._apply(_EVENT.decode(line))
+        opened = False
+
+        def on_open() -> None:
+            nonlocal opened
+            opened, self.failure = True, None
+
+        lines = self._client.watch(self._path, query, silence=self._silence, opened=on_open)
+        try:
+            async with aclosing(lines):
+                async for line in lines:
+                    self._apply(_EVENT.decode(line))
+        except TimedOut:
+            if not opened:  # Else it may only be quiet: not every server sends bookmarks.
+                raise
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -193,7 +219,7 @@ class Informer(Store[T]):
         if new:
             self._sharing.compact(new, self.get(new.key))
         if event.type != "BOOKMARK":
-            self.put((meta.namespace, meta.name), new if new and self._keep(new) else None)
+            self.put((meta.namespace, meta.name), new if new and self._keeps(new) else None)
         self._advance(meta.resource_version)
 
     def _advance(self, version: str) -> None:

@@ -2,11 +2,21 @@
 
 import json
 import logging
+import os
+import queue
+import threading
+import time
 from datetime import UTC, datetime
 
 from aiohttp.http import HttpProcessingError
 
+from podsteward.core import secret_path
 from podsteward.core.objects import micro_timestamp
+from podsteward.runtime import metrics
+
+MAX_WAITING_LINES = 1000
+MAX_FIELD_LENGTH = 8000
+_FLUSH_SECONDS = 1
 
 
 class Log:
@@ -41,8 +51,42 @@ class _JsonFormatter(logging.Formatter):
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line, default=str)
+            line["traceback"] = self.formatException(record.exc_info)[-MAX_FIELD_LENGTH:]
+        cut = {k: v[:MAX_FIELD_LENGTH] if isinstance(v, str) else v for k, v in line.items()}
+        return secret_path.redacted(json.dumps(cut, default=str))
+
+
+class _DroppingHandler(logging.Handler):
+    """A handler that writes from a thread, and drops lines while nobody reads them.
+
+    The standard QueueListener would wait at exit for a write that may never return.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str] = queue.Queue(MAX_WAITING_LINES)
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._lines.put_nowait(self.format(record))
+        except queue.Full:
+            metrics.LOG_LINES_DROPPED.inc()
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while self._lines.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _write(self) -> None:
+        while True:
+            data = f"{self._lines.get()}\n".encode()
+            try:
+                while data:  # Not through sys.stderr, whose lock the interpreter takes at exit.
+                    data = data[os.write(2, data) :]
+            except OSError:
+                metrics.LOG_LINES_DROPPED.inc()
+            self._lines.task_done()
 
 
 def _without_payload(record: logging.LogRecord) -> bool:
@@ -58,7 +102,7 @@ def _without_payload(record: logging.LogRecord) -> bool:
 
 
 def configure(level: str) -> None:
-    handler = logging.StreamHandler()
+    handler = _DroppingHandler()
     handler.setFormatter(_JsonFormatter())
     # Libraries stay at warning: at debug they print headers.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

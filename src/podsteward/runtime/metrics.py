@@ -34,6 +34,8 @@ MALFORMED = Counter(
 )
 RECONCILES = Counter("podsteward_reconcile_total", "Reconciles.", ["controller", "result"])
 EVENTS_DROPPED = Counter("podsteward_events_dropped_total", "Events not recorded.", ["cause"])
+LOG_LINES_DROPPED = Counter("podsteward_log_lines_dropped_total", "Lines that nobody read in time.")
+STUCK_KEYS = Gauge("podsteward_stuck_keys", "Keys whose work keeps failing.", ["controller"])
 LEADER = Gauge("leader_election_master_status", "1 while this process leads.", ["name"])
 API_REQUESTS = Counter("rest_client_requests_total", "API requests.", ["method", "code"])
 QUEUE_DEPTH = Gauge("workqueue_depth", "Keys that wait for a worker.", ["name"])

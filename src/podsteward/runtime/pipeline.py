@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from prometheus_client import Counter
 
 from podsteward.core.objects import Json
-from podsteward.core.patch import Edit, build_patch
+from podsteward.core.patch import MAX_EDITS, Edit, build_patch
 from podsteward.core.review import Draft, Request
 from podsteward.core.verdict import PASS, Allow, Deny, Mode, Verdict
 from podsteward.runtime import metrics
@@ -16,6 +16,10 @@ from podsteward.runtime.logs import Log
 
 Phase: TypeAlias = Literal["mutate", "validate"]
 
+# "unproven" may be the API server, at a moment when its path has lost the secret.
+Caller: TypeAlias = Literal["trusted", "unproven", "untrusted"]
+
+MAX_WARNINGS = 50  # For each stage. The API server shows 4,096 characters of them in all.
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 # A dry-run ConfigMap of this name is always refused, which proves that the API server reaches us.
 CANARY = "podsteward-canary"
@@ -27,7 +31,11 @@ log = Log(__name__)
 class Stage:
     """A feature's part in admission. It gathers facts for its rules, and knows nothing of modes."""
 
-    name: str
+    name: str = ""
+
+    def fails_closed(self, pod: Draft, request: Request) -> bool:
+        """Whether this pod must not be created if `mutate` fails."""
+        return False
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
         return PASS
@@ -64,7 +72,10 @@ class Pipeline:
         self._exceptions = {name: lineup(modes) for name, modes in (namespace_modes or {}).items()}
         self._exempt = frozenset(exempt)
 
-    async def review(self, phase: Phase, request: Request) -> Outcome:
+    async def review(
+        self, phase: Phase, request: Request, *, caller: Caller = "trusted"
+    ) -> Outcome:
+        """Run each stage. One that crashes is left out, unless it fails closed or all crash."""
         outcome = Outcome()
         if request.name == CANARY and request.resource.resource == "configmaps":
             return Outcome(Deny("Canary", CANARY_REFUSAL))
@@ -72,16 +83,28 @@ class Pipeline:
         if not self._concerns_us(request) or (phase == "mutate" and pod is None):
             return outcome
         edits: list[Edit] = []
-        for stage, enforcing in self._exceptions.get(request.namespace, self._stages):
-            if phase == "mutate" and pod:
-                verdict = await stage.mutate(pod, request)
-            else:
-                verdict = await stage.validate(request, act=enforcing and not request.rehearsal)
+        stages, crashes = self._exceptions.get(request.namespace, self._stages), 0
+        for stage, enforcing in stages:
+            try:
+                if phase == "mutate" and pod:
+                    verdict = await stage.mutate(pod, request)
+                else:
+                    verdict = await _validate(stage, request, caller, enforcing=enforcing)
+            except Exception:
+                crashes += 1
+                closed = (
+                    enforcing and pod and phase == "mutate" and stage.fails_closed(pod, request)
+                )
+                if closed or crashes == len(stages):
+                    raise
+                verdict = _after_crash(stage.name, request)
             if verdict is PASS:
                 continue
+            if isinstance(verdict, Allow) and len(verdict.edits) > MAX_EDITS:
+                verdict = _too_large(stage, request)
             _report(stage.name, verdict, request, enforcing=enforcing)
             if isinstance(verdict, Allow):
-                outcome.warnings += verdict.warnings
+                outcome.warnings += verdict.warnings[:MAX_WARNINGS]
             if not enforcing:
                 _audit(stage.name, verdict, outcome)
             elif isinstance(verdict, Deny):
@@ -102,6 +125,38 @@ class Pipeline:
             and request.namespace not in self._exempt
             and MIRROR_ANNOTATION not in pod.annotations
         )
+
+
+async def _validate(stage: Stage, request: Request, caller: Caller, *, enforcing: bool) -> Verdict:
+    """Anybody may hear a verdict. Only the API server's review makes a stage write."""
+    act = enforcing and not request.rehearsal
+    verdict = await stage.validate(request, act=act and caller == "trusted")
+    if caller == "trusted" or not (act and isinstance(verdict, Allow) and verdict.change):
+        return verdict
+    if caller == "unproven":
+        message = "podsteward is renewing the secret in its webhook's path; retry"
+        return Deny("UnprovenCaller", message, code=429, retry_after=1)
+    warning = (
+        f"podsteward did not {verdict.change}: this review lacks the secret in the webhook's "
+        "path; see docs/security.md"
+    )
+    return Allow("UntrustedCaller", warnings=(warning,))
+
+
+def _after_crash(feature: str, request: Request) -> Allow:
+    log.fault("a stage crashed", feature=feature, review=request.uid, object=request.subject)
+    warning = f"{feature} failed and was skipped; the log of podsteward's webhook says why"
+    return Allow("Crashed", warnings=(warning,))
+
+
+def _too_large(stage: Stage, request: Request) -> Verdict:
+    message = (
+        f"{stage.name} would make more than {MAX_EDITS:,} changes to this pod; "
+        "give it fewer containers, or ask less for each"
+    )
+    if request.new_pod and stage.fails_closed(request.new_pod, request):
+        return Deny("PatchTooLarge", message)
+    return Allow("PatchTooLarge", warnings=(f"{message}. It was skipped",))
 
 
 def _audit(feature: str, verdict: Verdict, outcome: Outcome) -> None:

@@ -10,6 +10,7 @@ from podsteward.kube.errors import ApiError, Conflict, NotFound
 from podsteward.kube.pacing import TokenBucket, backoff
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.logs import Log
+from podsteward.runtime.stuck import Failures
 
 K = TypeVar("K", bound=Hashable)
 
@@ -31,7 +32,7 @@ class WorkQueue(Generic[K]):
         self._wanted: dict[K, float] = {}  # And since when.
         self._working: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._failures: dict[K, int] = {}
+        self._failures: Failures[K] = Failures(name)
         self._retries = TokenBucket(rate=10, burst=100)
         self._adds = metrics.QUEUE_ADDS.labels(name)
         metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._wanted))
@@ -64,6 +65,7 @@ class WorkQueue(Generic[K]):
                 for _ in range(self._workers):
                     tasks.create_task(self._work())
         finally:
+            self._failures.clear()
             for timer in self._timers.values():
                 timer.cancel()
 
@@ -84,28 +86,28 @@ class WorkQueue(Generic[K]):
             await asyncio.sleep(0)  # A long line of keys with nothing to do must not hold the loop.
 
     async def _attempt(self, key: K) -> str:
-        result = "error"
         try:
             wake_at = await self._reconcile(key)
-        except (Conflict, NotFound):
-            result = "conflict"  # The cache was behind, which is no news.
+        except (Conflict, NotFound) as error:
+            self._retry(key, error)  # Most likely the cache was behind, which is no news.
+            return "conflict"
         except (ApiError, Problem) as error:
             log.warning("will retry", controller=self._name, key=key, error=str(error))
-        except Exception:
+            self._retry(key, error)
+            return "error"
+        except Exception as error:
             log.fault("a reconcile crashed", controller=self._name, key=key)
-        else:
-            self._failures.pop(key, None)
-            if wake_at:
-                self.add_after(key, clock.seconds_until(wake_at))
-            return "success"
-        failures = self._failures.get(key, 0)
-        self._failures[key] = failures + 1
+            self._retry(key, error)
+            return "error"
+        self._failures.succeeded(key)
+        if wake_at:
+            self.add_after(key, clock.seconds_until(wake_at))
+        return "success"
+
+    def _retry(self, key: K, error: Exception) -> None:
         metrics.QUEUE_RETRIES.labels(self._name).inc()
-        delay = max(
-            backoff(failures, first=0.005, limit=MAX_BACKOFF_SECONDS), self._retries.reserve()
-        )
-        self.add_after(key, min(delay, MAX_BACKOFF_SECONDS))
-        return result
+        delay = backoff(self._failures.failed(key, error), first=0.005, limit=MAX_BACKOFF_SECONDS)
+        self.add_after(key, min(max(delay, self._retries.reserve()), MAX_BACKOFF_SECONDS))
 
 
 async def all_of(effects: Iterable[Awaitable[None]]) -> None:

@@ -12,14 +12,19 @@ import msgspec
 from podsteward.core.objects import Json
 from podsteward.core.review import Review, decode_review
 from podsteward.runtime import metrics
+from podsteward.runtime.acceptor import Acceptor
+from podsteward.runtime.callers import Callers
 from podsteward.runtime.connection import BODY_SECONDS as BODY_SECONDS
 from podsteward.runtime.connection import IDLE_SECONDS as IDLE_SECONDS
 from podsteward.runtime.connection import MAX_BODY_BYTES as MAX_BODY_BYTES
 from podsteward.runtime.connection import MAX_IN_FLIGHT as MAX_IN_FLIGHT
 from podsteward.runtime.connection import Call, Connection, Host, Reply, refusal
 from podsteward.runtime.logs import Log
-from podsteward.runtime.pipeline import Outcome, Phase, Pipeline
+from podsteward.runtime.pipeline import Caller, Outcome, Phase, Pipeline
 
+MAX_OBJECTS = 250_000  # Three bytes of JSON make an object that takes fifty times that to hold.
+
+_LAST_HANDSHAKE_SECONDS = 3
 _PHASES: dict[bytes, Phase] = {b"/mutate": "mutate", b"/validate": "validate"}
 _STATUS_REASONS = {404: "NotFound", 429: "TooManyRequests"}  # kubectl drain looks at these.
 
@@ -27,9 +32,10 @@ log = Log(__name__)
 
 
 class AdmissionServer(Host):
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, callers: Callers | None = None) -> None:
+        """Without `callers`, every review is taken to come from the API server."""
         super().__init__()
-        self._pipeline = pipeline
+        self._pipeline, self._callers = pipeline, callers
         self._seconds = {
             phase: metrics.REVIEW_SECONDS.labels(path.decode()) for path, phase in _PHASES.items()
         }
@@ -39,28 +45,25 @@ class AdmissionServer(Host):
         self, listener: socket.socket, tls: ssl.SSLContext, *, linger: float = 2
     ) -> AsyncIterator[None]:
         """On leaving, stop accepting, give open connections `linger` seconds to ask, and answer."""
-        server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self),
-            sock=listener,
-            ssl=tls,
-            backlog=1024,
-            ssl_handshake_timeout=BODY_SECONDS,
-            ssl_shutdown_timeout=1,
-        )
+        acceptor = Acceptor(listener, tls, lambda: Connection(self), handshake_seconds=BODY_SECONDS)
         deadlines = asyncio.create_task(self._keep_deadlines())
         try:
             yield
             self.closing = True
-            server.close()
-            await asyncio.sleep(linger / 4)  # A connection in its handshake is in no list yet.
+            acceptor.close()
+            if acceptor.handshakes:
+                await asyncio.wait(acceptor.handshakes, timeout=_LAST_HANDSHAKE_SECONDS)
+                linger = max(linger, 1)  # They connected in order to ask.
             with suppress(TimeoutError):
                 async with asyncio.timeout(BODY_SECONDS + 5):
                     ends = time.monotonic() + linger
                     while any(each.busy or time.monotonic() < ends for each in self.connections):
                         await asyncio.sleep(0.02)
         finally:
-            server.close()
+            acceptor.close()
             deadlines.cancel()
+            for handshake in acceptor.handshakes:
+                handshake.cancel()
             for connection, task in list(self.connections.items()):
                 connection.close()
                 task.cancel()
@@ -83,17 +86,23 @@ class AdmissionServer(Host):
         return reply
 
     async def _review(self, call: Call) -> Reply:
-        started = time.perf_counter()
-        phase = _PHASES.get(call.target.partition(b"?")[0])
+        started, target = time.perf_counter(), call.target.partition(b"?")[0]
+        phase = "validate" if target.startswith(b"/validate/secret-") else _PHASES.get(target)
         if phase is None:
             return refusal(404, "the paths are /mutate and /validate")
         if call.method != b"POST":
             return refusal(405, "POST an AdmissionReview")
+        if len(call.body) > MAX_OBJECTS and call.body.count(b"{") > MAX_OBJECTS:
+            return refusal(413, f"a review may hold {MAX_OBJECTS:,} JSON objects at most")
         try:
             review = decode_review(call.body)
         except ValueError as error:
             return refusal(400, f"not an AdmissionReview: {str(error)[:200]}")
-        body = _encode_reply(review, await self._pipeline.review(phase, review.request))
+        request = review.request
+        caller: Caller = "trusted"
+        if self._callers and phase == "validate" and request.new_pod is None:
+            caller = await self._callers.identify(target.decode(errors="replace"))
+        body = _encode_reply(review, await self._pipeline.review(phase, request, caller=caller))
         self._seconds[phase].observe(time.perf_counter() - started)
         return Reply(200, body)
 
@@ -104,6 +113,8 @@ def _encode_reply(review: Review, outcome: Outcome) -> bytes:
         response["status"] = {"code": denial.code, "message": denial.message}
         if denial.code in _STATUS_REASONS:
             response["status"]["reason"] = _STATUS_REASONS[denial.code]
+        if denial.retry_after:
+            response["status"]["details"] = {"retryAfterSeconds": denial.retry_after}
     elif outcome.patch:  # msgspec writes bytes as base64.
         response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(outcome.patch)}
     if outcome.warnings:

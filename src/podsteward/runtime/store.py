@@ -26,12 +26,19 @@ class Index(Generic[T]):
         return iter(self._groups)
 
     def update(self, key: Key, old: T | None, new: T | None) -> None:
-        if old is not None and (value := self._value_of(old)) is not None:
-            del self._groups[value][key]
-            if not self._groups[value]:
-                del self._groups[value]
-        if new is not None and (value := self._value_of(new)) is not None:
+        if old is not None and (value := self._value(old)) is not None:
+            self._groups.get(value, {}).pop(key, None)
+            if not self._groups.get(value):
+                self._groups.pop(value, None)
+        if new is not None and (value := self._value(new)) is not None:
             self._groups.setdefault(value, {})[key] = new
+
+    def _value(self, each: T) -> str | None:
+        try:
+            return self._value_of(each)
+        except Exception:  # One odd object is left out, and the rest stay indexed.
+            log.fault("an index failed", object="/".join(each.key))
+            return None
 
 
 class Store(Generic[T]):
@@ -59,8 +66,8 @@ class Store(Generic[T]):
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Call `listener(old, new)` for what is here now, and for every later change."""
         self._listeners.append(listener)
-        for each in self._objects.values():
-            listener(None, each)
+        for key, each in list(self._objects.items()):
+            _notify(listener, key, None, each)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -96,7 +103,13 @@ class Store(Generic[T]):
                 index.update(*change)
         for key, old, new in changes:
             for listener in self._listeners:
-                try:
-                    listener(old, new)
-                except Exception:  # One object that trips a listener must not freeze the cache.
-                    log.fault("a listener failed", object="/".join(key))
+                _notify(listener, key, old, new)
+
+
+def _notify(
+    listener: Callable[[T | None, T | None], None], key: Key, old: T | None, new: T | None
+) -> None:
+    try:
+        listener(old, new)
+    except Exception:  # One object that trips a listener must not freeze the cache.
+        log.fault("a listener failed", object="/".join(key))

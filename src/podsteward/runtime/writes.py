@@ -1,27 +1,58 @@
-"""Remembers our own writes until the cache shows them."""
+"""Remembers our own writes until the cache shows them, and the objects that cannot be written."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
-from podsteward.core.objects import Json, Object
+from podsteward.core.objects import Json, Key, Object
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Conflict, Forbidden, Invalid, NotFound
+from podsteward.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
+from podsteward.kube.pacing import backoff
 from podsteward.kube.resources import Resource
+from podsteward.runtime import clock
 from podsteward.runtime.store import Store
+from podsteward.runtime.stuck import Failures
 
 T = TypeVar("T", bound=Object)
 
+WRITE_SECONDS = 5  # Others wait for such a write, so we do not wait the server's 60 s.
+EXPIRY_SECONDS = 120  # An informer has given up a silent watch by then, and has caught up.
+MAX_BACKOFF_SECONDS = 30
+
+
+class NoEffect(ApiError):
+    """A write failed, or was undone by a webhook, and its object is known to be as it was."""
+
+
+@dataclass(slots=True)
+class _Write(Generic[T]):
+    target: T
+    patch: Json | None  # None once the server has answered.
+    expiry: asyncio.TimerHandle
+
 
 class UnseenWrites(Generic[T]):
-    """For writes that give something scarce away, which a stale cache would give away twice.
+    """Writes that give something scarce away, which a stale cache would give away twice.
 
     Each patch names the version that it was planned on. So any later version of the object either
-    includes the write, or proves that it can never land.
+    includes the write, or proves that it can never land. A write is forgotten when the cache shows
+    a later version, when the server still has the same one after it, or after EXPIRY_SECONDS.
     """
 
-    def __init__(self, client: Client, resource: Resource, store: Store[T]) -> None:
-        self._client, self._resource = client, resource
-        self._unseen: dict[str, tuple[T, Json | None]] = {}  # The patch stays until it is answered.
-        store.subscribe(self._changed)
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        store: Store[T],
+        on_expiry: Callable[[T], None] = lambda _: None,
+    ) -> None:
+        self._client, self._resource = client.within(WRITE_SECONDS), resource
+        self._on_expiry = on_expiry
+        self._unseen: dict[str, _Write[T]] = {}
+        store.subscribe(lambda old, _: self._forget(old) if old else None)
 
     def __contains__(self, target: Object) -> bool:
         return target.uid in self._unseen
@@ -30,28 +61,79 @@ class UnseenWrites(Generic[T]):
         return bool(self._unseen)
 
     def targets(self) -> list[T]:
-        return [target for target, _ in self._unseen.values()]
+        return [write.target for write in self._unseen.values()]
 
     def stage(self, target: T, patch: Json) -> None:
-        """Call it in the same breath as planning, while `target` is still the cache's version."""
+        """Remember a write. Do so while planning, when `target` is still the cache's version."""
+        self._forget(target)
         metadata = patch.get("metadata", {}) | target.unchanged
-        self._unseen[target.uid] = (target, patch | {"metadata": metadata})
+        expiry = asyncio.get_running_loop().call_later(EXPIRY_SECONDS, self._expire, target)
+        self._unseen[target.uid] = _Write(target, patch | {"metadata": metadata}, expiry)
 
     async def send(self, target: T) -> None:
-        """If no clear answer comes, the write may have landed: it stays, to be sent again."""
-        entry = self._unseen.get(target.uid)
-        if entry is None or entry[1] is None:
+        """Send a staged write, and raise if it failed. One that may have landed stays staged."""
+        write = self._unseen.get(target.uid)
+        if write is None or write.patch is None:
             return
         try:
-            await self._client.patch(self._resource.at(*target.key), entry[1])
-        except (Conflict, NotFound):
-            pass  # Newer facts are on their way.
+            after = await self._client.patched(self._resource.at(*target.key), write.patch)
         except (Forbidden, Invalid):
-            self._unseen.pop(target.uid, None)
+            self._forget(target)
             raise
-        if self._unseen.get(target.uid) is entry:
-            self._unseen[target.uid] = (target, None)
+        except ApiError as error:
+            if await self._is_unchanged(target):
+                self._forget(target)
+                raise NoEffect(str(error), code=error.code) from None
+            if not isinstance(error, Conflict | NotFound):  # Those mean that news is on its way.
+                raise
+        else:
+            if after.unchanged == target.unchanged:
+                self._forget(target)
+                raise NoEffect("the write changed nothing; see whether a webhook undoes it")
+        write.patch = None
 
-    def _changed(self, old: T | None, new: T | None) -> None:
-        if old:
-            self._unseen.pop(old.uid, None)
+    async def _is_unchanged(self, target: T) -> bool:
+        """Whether the server is known to hold this version. A list needs no further right."""
+        query = {"fieldSelector": f"metadata.name={target.name}"}
+        with suppress(ApiError):
+            found = await self._client.list_all(self._resource.at(target.namespace), Object, query)
+            return [each.unchanged for each in found] == [target.unchanged]
+        return False
+
+    def _forget(self, target: T) -> None:
+        if write := self._unseen.pop(target.uid, None):
+            write.expiry.cancel()
+
+    def _expire(self, target: T) -> None:
+        self._forget(target)
+        self._on_expiry(target)
+
+
+class WriteBackoff:
+    """The objects whose last write failed. Plans leave each out for a while, and serve the rest."""
+
+    def __init__(self, controller: str) -> None:
+        self._failures: Failures[Key] = Failures(controller)
+        self._until: dict[Key, datetime] = {}
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._until
+
+    def expire(self, now: datetime) -> datetime | None:
+        """End the back-offs that are over, and return when the next one ends."""
+        self._until = {key: until for key, until in self._until.items() if now < until}
+        return self.next_end
+
+    @property
+    def next_end(self) -> datetime | None:
+        return min(self._until.values(), default=None)
+
+    def failed(self, key: Key, error: ApiError) -> None:
+        seconds = backoff(self._failures.failed(key, error), first=1, limit=MAX_BACKOFF_SECONDS)
+        if isinstance(error, Forbidden | Invalid):  # The same write would get the same answer.
+            seconds = MAX_BACKOFF_SECONDS
+        self._until[key] = clock.now() + timedelta(seconds=seconds)
+
+    def succeeded(self, key: Key) -> None:
+        if key not in self._until:  # Else another write for this key has just failed.
+            self._failures.succeeded(key)

@@ -9,7 +9,8 @@ from podsteward.app import cert_targets, manifests
 from podsteward.app.config import Config
 from podsteward.app.install import OWNER
 from podsteward.app.ops.rehearsal import rehearse
-from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.core import secret_path
+from podsteward.core.lease import LEADER_LEASE, STUCK, Lease
 from podsteward.core.node import Node
 from podsteward.core.objects import Object, timestamp
 from podsteward.core.pod import Pod
@@ -92,9 +93,23 @@ class Checks:
             message = f"webhook replicas still answer by an older configuration: {some_of(old)}"
             yield message, f"wait for the rollout, or see why it is stuck: {self._logs('webhook')}"
             return
+        if plain := await self._hooks_without_secret():
+            yield (
+                f"reviews from {some_of(plain)} carry no secret, so nothing is drained",
+                "see that a controller leads; for a webhook of your own, see docs/security.md",
+            )
+            return
         yield await rehearse(
             self._client, self._config, self._namespace, logs=self._logs("webhook")
         )
+
+    async def _hooks_without_secret(self) -> list[str]:
+        found = (await self._configurations())[manifests.VALIDATING_NAME] or Webhooks()
+        return [
+            each.name
+            for each in found.webhooks
+            if each.side_effects != "None" and not secret_path.has_secret(each.client_config.path)
+        ]
 
     async def _outdated_replicas(self) -> list[str]:
         """One dry run meets one replica. A terminating one still answers for a while."""
@@ -120,13 +135,22 @@ class Checks:
             leaf = rotation.read_leaf(secret.data) if secret else None
             message, good = _judge(leaf, bundles)
             yield message, "" if good else remedy
+            selector = {"labelSelector": "app.kubernetes.io/component=certs"}
+            pods = await self._client.list_all(PODS.at(self._config.namespace), Pod, selector)
+            if pods and not any(pod.ready for pod in pods):
+                yield "the certificate manager is not ready, so its work may be stuck", remedy
 
     async def _leader(self) -> _Verdicts:
         lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)
         if lease and (holder := lease.holder(clock.now())):
             yield f"{holder.partition('_')[0]} leads the controllers", ""
+            if stuck := lease.annotations.get(STUCK):
+                remedy = (
+                    f"mend the cause; the retries go on, and {self._logs('controller')} has all"
+                )
+                yield f"this work keeps failing: {stuck}", remedy
         else:
-            message = "no controller leads, so gates stay shut, and drains and restarts wait"
+            message = "no controller leads, so new pods get no gate, and gangs and drains wait"
             yield (
                 message,
                 f"see that one runs, and this machine's clock: {self._logs('controller')}",

@@ -109,6 +109,7 @@ class Facts:
                 config.liveness,
                 agent_live="leases" in self.unread or any(now < each.expires for each in agents),
                 paused=config.liveness.paused or any(map(paused, (pod, *holders))),
+                excluded=pod.namespace in config.exempt,
                 now=now,
             ),
             drain.account_of(pod, config.drain, now=now),

@@ -44,7 +44,7 @@ async def rehearse(client: Client, config: Config, namespace: str, *, logs: str)
     marks = {
         "mesh": injected_by_us(pod) or not namespace_allowed(namespace, config.mesh),
         "liveness": has_stored_probes(pod) or any("no podsteward agent" in w for w in warnings),
-        "drain": traffic.has_gate(pod),
+        "drain": traffic.has_gate(pod) or any("no podsteward controller" in w for w in warnings),
     }
     enforced = [name for name in marks if config.features[name].mode_in(namespace) == "enforce"]
     if lacking := [name for name in enforced if not marks[name]]:

@@ -10,11 +10,9 @@ from podsteward.core.node import Node
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
-from podsteward.core.workload import Workload
-from podsteward.features.drain import keys
 from podsteward.features.drain.effects import carry_out
 from podsteward.features.drain.kusionstack import WebhookConfiguration
-from podsteward.features.drain.rules.cap import owner_wants
+from podsteward.features.drain.owner_caps import OwnerCaps
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import mark_of
 from podsteward.features.drain.rules.plan import (
@@ -39,10 +37,6 @@ _OVERDUE = Gauge("podsteward_overdue_drains", "Marked pods that have outlived th
 _ENDED = Counter("podsteward_drains_total", "Drains that the controller ended.", ["outcome"])
 
 
-def _owner_uid(pod: Pod) -> str:
-    return owner.uid if (owner := pod.controller) else ""
-
-
 class DrainController:
     def __init__(
         self,
@@ -57,21 +51,13 @@ class DrainController:
         kusionstack: Store[WebhookConfiguration],
     ) -> None:
         self._settings, self._client, self._events = settings, client, events
-        self._pods, self._workloads, self._kusionstack = pods, workloads, kusionstack
-        self._nodes, self._exempt = nodes, exempt
+        self._pods, self._kusionstack, self._exempt = pods, kusionstack, exempt
         self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=16)
-        self._by_owner = pods.index(lambda pod: _owner_uid(pod) or None)
-        self._marked = pods.index(
-            lambda pod: _owner_uid(pod) if keys.MARK in pod.annotations and pod.active else None
-        )
-        # Both by UID, and both safe to lose: the first lasts until the cache catches up, and
-        # without the second a hand-off only starts again.
-        self._closing: set[str] = set()
-        self._drained_since: dict[str, datetime] = {}
+        self._caps = OwnerCaps(pods, nodes, workloads, self._queue.add)
+        self._drained_since: dict[str, datetime] = {}  # By UID. If lost, a hand-off starts again.
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
-        self._workloads.subscribe(lambda _, old, new: self._owner_changed(new or old))
         self._kusionstack.subscribe(lambda *_: self._review_all())
         with metrics.reporting(
             {
@@ -82,7 +68,7 @@ class DrainController:
             await self._queue.run()
 
     def _deadlines(self) -> list[datetime]:
-        marks = (mark_of(pod) for owner in self._marked for pod in self._marked[owner])
+        marks = (mark_of(pod) for owner in self._caps.marked for pod in self._caps.marked[owner])
         return [mark.deadline for mark in marks if mark]
 
     def _review_all(self) -> None:
@@ -90,22 +76,10 @@ class DrainController:
             self._queue.add(pod.key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            self._closing.discard(old.uid)  # The write named the old version, so it is past.
-            if new is None or new.uid != old.uid:
-                self._drained_since.pop(old.uid, None)
+        if old and (new is None or new.uid != old.uid):
+            self._drained_since.pop(old.uid, None)
         if new and managed(new):
             self._queue.add(new.key)
-        # The cap on an owner's other drains depends on how many of its pods there are.
-        if not (old and new and old.uid == new.uid and old.active == new.active):
-            self._wake_marked(_owner_uid(new or old or Pod()))
-
-    def _owner_changed(self, owner: Workload | None) -> None:
-        self._wake_marked(owner.uid if owner else "")
-
-    def _wake_marked(self, owner_uid: str) -> None:
-        for pod in self._marked[owner_uid] if owner_uid else ():
-            self._queue.add(pod.key)
 
     async def _reconcile(self, key: Key) -> datetime | None:
         pod, now = self._pods.get(key), clock.now()
@@ -115,17 +89,8 @@ class DrainController:
             notice = Notice("BadDrainAnnotation", f"Using the default: {'; '.join(faults)}", True)
             self._events.record(PODS, pod, notice, once=True)
 
-        mark, wanted = mark_of(pod), True
-        if mark and mark.by_owner and pod.active:
-            siblings, owner = self._by_owner[_owner_uid(pod)], self._workloads.owner(pod)
-            wanted = owner_wants(
-                pod,
-                owner,
-                siblings,
-                closing=self._closing,
-                node_of=lambda each: self._nodes.get(("", each.spec.node_name)),
-                now=now,
-            )
+        mark = mark_of(pod)
+        wanted = not (mark and mark.by_owner and pod.active) or self._caps.allows(pod, now=now)
         if mark and progress(pod, self._settings, now=now).drained:
             self._drained_since.setdefault(pod.uid, now)
         else:
@@ -145,7 +110,7 @@ class DrainController:
 
     async def _carry_out(self, pod: Pod, plan: Plan) -> None:
         if isinstance(plan.step, SetGate) and not plan.step.open and not traffic.closed_by_us(pod):
-            self._closing.add(pod.uid)
+            self._caps.closing(pod)
         plan = await carry_out(self._client, pod, plan)
         if isinstance(plan.step, Delete):
             _ENDED.labels("deadline" if plan.notice else "drained").inc()

@@ -19,7 +19,15 @@ def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
 
     # An Eviction carries nothing of its pod, so there is nothing to select it by.
     evictions = [(_EVICT, "true")] if settings.evictions else []
-    return [(MUTATE, opted_in("object")), (_DELETE, opted_in("oldObject")), *evictions]
+    # A copy of a pod has the gate without the label.
+    gated = (
+        f"object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == {cel(traffic.GATE)})"
+    )
+    return [
+        (MUTATE, f"{opted_in('object')} || {gated}"),
+        (_DELETE, opted_in("oldObject")),
+        *evictions,
+    ]
 
 
 def guard(settings: DrainSettings) -> Guard:

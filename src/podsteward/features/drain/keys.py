@@ -13,5 +13,8 @@ DELETION_LABELS = (TO_DELETE, COLLASET_TO_DELETE)
 STAY_OFFLINE = "podopslifecycle.kusionstack.io/stay-offline"
 FINALIZER_PREFIX = "prot.podopslifecycle.kusionstack.io"
 
+EVICTIONS_LEASE = "podsteward-evictions"  # In our namespace. Webhook replicas take turns on it,
+RESERVATIONS = "podsteward.io/reservations"  # and list here the pods that they are about to mark.
+
 MARK = "podsteward.io/drain-mark"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"

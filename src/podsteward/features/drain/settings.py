@@ -9,3 +9,11 @@ class DrainSettings(Modal, frozen=True):
     restart_deadline_seconds: Seconds = 15
     evictions: Switch = True
     hand_off_seconds: Seconds = 15  # kubectl drain retries every 5 s, cluster-autoscaler every 10.
+
+    def conflict(self) -> tuple[str, str] | None:
+        if self.seconds <= self.deadline_seconds:
+            return None
+        return "seconds", (
+            f"{self.seconds} is beyond deadlineSeconds ({self.deadline_seconds}), so no drain "
+            "could finish; lower it, or raise deadlineSeconds"
+        )

@@ -3,30 +3,28 @@
 import asyncio
 from collections.abc import Sequence, Sized
 from contextlib import suppress
-from weakref import WeakValueDictionary
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft, Request
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
+from podsteward.features.drain.eviction_slots import EvictionSlots
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
 from podsteward.features.drain.namesakes import Namesakes
 from podsteward.features.drain.rehearsals import Rehearsals
 from podsteward.features.drain.rules.creation import admit_creation
-from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
 from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
 from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Conflict, NotFound, Unreachable
-from podsteward.kube.resources import DISRUPTION_BUDGETS, PODS
+from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
+from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
-
-_RESERVE_SECONDS = TIMEOUT_SECONDS / 2
 
 log = Log(__name__)
 
@@ -42,13 +40,17 @@ class DrainStage(Stage):
         pods: Sequence[Store[Pod]],
         namespaces: Store[Object],
         kusionstack: Sized,
+        home: str = "podsteward-system",
+        leader: LeaderWatch | None = None,
     ) -> None:
+        """With no `leader` to ask, as in `preview` and `run`, a controller is taken to run."""
         self._settings, self._pods = settings, pods
         self._namespaces, self._kusionstack = namespaces, kusionstack
         # The API server already paces these calls, and a mark that queued would time out.
         self._client = client.unthrottled() if client else None
         self._namesakes, self._rehearsals = Namesakes(), Rehearsals()
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._slots = EvictionSlots(self._client, home=home) if self._client else None
+        self._leader = leader
         for store in pods:
             store.subscribe(self._namesakes.observe)
 
@@ -59,7 +61,10 @@ class DrainStage(Stage):
         return self._client
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
-        return admit_creation(pod, self._settings, kusionstack_runs=len(self._kusionstack) > 0)
+        alive = self._leader is None or not opted_in(pod) or await self._leader.is_alive()
+        return admit_creation(
+            pod, self._settings, kusionstack_runs=len(self._kusionstack) > 0, leader_alive=alive
+        )
 
     async def validate(self, request: Request, *, act: bool) -> Verdict:
         try:
@@ -125,31 +130,7 @@ class DrainStage(Stage):
         # Other webhooks and policies judge this request beside us, and we do not hear their word.
         # If they refuse a rehearsal, or its options are bad, we fail to mark and so step aside.
         await self._rehearsals.rehearse(self._api, pod, options)
-        if request.evicts and (verdict := await self._reserve(pod)):
+        if request.evicts and self._slots and (verdict := await self._slots.reserve(pod)):
             return verdict
         await self._api.patch(path, marking(pod, decision.mark))
         return decision.refusal
-
-    async def _reserve(self, pod: Pod) -> Verdict | None:
-        """`kubectl drain` evicts a whole node at once. Racing for one budget would take for ever."""
-        try:
-            async with (
-                asyncio.timeout(_RESERVE_SECONDS),
-                self._turns.setdefault(pod.namespace, asyncio.Lock()),
-            ):
-                while True:
-                    budgets = await self._api.list_all(
-                        DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget
-                    )
-                    slot = claim_slot(pod, budgets, now=clock.now())
-                    if not isinstance(slot, Reserve):
-                        return slot
-                    with suppress(Conflict):
-                        await self._api.patch(
-                            DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch
-                        )
-                        return None
-        except TimeoutError:
-            return Deny(
-                "Busy", "too many evictions wait for this disruption budget; retry", code=429
-            )

@@ -35,7 +35,7 @@ from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
-from podsteward.runtime.writes import UnseenWrites
+from podsteward.runtime.writes import WRITE_SECONDS, UnseenWrites
 
 _REST_SECONDS = 0.02  # At the least, so that a burst of changes makes one pass.
 
@@ -71,12 +71,12 @@ class GangController:
         self._workloads, self._capacity, self._presence = workloads, capacity, presence
         self._exempt = Unenforced(settings, exempt)
         self._roster = Roster(settings, pods, groups, workloads, self._exempt)
-        self._effects = Effects(client, pods, workloads)
-        self._unseen = UnseenWrites(client, POD_GROUPS, groups)
+        self._effects = Effects(client.within(WRITE_SECONDS), pods, workloads)
+        self._unseen = UnseenWrites(client, POD_GROUPS, groups, lambda _: self._queue.add(None))
         self._refusals = Refusals(events)
         self._groups = GroupKeeper(
             settings,
-            client=client,
+            client=client.within(WRITE_SECONDS),
             events=events,
             roster=self._roster,
             workloads=workloads,
@@ -119,7 +119,8 @@ class GangController:
     async def _reconcile(self, _: None) -> datetime | None:
         await asyncio.sleep(self._rest)
         effects: list[Awaitable[None]] = []
-        moments = [self._refusals.expire(clock.now())]
+        self._refusals.expire(clock.now())
+        moments: list[datetime | None] = []
         # Until the cache shows our last admission, its room could be given away again.
         if not self._unseen:
             loop, now = asyncio.get_running_loop(), clock.now()
@@ -135,7 +136,7 @@ class GangController:
                 self._refusals.attempt(group.key, self._unseen.send(group), POD_GROUPS, group)
             )
         await all_of(effects)
-        return min(filter(None, moments), default=None)
+        return min(filter(None, [*moments, self._refusals.next_end]), default=None)
 
     def _pass(self, gangs: list[Gang], now: datetime) -> Outcome:
         capacity = self._capacity
@@ -186,14 +187,16 @@ class GangController:
     ) -> Iterator[Awaitable[None]]:
         stored = [each for each in rulings if each.record == each.gang.group.admission]
         ruled = {ruling.gang.group.uid for ruling in rulings}
-        release = [pod for ruling in stored for pod in ruling.release]
+        for ruling in stored:
+            group = ruling.gang.group
+            if (ruling.release or ruling.delete) and group.key not in self._refusals:
+                yield self._refusals.attempt(group.key, self._on_members(ruling), POD_GROUPS, group)
         # A group with no ruling is admitted by somebody else, or not at all.
-        release += [
+        release = [
             p for g in gangs if g.group.uid not in ruled and not g.group.waiting for p in g.held
         ]
         release += filter(self._nothing_to_wait_for, self._roster.gated())
         yield from map(self._effects.release, release)
-        yield from (self._effects.delete(pod) for ruling in stored for pod in ruling.delete)
 
         keep = {job.workload.uid for ruling in rulings for job in ruling.suspend}
         for job in (job for ruling in stored for job in ruling.suspend):
@@ -206,6 +209,10 @@ class GangController:
         yield from self._effects.wake((o for gang in gangs for o in self._refused(gang)), now)
         if self._settings.anywhere("enforce"):
             yield from self._groups.keep(gangs, active=self._active)
+
+    async def _on_members(self, ruling: Ruling) -> None:
+        effects = self._effects
+        await all_of((*map(effects.release, ruling.release), *map(effects.delete, ruling.delete)))
 
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
         """A gate that outlived its reason: the feature is off, or nobody will make the group."""

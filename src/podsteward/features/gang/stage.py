@@ -8,9 +8,15 @@ from podsteward.core.objects import Key
 from podsteward.core.review import Draft, Request
 from podsteward.core.text import is_object_name
 from podsteward.core.verdict import PASS, Deny, Verdict
+from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.presence import Presence
-from podsteward.features.gang.rules.hold import admit_member, admit_strictly, budget_refusal
+from podsteward.features.gang.rules.hold import (
+    admit_member,
+    admit_strictly,
+    budget_refusal,
+    leave_group,
+)
 from podsteward.features.gang.rules.membership import generated_name, group_of
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.settings import GangSettings
@@ -39,6 +45,8 @@ class GangStage(Stage):
         name = group_of(pod, self._settings)
         if name is None or self._settings.hold == "strict":
             return PASS
+        if pod.metadata.is_debug_copy and pod.spec.scheduler_name != keys.VOLCANO:
+            return leave_group(pod)
         if refusal := budget_refusal(pod):
             return refusal
         if name == generated_name(""):  # A pod with no owner has no UID yet either.

@@ -15,13 +15,14 @@ from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
+from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
-from podsteward.runtime.writes import UnseenWrites
+from podsteward.runtime.writes import UnseenWrites, WriteBackoff
 
 _RESTARTING = Gauge("podsteward_restarting_containers", "Containers that hold a restart slot.")
 _DEFERRED = Gauge("podsteward_deferred_restarts", "Failed containers that wait for a slot.")
@@ -54,7 +55,8 @@ class BudgetController:
                 o.uid if has_stored_probes(pod) and pod.active and (o := pod.controller) else None
             )
         )
-        self._unseen = UnseenWrites(client, PODS, pods)
+        self._unseen = UnseenWrites(client, PODS, pods, lambda pod: self._queue.add(pod.namespace))
+        self._unwritable = WriteBackoff("liveness-writes")
         self._counts: dict[str, tuple[int, int]] = {}
 
     async def run(self) -> None:
@@ -82,6 +84,7 @@ class BudgetController:
             self._queue.add(namespace)
 
     async def _reconcile(self, namespace: str) -> datetime | None:
+        retry_at = self._unwritable.expire(clock.now())
         workloads: dict[str, list[Pod]] = defaultdict(list)
         for pod in self._involved[namespace]:
             top = [pod.uid, *(reference.uid for reference, _ in self._workloads.lineage(pod))][-1]
@@ -95,16 +98,23 @@ class BudgetController:
         self._counts[namespace] = (sum(p.restarting for p in plans), sum(p.deferred for p in plans))
         if not plans:
             del self._counts[namespace]
-        await all_of(
-            self._unseen.send(p) for p in self._unseen.targets() if p.namespace == namespace
-        )
-        return min((plan.wake_at for plan in plans if plan.wake_at), default=None)
+        await all_of(self._send(p) for p in self._unseen.targets() if p.namespace == namespace)
+        moments = [retry_at, *(plan.wake_at for plan in plans)] if plans else []
+        return min(filter(None, moments), default=None)
+
+    async def _send(self, pod: Pod) -> None:
+        try:
+            await self._unseen.send(pod)
+        except ApiError as error:
+            self._unwritable.failed(pod.key, error)
+            raise  # So that the budget is planned again, and its slot goes to the next in line.
+        self._unwritable.succeeded(pod.key)
 
     def _stage(self, plan: BudgetPlan) -> None:
         for ledger in plan.ledgers:
             for notice in ledger.notices:
                 self._events.record(PODS, ledger.pod, notice, once=True)
-            if ledger.changes:
+            if ledger.changes and ledger.pod.key not in self._unwritable:
                 self._unseen.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
 
     def _plan(self, pods: list[Pod]) -> BudgetPlan:
@@ -136,6 +146,8 @@ class BudgetController:
         ):
             if paused(holder):
                 return f"restarts are paused by {keys.PAUSE} on {scope}"
+        if pod.key in self._unwritable:
+            return "our writes to this pod fail; see the controller's log"
         if not self._agents.known(pod.spec.node_name, now=now):
             return f"node {pod.spec.node_name} has no live agent"
         return None

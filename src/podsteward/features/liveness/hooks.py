@@ -1,6 +1,6 @@
 """When the API server calls liveness, and what it guards for it."""
 
-from podsteward.core.hooks import MUTATE, Guard, Hook, cel, holds, lookup, untouched
+from podsteward.core.hooks import MUTATE, Guard, Hook, cel, has_key, holds, lookup, untouched
 from podsteward.features.liveness import keys
 
 _NODE_OF_CALLER = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"]'
@@ -8,7 +8,9 @@ _NODE_OF_CALLER = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-n
 
 def hooks() -> list[tuple[Hook, str]]:
     values = (lookup("labels", keys.OPT_IN_LABEL), lookup("annotations", keys.OPT_IN_ANNOTATION))
-    return [(MUTATE, " || ".join(f'{value} == "true"' for value in values))]
+    asks = [f'{value} == "true"' for value in values]
+    copied = [has_key("annotations", key) for key in keys.PROBE_KEYS]  # With no opt-in.
+    return [(MUTATE, " || ".join((*asks, *copied)))]
 
 
 def guard() -> Guard:

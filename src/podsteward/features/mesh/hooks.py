@@ -1,6 +1,6 @@
 """When the API server calls mesh."""
 
-from podsteward.core.hooks import MUTATE, Hook, cel_list, has_key, lookup
+from podsteward.core.hooks import MUTATE, Hook, cel, cel_list, has_key, lookup
 from podsteward.core.verdict import Mode
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import FALSE
@@ -25,4 +25,9 @@ def hooks(settings: MeshSettings) -> list[tuple[Hook, str]]:
         f"!(request.namespace in {cel_list(settings.deny_namespaces)})"
     )
     modes: dict[Hook, Mode] = {INJECT: "enforce", MUTATE: "audit"}
-    return [(hook, selected) for hook, mode in modes.items() if settings.anywhere(mode)]
+    wanted = [(hook, selected) for hook, mode in modes.items() if settings.anywhere(mode)]
+    # A copy of a pod has our containers, and may have lost the annotation.
+    copied = (
+        f"object.spec.?initContainers.orValue([]).exists(c, c.name == {cel(keys.INIT_CONTAINER)})"
+    )
+    return [(MUTATE, copied), *wanted]

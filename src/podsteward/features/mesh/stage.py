@@ -6,8 +6,10 @@ from podsteward.core.objects import Object
 from podsteward.core.review import Draft, Request
 from podsteward.core.text import is_object_name
 from podsteward.core.verdict import PASS, Verdict
+from podsteward.features.mesh import keys
 from podsteward.features.mesh.hooks import INJECT
-from podsteward.features.mesh.rules.inject import Injector
+from podsteward.features.mesh.rules.annotations import FALSE
+from podsteward.features.mesh.rules.inject import Injector, is_copy, remove_proxy
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.resources import NAMESPACES
@@ -24,7 +26,13 @@ class MeshStage(Stage):
         self._injector, self._namespaces = Injector(settings), namespaces
         self._client = client.unthrottled() if client else None
 
+    def fails_closed(self, pod: Draft, request: Request) -> bool:
+        declined = pod.annotations.get(keys.INJECT) in FALSE
+        return self._injector.considers(pod, request.namespace) and not declined
+
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        if pod.spec.init_containers and is_copy(pod):
+            return remove_proxy(pod)
         if not self._injector.considers(pod, request.namespace):
             return PASS
         namespace = self._namespaces.get(("", request.namespace))

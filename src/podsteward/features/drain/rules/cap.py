@@ -3,16 +3,87 @@
 A refused owner tries again, and may pick another pod each time. It may also change its mind.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable
+from bisect import bisect_left, insort
+from collections.abc import Callable, Collection, Container
 from datetime import datetime, timedelta
+from typing import TypeAlias
 
 from podsteward.core import traffic
 from podsteward.core.node import Node
+from podsteward.core.objects import EPOCH
 from podsteward.core.placement import repels, selects
 from podsteward.core.pod import Pod
 from podsteward.core.text import whole_number
 from podsteward.core.workload import Workload, share
 from podsteward.features.drain.rules.mark import mark_of
+
+_Rank: TypeAlias = tuple[bool, bool, datetime, str]
+
+
+class OwnerCap:
+    """One owner's marked pods, in the order in which they may drain.
+
+    It is told of each change to a pod, so no question costs a walk over all of the owner's pods.
+    """
+
+    def __init__(self, kind: str, owner: Workload, node_of: Callable[[Pod], Node | None]) -> None:
+        self.kind, self._owner, self._node_of = kind, owner, node_of
+        self._counted: dict[str, _Rank | None] = {}  # By UID: the pods that the owner relies on.
+        self._line: list[_Rank] = []  # The marked ones among them, sorted.
+        self._settling: dict[str, tuple[datetime, Pod]] = {}  # Ready, but not for long enough.
+
+    def update(self, pod: Pod, *, closing: bool, now: datetime) -> None:
+        """Take in a pod's new state. `closing` says that its gate is closed ahead of the cache."""
+        self.remove(pod)
+        out = closing or traffic.closed_by_us(pod)
+        if not pod.active or self.kind not in ("ReplicaSet", "DaemonSet"):
+            return
+        if self.kind == "DaemonSet":  # A pod that does not serve costs it no availability.
+            if out or not pod.ready or not _belongs(pod, self._owner, self._node_of(pod)):
+                return
+            if now < (available := _available_from(pod, self._owner)):
+                self._settling[pod.uid] = (available, pod)
+                return
+        # Drains that cannot be cancelled come first, then those that have begun, then the oldest.
+        mark = mark_of(pod)
+        rank = (mark.by_owner, not out, mark.started, pod.name) if mark else None
+        self._counted[pod.uid] = rank
+        if rank:
+            insort(self._line, rank)
+
+    def remove(self, pod: Pod) -> None:
+        self._settling.pop(pod.uid, None)
+        if rank := self._counted.pop(pod.uid, None):
+            del self._line[bisect_left(self._line, rank)]
+
+    def allows(self, pod: Pod, *, now: datetime) -> bool:
+        """Whether the owner still wants this marked pod gone."""
+        if self._owner.terminating:
+            return True
+        if self.kind == "StatefulSet":
+            return _condemned(pod, self._owner)
+        for available, each in list(self._settling.values()):
+            if available <= now:
+                self.update(each, closing=False, now=now)
+        rank = self._counted.get(pod.uid)
+        return rank is None or bisect_left(self._line, rank) < self._spare
+
+    def at_the_limit(self) -> list[str]:
+        """The names of the pods whose answer a change to one other pod can have altered."""
+        return [rank[-1] for rank in self._line[max(0, self._spare - 2) : max(0, self._spare + 2)]]
+
+    @property
+    def _spare(self) -> int:
+        if self.kind == "DaemonSet":
+            return _spare_daemons(self._owner, len(self._counted))
+        return len(self._counted) - (self._owner.spec.replicas or 0)
+
+
+def cap_facts(owner: Workload) -> tuple[object, ...]:
+    """All of an owner that its cap rests on. The rest of its status changes with every pod."""
+    status, generation = owner.status, owner.metadata.generation
+    revision = (status.observed_generation < generation, status.update_revision)
+    return (owner.uid, generation, owner.terminating, status.desired_number_scheduled, *revision)
 
 
 def owner_wants(
@@ -24,51 +95,18 @@ def owner_wants(
     node_of: Callable[[Pod], Node | None],
     now: datetime,
 ) -> bool:
-    """`siblings` includes the pod. `closing` has the UIDs of gates closed ahead of the cache."""
-    if owner is None or owner.terminating or pod.controller is None:
+    """Whether the owner wants one pod gone, worked out afresh from its `siblings` and itself."""
+    if owner is None or pod.controller is None:
         return True
-
-    def out(each: Pod) -> bool:
-        return each.uid in closing or traffic.closed_by_us(each)
-
-    active = [each for each in siblings if each.active]
-    match pod.controller.kind:
-        case "ReplicaSet":
-            surplus = len(active) - (owner.spec.replicas or 0)
-            return _place_in_line(pod, active, out) < surplus
-        case "DaemonSet":
-
-            def serves(each: Pod) -> bool:
-                return (
-                    not out(each)
-                    and _available(each, owner, now)
-                    and _belongs(each, owner, node_of(each))
-                )
-
-            if serves(pod):  # Any other costs the DaemonSet no availability.
-                serving = list(filter(serves, active))
-                return _place_in_line(pod, serving, out) < _spare_daemons(owner, len(serving))
-        case "StatefulSet":
-            return _condemned(pod, owner)
-    return True
+    cap = OwnerCap(pod.controller.kind, owner, node_of)
+    for each in siblings:
+        cap.update(each, closing=each.uid in closing, now=now)
+    return cap.allows(pod, now=now)
 
 
-def _place_in_line(pod: Pod, pods: Iterable[Pod], out: Callable[[Pod], bool]) -> int:
-    """Drains that cannot be cancelled come first, then those that have begun, then the oldest."""
-    ranks = {
-        each.uid: (mark.by_owner, not out(each), mark.started, each.name)
-        for each in pods
-        if (mark := mark_of(each))
-    }
-    return sum(rank < ranks[pod.uid] for rank in ranks.values())
-
-
-def _available(pod: Pod, owner: Workload, now: datetime) -> bool:
-    ready = pod.condition("Ready")
-    if ready is None or ready.status != "True":
-        return False
-    settle = timedelta(seconds=owner.spec.min_ready_seconds)
-    return not settle or (ready.last_transition_time or pod.created) + settle <= now
+def _available_from(pod: Pod, owner: Workload) -> datetime:
+    ready, settle = pod.condition("Ready"), timedelta(seconds=owner.spec.min_ready_seconds)
+    return ((ready and ready.last_transition_time) or pod.created) + settle if settle else EPOCH
 
 
 def _spare_daemons(owner: Workload, serving: int) -> int:
@@ -97,5 +135,7 @@ def _condemned(pod: Pod, owner: Workload) -> bool:
     ordinal, first = whole_number(pod.name.rpartition("-")[2]), owner.spec.ordinals.start
     if ordinal is None or not first <= ordinal < first + (owner.spec.replicas or 0):
         return True
+    strategy = owner.spec.update_strategy
     outdated = pod.labels.get("controller-revision-hash") != owner.status.update_revision
-    return outdated and owner.spec.update_strategy.type == "RollingUpdate"
+    in_partition = ordinal - first >= strategy.rolling_update.partition
+    return outdated and in_partition and strategy.type == "RollingUpdate"

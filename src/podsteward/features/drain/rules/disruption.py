@@ -44,11 +44,15 @@ class Reserve:
     patch: Json
 
 
+def budgets_of(pod: Pod, budgets: Iterable[DisruptionBudget]) -> list[DisruptionBudget]:
+    return [b for b in budgets if b.spec.selector and b.spec.selector.matches(pod.labels)]
+
+
 def claim_slot(
     pod: Pod, budgets: Iterable[DisruptionBudget], *, now: datetime
 ) -> Reserve | Allow | Deny | None:
     """None if the pod needs no slot. A verdict is the eviction's answer."""
-    covering = [b for b in budgets if b.spec.selector and b.spec.selector.matches(pod.labels)]
+    covering = budgets_of(pod, budgets)
     if not covering:
         return None
     if len(covering) > 1:

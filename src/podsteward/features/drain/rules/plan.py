@@ -9,6 +9,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules import mark as marks
+from podsteward.features.drain.rules.creation import has_copied_gate
 from podsteward.features.drain.rules.disruption import RESERVATION_LASTS
 from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.drain.rules.progress import progress, timing
@@ -52,7 +53,9 @@ class Plan:
 def managed(pod: Pod) -> bool:
     """Our gate stays ours to keep even if the opt-in label is taken off the live pod."""
     gate = pod.condition(traffic.GATE)
-    return marks.opted_in(pod) or (gate is not None and gate.reason in _MESSAGES)
+    if gate is None:  # A copy that was made while the webhook was down would never be Ready.
+        return marks.opted_in(pod) or has_copied_gate(pod)
+    return marks.opted_in(pod) or gate.reason in _MESSAGES
 
 
 def plan_drain(

@@ -130,7 +130,7 @@ class _Pass:
 
     def _take_turn(self, ruling: Ruling, lands: NodeSet, *, fits: bool) -> Ruling:
         gang = ruling.gang
-        if not ruling.record.released and gang.group.key in self._snapshot.unwritable:
+        if gang.group.key in self._snapshot.unwritable:  # It keeps its room, and loses its turn.
             return ruling
         if not ruling.record.released and len(gang.core) == gang.required:
             if not fits:  # It was sized from templates, and the pods may differ.
@@ -169,7 +169,7 @@ class _Pass:
         """Admit the gang, or say what it waits for."""
         gang, group = ruling.gang, ruling.gang.group
         if group.key in self._snapshot.unwritable:
-            return Wait("Unwritable", "the API server refuses our writes to this group", True)
+            return Wait("Unwritable", "our writes to this group fail; see its Events", True)
         if self._no_scheduler(gang):
             message = "its pods ask for the scheduler volcano, and none runs; drop schedulerName"
             return Wait("NoScheduler", message, needs_a_person=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from podsteward.core.patch import Append
+from podsteward.core.patch import Append, Edit, RemoveItem, SetKey
 from podsteward.core.pod import Pod
 from podsteward.core.text import is_object_name, quoted
 from podsteward.core.verdict import Allow, Deny, Verdict
@@ -58,6 +58,15 @@ def _valid_budget(text: str) -> bool:
         return int(text) > 0
     digits = text.replace("%", "")
     return _INTEGER.fullmatch(digits) is not None and 0 < int(digits) < 100
+
+
+def leave_group(pod: Pod) -> Allow:
+    """Take a debugging copy out of its original's gang, whose other members it would wait for."""
+    names = (keys.GROUP_NAME, keys.VOLCANO_GROUP_NAME, keys.MIN_MEMBER)
+    edits: list[Edit] = [SetKey("annotations", key, None) for key in names]
+    gates = enumerate(pod.spec.scheduling_gates)
+    edits += [RemoveItem("/spec/schedulingGates", n) for n, g in gates if g.name == keys.GATE]
+    return Allow("Copy", tuple(edits), "take the copy out of its original's gang")
 
 
 def admit_member(

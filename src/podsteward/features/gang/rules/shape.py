@@ -45,9 +45,12 @@ def effective_requests(pod: Pod) -> Usage:
     resizing = pod.condition("PodResizePending")
     infeasible = resizing is not None and resizing.reason == "Infeasible"
 
+    reported = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    statuses = {each.name: each for each in reported}
+
     def requests(container: Container) -> Usage:
         asked = _requests(container.resources)
-        status = pod.container_status(container.name)
+        status = statuses.get(container.name)
         if status is None or status.resources is None:
             return asked
         held = Counter(amounts(status.resources.requests)) | Counter(

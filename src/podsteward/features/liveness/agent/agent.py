@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Container
 
 from prometheus_client import Gauge
 
@@ -35,7 +36,14 @@ def _stored(pod: NodePod) -> list[str | None]:
 
 class Agent:
     def __init__(
-        self, settings: LivenessSettings, *, node: str, home: str, client: Client, runtime: Runtime
+        self,
+        settings: LivenessSettings,
+        *,
+        node: str,
+        home: str,
+        client: Client,
+        runtime: Runtime,
+        exempt: Container[str] = (),
     ) -> None:
         self.pods = Informer(
             client,
@@ -44,7 +52,7 @@ class Agent:
             fields=f"spec.nodeName={node}",
             # Dropping a terminating pod ends its workers, and with them any stop under way: from
             # then on the grace period is the deletion's, and the kubelet's to keep.
-            keep=lambda pod: pod.active,
+            keep=lambda pod: pod.active and pod.namespace not in exempt,
         )
         self._paused = Informer(client, NAMESPACES, Object, keep=paused)
         self._lag = LagMonitor()
@@ -55,6 +63,7 @@ class Agent:
             home=home,
             seconds=settings.heartbeat_seconds,
             tell_version=lambda version: setattr(prober, "version", version),
+            check_runtime=runtime.version,
         )
         self._tools = Tools(
             settings,

@@ -3,13 +3,14 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from podsteward.core.errors import Problem
 from podsteward.core.node import Node
 from podsteward.core.objects import Json, micro_timestamp
 from podsteward.features.liveness import keys
+from podsteward.features.liveness.agent.cri import CriError
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, NotFound
 from podsteward.kube.pacing import jittered
@@ -32,7 +33,14 @@ class Heartbeat:
         home: str,
         seconds: int,
         tell_version: Callable[[str], None],
+        check_runtime: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
+        """`check_runtime` raises CriError while containers cannot be stopped."""
+        self.runtime_fault: str | None = (
+            "the runtime has not answered yet" if check_runtime else None
+        )
+        self._check_runtime = check_runtime
+        self._withdrawn = False
         self._client = client.unthrottled()
         self._node, self._home, self._seconds = node, home, seconds
         self._tell_version = tell_version
@@ -52,17 +60,37 @@ class Heartbeat:
         try:
             while True:
                 try:
-                    await self._renew(duration)
+                    await self._beat(duration)
                 except (ApiError, Problem) as error:
                     log.warning("cannot renew the agent's Lease", error=str(error))
                     await asyncio.sleep(jittered(min(_RETRY_SECONDS, self._seconds), 1))
                 else:
-                    await asyncio.sleep(jittered(self._seconds * 0.9, 0.1))
+                    seconds = _RETRY_SECONDS if self.runtime_fault else self._seconds * 0.9
+                    await asyncio.sleep(jittered(seconds, 0.1))
         finally:
             with suppress(ApiError, Problem, TimeoutError):
-                await asyncio.wait_for(
-                    self._renew(min(duration, _FAREWELL_SECONDS)), _RETRY_SECONDS
+                async with asyncio.timeout(_RETRY_SECONDS):
+                    if not self.runtime_fault:
+                        await self._renew(min(duration, _FAREWELL_SECONDS))
+
+    async def _beat(self, duration: int) -> None:
+        """Renew the Lease, or end it: an agent that can restart nothing must count as dead."""
+        try:
+            if self._check_runtime:
+                await self._check_runtime()
+        except CriError as error:
+            self.runtime_fault = str(error)
+            if not self._withdrawn:
+                log.warning(
+                    "the runtime is unusable, so this agent counts as dead", error=str(error)
                 )
+                with suppress(NotFound):
+                    ended = {"spec": {"leaseDurationSeconds": 1}}
+                    await self._client.patch(LEASES.at(self._home, self._name), ended)
+                self._withdrawn = True
+        else:
+            self.runtime_fault, self._withdrawn = None, False
+            await self._renew(duration)
 
     async def _renew(self, duration: int) -> None:
         spec: Json = {

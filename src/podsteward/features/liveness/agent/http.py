@@ -65,7 +65,10 @@ async def probe_http(url: URL, headers: Headers, seconds: float) -> Result:
     except (OSError, BadExchange) as error:
         # The kubelet counts trouble in the body as an error, even after a status of 500.
         failed = reply is None and not is_local_fault(error)
-        output = f'Get "{url.with_query(None)}": {str(error) or "timed out"}'
+        cause = (
+            "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+        )
+        output = f'Get "{url.with_query(None)}": {cause}'
         return Result("failure" if failed else "error", output)
     if 200 <= reply.status < 300:
         return Result("success")

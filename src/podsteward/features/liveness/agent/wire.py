@@ -15,6 +15,7 @@ from yarl import URL
 
 MAX_BODY_BYTES = 10_240
 _MAX_HEAD_BYTES = 1 << 20
+_LEGACY_SERVER_CONNECT = 0x4  # OpenSSL's option. Python names it from 3.12.
 _STATUS = re.compile(rb"HTTP/(\d\.\d) +(\d{3})(?: .*)?\r?\n", re.DOTALL)
 _CHUNK = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?\r?\n")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -64,6 +65,9 @@ class Reply:
 def _unverified() -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    # Go also takes SHA-1 in a MAC, a 1024-bit key, and a server with no secure renegotiation.
+    tls.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:@SECLEVEL=0")
+    tls.options |= _LEGACY_SERVER_CONNECT
     return tls
 
 
@@ -76,9 +80,16 @@ async def send_get(url: URL, headers: Iterable[tuple[str, str]]) -> Reply:
         fields.insert(0, ("Host", url.raw_authority))
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields)
     tls = _unverified() if url.scheme == "https" else None
-    reader, writer = await asyncio.open_connection(
-        url.raw_host, url.port, ssl=tls, limit=_MAX_HEAD_BYTES
-    )
+    try:
+        reader, writer = await asyncio.open_connection(
+            url.raw_host, url.port, ssl=tls, limit=_MAX_HEAD_BYTES
+        )
+    except ConnectionResetError:  # It has no text, and a server that sends no alert ends so.
+        if tls is None:
+            raise
+        raise BadExchange(
+            "the server broke off the TLS handshake; it may offer only old ciphers or versions"
+        ) from None
     try:
         writer.write(f"GET {url.raw_path_qs} HTTP/1.1\r\n{lines}Connection: close\r\n\r\n".encode())
         for _ in range(6):  # Go skips up to five informational replies.

@@ -15,7 +15,13 @@ from podsteward.features.liveness.settings import LivenessSettings
 
 
 def account_of(
-    pod: Pod, settings: LivenessSettings, *, agent_live: bool, paused: bool, now: datetime
+    pod: Pod,
+    settings: LivenessSettings,
+    *,
+    agent_live: bool,
+    paused: bool,
+    now: datetime,
+    excluded: bool = False,
 ) -> Account:
     if not has_stored_probes(pod):
         return _unmoved(pod, settings)
@@ -26,6 +32,11 @@ def account_of(
     node = pod.spec.node_name
     if not (node and pod.active):
         return Account("liveness", "Moved", f"the probe of {names} is moved; it is not running now")
+    if excluded:
+        summary = f"nothing runs the probe of {names}, as agents leave its namespace alone"
+        return Account(
+            "liveness", "Unprobed", summary, ("its replacement",), None, "replace the pod"
+        )
     if not agent_live:
         summary, advice = f"nothing runs the probe of {names}", "run `podsteward check`"
         return Account("liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice)

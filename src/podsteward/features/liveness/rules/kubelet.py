@@ -8,11 +8,12 @@ from typing import Literal
 
 import msgspec
 
+from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View
 from podsteward.core.pod import Container, Pod, PodSpec
 from podsteward.core.pod import Port as Port
 from podsteward.core.text import quoted, whole_number
-from podsteward.features.liveness.rules.move import always_restarts
+from podsteward.features.liveness.rules.move import always_restarts, has_copied_probes
 from podsteward.features.liveness.rules.probe import BadProbe, Probe, parse_probe, stored_probes
 
 MINIMUM_GRACE_SECONDS = 2
@@ -69,6 +70,7 @@ class NodePodSpec(PodSpec, frozen=True):
 class NodePod(Pod, frozen=True):
     """A pod with what it takes to probe and stop it. Only agents pay for these fields."""
 
+    metadata: ManagedMetadata = msgspec.field(default_factory=ManagedMetadata)
     spec: NodePodSpec = NodePodSpec()
 
 
@@ -112,30 +114,33 @@ class Target:
 
 def targets(pod: NodePod) -> tuple[list[Target], list[str]]:
     """What to probe, and what is wrong with the rest. The annotation is its author's word only."""
+    if has_copied_probes(pod, pod.metadata):  # The copy was made while the webhook was down.
+        return [], []
     try:
         stored = stored_probes(pod)
     except BadProbe as cause:
         return [], [str(cause)]
     found, faults = [], []
+    containers = {each.name: (each, True) for each in pod.spec.init_containers}
+    containers |= {each.name: (each, False) for each in pod.spec.containers}
     for name, raw in stored.items():
         try:
-            found += _target(pod, name, raw)
+            if name not in containers:
+                raise BadProbe("the pod has no such container")
+            found += _target(pod, *containers[name], raw)
         except BadProbe as cause:
             faults.append(f"the stored probe of container {quoted(name)} is not run: {cause}")
     return found, faults
 
 
-def _target(pod: NodePod, name: str, raw: msgspec.Raw) -> list[Target]:
-    for sidecar, containers in ((False, pod.spec.containers), (True, pod.spec.init_containers)):
-        for container in containers:
-            if container.name != name:
-                continue
-            if container.liveness_probe:  # The kubelet has this one.
-                return []
-            if not always_restarts(pod, container, init=sidecar):
-                raise BadProbe("the restart policy is not Always")
-            return [Target(container, parse_probe(raw), sidecar)]
-    raise BadProbe("the pod has no such container")
+def _target(
+    pod: NodePod, container: NodeContainer, sidecar: bool, raw: msgspec.Raw
+) -> list[Target]:
+    if container.liveness_probe:  # The kubelet has this one.
+        return []
+    if not always_restarts(pod, container, init=sidecar):
+        raise BadProbe("the restart policy is not Always")
+    return [Target(container, parse_probe(raw), sidecar)]
 
 
 def due_container(pod: Pod, target: Target, *, now: datetime) -> str | None:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from podsteward.core.copies import ManagedMetadata
 from podsteward.core.patch import Edit, Remove, SetKey
 from podsteward.core.pod import Container, Pod
 from podsteward.core.review import Draft, DraftContainer
@@ -11,6 +12,7 @@ from podsteward.features.liveness.rules.probe import (
     BadProbe,
     Probe,
     encode_probes,
+    has_stored_probes,
     parse_probe,
     stored_probes,
 )
@@ -33,10 +35,23 @@ def always_restarts(pod: Pod, container: Container, *, init: bool) -> bool:
     return (container.restart_policy or ("" if init else pod.spec.restart_policy)) == "Always"
 
 
+def has_copied_probes(pod: Pod, metadata: ManagedMetadata) -> bool:
+    """Whether the stored probes are another pod's. They would kill a container that is debugged."""
+    return has_stored_probes(pod) and (
+        metadata.is_debug_copy or (metadata.is_copy and not opted_in(pod))
+    )
+
+
 def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) -> Allow:
-    if not opted_in(pod):
+    if has_copied_probes(pod, pod.metadata):
+        dropped = tuple(SetKey("annotations", key, None) for key in keys.PROBE_KEYS)
+        return Allow("CopiedProbes", dropped, "drop the probes that were copied from another pod")
+    if not opted_in(pod) or pod.metadata.is_debug_copy:
         return PASS
     warnings = [fault] if (fault := limit_fault(pod)) else []
+    if _has_linkerd(pod):
+        why = "Linkerd lets in only the probes that it finds in the pod's spec"
+        return Allow("Linkerd", warnings=(f"liveness probes stay with the kubelet: {why}",))
     moved: dict[str, Probe] = {}
     edits: list[Edit] = []
     for field, index, container in pod.spec.placed_containers():
@@ -71,6 +86,13 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         edits.append(SetKey("annotations", key, value if key == settings.annotation else None))
     change = f"move the liveness probe of {', '.join(moved)} to the agent"
     return Allow("ProbesMoved", tuple(edits), change, tuple(warnings))
+
+
+def _has_linkerd(pod: Draft) -> bool:
+    """The proxy tells of an injection that a namespace asked for: our webhook runs after theirs."""
+    return pod.annotations.get("linkerd.io/inject") in ("enabled", "ingress") or any(
+        each.name == "linkerd-proxy" for each in (*pod.spec.containers, *pod.spec.init_containers)
+    )
 
 
 def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -101,11 +102,13 @@ class Annotations:
     def resolve(self, port: str) -> int | None:
         if (number := whole_number(port)) is not None:
             return number if number <= 65535 else None
-        for container in (*self.pod.spec.containers, *self.pod.spec.init_containers):
-            for each in container.ports:
-                if port and each.name == port:
-                    return each.container_port
-        return None
+        return self._named_ports.get(port)
+
+    @cached_property
+    def _named_ports(self) -> dict[str, int]:
+        containers = (*self.pod.spec.containers, *self.pod.spec.init_containers)
+        ports = [port for each in containers for port in each.ports if port.name]
+        return {port.name: port.container_port for port in reversed(ports)}  # The first wins.
 
     def quantity(self, name: str, default: str | float) -> str:
         value = self.text(name)

@@ -1,9 +1,10 @@
 """What mesh does to a new pod."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from podsteward.core.objects import Json
-from podsteward.core.patch import Append, Edit, SetKey
+from podsteward.core.patch import MAX_EDITS, Append, Edit, RemoveItem, SetKey
 from podsteward.core.review import Draft, DraftContainer, names_in
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
 from podsteward.features.mesh import keys
@@ -51,7 +52,9 @@ class Injector:
     def _again(self, pod: Draft, annotations: Annotations) -> Allow:
         """Another webhook may have added a container since our first pass."""
         if injected_by_us(pod):
-            edits = tuple(_variables(pod, read_member(annotations, self._settings), self._settings))
+            edits = _bounded(
+                _variables(pod, read_member(annotations, self._settings), self._settings)
+            )
             return Allow("AlreadyInjected", edits, "add upstream variables" if edits else "")
         if any(each.name in _OURS for each in (*pod.spec.containers, *pod.spec.init_containers)):
             return Allow("AlreadyInjected")
@@ -77,7 +80,7 @@ class Injector:
         _check_names("container", containers, own)
 
         edits: list[Edit] = [
-            *_variables(pod, member, settings),
+            *_bounded(_variables(pod, member, settings)),
             *_mounts(pod, annotations),
             *_MARKS,
         ]
@@ -91,6 +94,30 @@ class Injector:
             edits += [SetKey("annotations", f"prometheus.io/{k}", v) for k, v in scrape.items()]
         warnings += [*launch.warnings, *support.leftovers(annotations)]
         return Allow("Injected", tuple(edits), "inject the Consul proxy", tuple(warnings))
+
+
+def is_copy(pod: Draft) -> bool:
+    """Whether the pod has our containers without our label, so that nothing would register it."""
+    return not injected_by_us(pod) and any(
+        each.name == keys.INIT_CONTAINER and b'"podsteward"' in bytes(each.command)
+        for each in pod.spec.init_containers  # consul-k8s's has the same name.
+    )
+
+
+def remove_proxy(pod: Draft) -> Allow:
+    """Take a copy out of the mesh. It would wait for ever, or take its original's calls."""
+    containers = enumerate(pod.spec.init_containers)
+    edits: list[Edit] = [
+        RemoveItem("/spec/initContainers", n) for n, each in containers if each.name in _OURS
+    ]
+    edits += [SetKey("annotations", keys.INJECT, "false"), SetKey("annotations", keys.STATUS, None)]
+    warning = "this copy of a mesh pod has lost its labels, so it runs without a proxy"
+    return Allow("Copy", tuple(edits), "remove the copied Consul proxy", (warning,))
+
+
+def _bounded(edits: Iterator[Edit]) -> tuple[Edit, ...]:
+    """Upstreams times containers can be millions. One edit past the limit gets the pod refused."""
+    return tuple(islice(edits, MAX_EDITS + 1))
 
 
 def _check_names(kind: str, added: list[Json], present: set[str]) -> None:
@@ -129,9 +156,10 @@ def _variables(pod: Draft, member: Member, settings: MeshSettings) -> Iterator[E
 
 def _mounts(pod: Draft, annotations: Annotations) -> Iterator[Edit]:
     key = "connect-inject-mount-volume"
-    for name in dict.fromkeys(annotations.items(key)):
-        found = next((each for each in _own_containers(pod) if each[1].name == name), None)
-        if found is None:
+    names = dict.fromkeys(annotations.items(key))
+    containers = {each[1].name: each for each in _own_containers(pod)} if names else {}
+    for name in names:
+        if (found := containers.get(name)) is None:
             raise BadAnnotation(key, name, "the name of one of the pod's containers", item=True)
         path, container = found
         if keys.VOLUME not in (present := names_in(container.volume_mounts)):

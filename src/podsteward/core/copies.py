@@ -1,0 +1,46 @@
+"""Recognises a pod that was made from another pod, as `kubectl debug --copy-to` makes one.
+
+Such a pod arrives with all that admission added to the original. Its managed fields give it away:
+they list what its creator sent, and nobody but a copier sends `spec.priority`, which the API
+server fills in by itself.
+"""
+
+import msgspec
+
+from podsteward.core.objects import Metadata, View
+
+# The subcommands that create from a file name themselves, as in kubectl-create. Debug does not.
+_DEBUGGERS = ("kubectl", "kubectl.exe", "kubectl-debug", "oc", "oc.exe")
+
+
+class _SpecFields(View, frozen=True):
+    priority: View | None = msgspec.field(default=None, name="f:priority")
+
+
+class _Fields(View, frozen=True):
+    spec: _SpecFields = msgspec.field(default=_SpecFields(), name="f:spec")
+
+
+class _Manager(View, frozen=True):
+    manager: str = ""
+    operation: str = ""
+    fields_v1: _Fields = _Fields()
+
+
+class ManagedMetadata(Metadata, frozen=True):
+    """Metadata with as much of `managedFields` as it takes to recognise a copy."""
+
+    managed_fields: tuple[_Manager, ...] = ()
+
+    @property
+    def is_copy(self) -> bool:
+        return any(each.fields_v1.spec.priority is not None for each in self.managed_fields)
+
+    @property
+    def is_debug_copy(self) -> bool:
+        return any(
+            each.fields_v1.spec.priority is not None
+            and each.manager.partition(".1.")[0] in _DEBUGGERS  # Some kubectls add their version.
+            and each.operation == "Update"
+            for each in self.managed_fields
+        )

@@ -1,0 +1,51 @@
+"""Tells a webhook replica whether a controller leads."""
+
+import asyncio
+
+from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.kube.client import Client
+from podsteward.kube.resources import LEASES
+from podsteward.runtime import clock
+from podsteward.runtime.fresh import SharedRead
+from podsteward.runtime.store import Store
+
+HANDOVER_SECONDS = 5  # A standby takes a released Lease within about a second.
+_WAIT_SECONDS = 2  # A review has three.
+
+
+class LeaderWatch:
+    """The leader's Lease, timed on our own clock from each renewal, so that skew does not matter."""
+
+    def __init__(self, leases: Store[Lease], client: Client, *, home: str) -> None:
+        self._client = client.unthrottled().within(_WAIT_SECONDS)
+        self._path = LEASES.at(home, LEADER_LEASE)
+        self._seen: Lease | None = None
+        self._alive_until = self._handover_until = float("-inf")
+        self._read = SharedRead(self._read_live, interval=0.1)
+        leases.subscribe(lambda _, new: self._observe(new))
+
+    async def is_alive(self) -> bool:
+        """Whether one leads. A no is confirmed by a live read, and waits out a handover."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _WAIT_SECONDS
+        while loop.time() >= self._alive_until:
+            await self._read.wait(max(0, deadline - loop.time()))
+            if loop.time() >= min(deadline, self._handover_until):
+                break
+        return loop.time() < self._alive_until
+
+    async def _read_live(self) -> None:
+        self._observe(await self._client.find(self._path, Lease))
+
+    def _observe(self, lease: Lease | None) -> None:
+        before, self._seen = self._seen, lease
+        now = asyncio.get_running_loop().time()
+        if lease is None or not lease.spec.holder_identity:
+            if now < self._alive_until:
+                self._handover_until = now + HANDOVER_SECONDS
+            self._alive_until = float("-inf")
+        elif before is None:
+            left = min(clock.seconds_until(lease.expires), lease.spec.lease_duration_seconds)
+            self._alive_until = now + left
+        elif lease.spec != before.spec:
+            self._alive_until = now + lease.spec.lease_duration_seconds

@@ -1,0 +1,28 @@
+"""The first release, taken from git, so that tests can run it beside today's code."""
+
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+COMMIT = "f2abe78"
+ROOT = Path(__file__).parents[2]
+
+
+def check_out(folder):
+    """Unpack the release's source and chart, and return the folder."""
+    argv = ["git", "-C", ROOT, "archive", COMMIT, "src", "charts"]
+    done = subprocess.run(argv, capture_output=True)
+    if done.returncode:
+        pytest.skip(f"this needs a clone that holds the commit {COMMIT}")
+    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def python(folder):
+    """The command that starts a Python in which `podsteward` is that release."""
+    return ["env", f"PYTHONPATH={folder / 'src'}", sys.executable]
