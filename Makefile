@@ -29,7 +29,8 @@ image: $(VENV)/.sandbox
 	$(BIN)/python -m podsteward.sandbox.own_image dist/podsteward.oci.tar
 
 chart: $(VENV)/.sandbox
-	$(BIN)/python -m podsteward.app.chart charts/podsteward
+	$(BIN)/python -m podsteward_tools.chart charts/podsteward
+	$(BIN)/python -m podsteward_tools.reference docs/reference.md
 
 # One stamp for each extra, so that the demo does not wait for the linters to install.
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip

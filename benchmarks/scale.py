@@ -14,9 +14,10 @@ from aiohttp import web
 from benchmarks.caller import Caller, bodies
 from benchmarks.measuring import cpu_seconds, mebibytes, percentile
 from benchmarks.population import populate
+from podsteward.certs import pki
 from podsteward.core.objects import Object, micro_timestamp
 from podsteward.kube.resources import DEPLOYMENTS, LEASES, PODS, REPLICA_SETS
-from podsteward.runtime import clock, pki
+from podsteward.runtime import clock
 from podsteward.sandbox import stewards
 from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME, free_port

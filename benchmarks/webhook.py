@@ -18,9 +18,9 @@ import jsonpatch
 from benchmarks import report
 from benchmarks.caller import ALL_FOUR, Caller, bodies
 from benchmarks.measuring import cpu_seconds, percentile
-from podsteward.app.config import Config
-from podsteward.app.install import Installation
-from podsteward.runtime import pki
+from podsteward.certs import pki
+from podsteward.manager.config import Config
+from podsteward.manager.install import Installation
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
 from tests.support.steward import free_port

@@ -2,10 +2,10 @@ import asyncio
 import ssl
 import time
 
-from podsteward.app.process import running
 from podsteward.core.pod import Pod
 from podsteward.core.trust import Secret
 from podsteward.kube.resources import PODS, SECRETS
+from podsteward.runtime.process import running
 from podsteward.sandbox.lab import until
 from tests.support.api import command, edit, kubectl
 from tests.support.reviews import Creations, Deletions, failed_open

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from podsteward.app.process import running
 from podsteward.features.liveness.rules.restart import RestartGrant
 from podsteward.kube.errors import ApiError, TooManyRequests
 from podsteward.kube.resources import DEPLOYMENTS, JOBS, PODS
+from podsteward.runtime.process import running
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, restarts, template, until, web
 from tests.support.api import DRAINED, PROBED, marked, scale

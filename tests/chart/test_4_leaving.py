@@ -2,9 +2,8 @@ import asyncio
 import json
 from contextlib import suppress
 
-from podsteward.app import manifests
 from podsteward.core.objects import Object
-from podsteward.kube import resources
+from podsteward.kube import own_objects, resources
 from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import NODES, PODS
 from podsteward.sandbox.demo.mesh import meshed
@@ -78,7 +77,7 @@ async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, hi
     await kubectl(sandbox, "-n", HOME, "rollout", "restart", "deploy/podsteward-certs")
     await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-certs")
     assert not await client.find(
-        resources.MUTATING_WEBHOOKS.at(name=manifests.MUTATING_NAME), Object
+        resources.MUTATING_WEBHOOKS.at(name=own_objects.MUTATING_NAME), Object
     )
 
     await kubectl(

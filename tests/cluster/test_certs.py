@@ -6,12 +6,12 @@ import uuid
 import aiohttp
 import pytest
 
-from podsteward.app import manifests
+from podsteward.certs import rotation
 from podsteward.core.hooks import Hook
 from podsteward.core.objects import Object
 from podsteward.core.trust import Secret, Webhooks
 from podsteward.kube.resources import MUTATING_WEBHOOKS, SECRETS
-from podsteward.runtime import rotation
+from podsteward.manager import manifests
 from podsteward.sandbox import stewards
 from podsteward.sandbox.lab import Lab, until
 from tests.support.steward import free_port

@@ -7,8 +7,6 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from podsteward.app import manifests
-from podsteward.app.process import running
 from podsteward.core import traffic
 from podsteward.core.hooks import Hook
 from podsteward.core.lease import Lease
@@ -19,8 +17,10 @@ from podsteward.features.liveness.rules.restart import RestartRequest
 from podsteward.kube.client import Client
 from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import LEASES, NODES, PODS, VALIDATING_WEBHOOKS
+from podsteward.manager import manifests
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.process import running
 from podsteward.sandbox import stewards
 from podsteward.sandbox.lab import GPU, idle, template, until
 from tests.support.api import (
@@ -45,8 +45,8 @@ SLOW = {"podsteward.io/drain-seconds": "80"}
 
 
 async def admitted(lab, pod):
-    body, warnings = await lab.client.rehearse(
-        PODS.at(lab.namespace), PODS.manifest(pod["metadata"] | {"name": "p"}, spec=pod["spec"])
+    body, warnings = await lab.client.dry_run(
+        PODS.at(lab.namespace), PODS.manifest(pod["metadata"] | {"name": "dry"}, spec=pod["spec"])
     )
     return body, " ".join(warnings)
 
@@ -228,12 +228,12 @@ async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox
 
         address = steward.metrics["podsteward-controller"]
         await until(
-            "the metric", lambda: metric(address, "podsteward_stuck_keys", controller="gang-writes")
+            "the metric", lambda: metric(address, "podsteward_stuck_keys", controller="gang-status")
         )
 
         async def check_names_it():
             checks = (await as_json(sandbox, "check", exits=1))["checks"]
-            return any(f"gang-writes {lab.namespace}/" in each["message"] for each in checks)
+            return any(f"{lab.namespace}/podgroups/fails-" in each["message"] for each in checks)
 
         await until("check to name it", check_names_it)
         assert "a key is stuck" in sandbox.daemons.log("podsteward-controller").read_text()

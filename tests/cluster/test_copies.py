@@ -25,7 +25,7 @@ def running(steward, sandbox):
 
 
 async def debug(sandbox, lab, pod, name, *flags):
-    argv = ("debug", pod.name, f"--copy-to={name}", "--set-image=*=other", *flags)
+    argv = ("debug", pod.name, f"--copy-to={name}", "--image=debugger", "--attach=false", *flags)
     await kubectl(sandbox, "-n", lab.namespace, *argv)
 
     async def ready():

@@ -7,11 +7,11 @@ from datetime import timedelta
 
 import pytest
 
-from podsteward.app import manifests
 from podsteward.core import traffic
 from podsteward.core.objects import timestamp
 from podsteward.kube.errors import Invalid
 from podsteward.kube.resources import PODS, VALIDATING_WEBHOOKS
+from podsteward.manager import manifests
 from podsteward.runtime import clock
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
@@ -196,7 +196,7 @@ async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab,
 
 
 @asynccontextmanager
-async def forbidden(lab, operation, rehearse):
+async def forbidden(lab, operation, dry_run):
     """A policy of somebody else's that refuses `operation` on this namespace's pods."""
     here = {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}}
     constraints = {"resourceRules": [manifests.rule(operation, "pods")], "namespaceSelector": here}
@@ -206,7 +206,7 @@ async def forbidden(lab, operation, rehearse):
 
     async def in_force():
         try:
-            await rehearse()
+            await dry_run()
         except Invalid:
             return True
         return False

@@ -3,13 +3,13 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from podsteward.app.process import running
 from podsteward.core.objects import Object
 from podsteward.core.verdict import Notice
 from podsteward.kube.client import Client
 from podsteward.kube.resources import CONFIG_MAPS
 from podsteward.runtime.election import Election, LeadershipLost
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.process import running
 from tests.support.api import event, events
 from tests.support.proxy import FaultProxy
 

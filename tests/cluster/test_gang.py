@@ -84,7 +84,7 @@ async def quota_of(lab, name, gpus):
 
     async def in_force():
         try:
-            await lab.client.rehearse(
+            await lab.client.dry_run(
                 PODS.at(lab.namespace), PODS.manifest({"name": "p"}, spec={"containers": greedy})
             )
         except Forbidden as refusal:

@@ -4,12 +4,12 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from podsteward.app.process import running
 from podsteward.core.objects import Object, View
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import CONFIG_MAPS, Resource
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.process import running
 from podsteward.sandbox.lab import until
 from tests.support.proxy import FaultProxy
 

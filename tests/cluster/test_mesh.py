@@ -15,7 +15,7 @@ from podsteward.core import traffic
 from podsteward.core.objects import Object
 from podsteward.features.mesh.backends import Catalog
 from podsteward.features.mesh.consul import route
-from podsteward.features.mesh.ghosts import Departures, Ghosts
+from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Invalid, ServerError
@@ -216,11 +216,11 @@ async def test_nothing_is_removed_on_a_caches_word_or_after_a_failed_read(
     cluster = before["p-api"]["Meta"]["podsteward-cluster"]
     registry, settings = Catalog(consul, "node1-virtual", cluster), MeshSettings("any")
     async with FaultProxy.before(sandbox) as proxy, Client(proxy.connection()) as client:
-        ghosts = Ghosts(consul, cluster, Departures(settings, client, Store()).is_gone)
-        await ghosts.remove_entries(registry, await registry.read())
+        orphans = OrphanCollector(consul, cluster, PodLookup(settings, client, Store()).is_gone)
+        await orphans.remove_entries(registry, await registry.read())
         proxy.answer = lambda _: web.Response(status=503)
         with pytest.raises(ServerError):
-            await ghosts.remove_entries(registry, await registry.read())
+            await orphans.remove_entries(registry, await registry.read())
     assert await consul.entries(lab.namespace) == before
 
 
@@ -440,7 +440,7 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     for name in ("node1", "unheard", "heard"):
         await lab.client.delete(PODS.at(ns, name), {"gracePeriodSeconds": 0})
     steward.run(mesh=mesh | {"sweepSeconds": 1})
-    await until("the ghosts of a dead agent and of a live one to go", left)
+    await until("the orphans of a dead agent and of a live one to go", left)
 
 
 async def test_tls_acls_login_and_token_cleanup(steward, sandbox, lab, tmp_path):

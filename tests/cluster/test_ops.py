@@ -6,14 +6,14 @@ import subprocess
 
 import pytest
 
-from podsteward.app.config import Config
-from podsteward.app.ops.home import Home
-from podsteward.app.ops.uninstall import FORCE, hook_is_forced
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.objects import Metadata, Object
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
 from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
+from podsteward.manager.config import Config
+from podsteward.ops.installed_config import InstalledConfig
+from podsteward.ops.uninstall import FORCE, hook_is_forced
 from podsteward.runtime.election import Election
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
@@ -129,7 +129,7 @@ async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp
         ]
     ):
         body = PODS.manifest(metadata | {"name": f"m{n}"}, spec={"containers": [idle()]})
-        assert warning in "".join((await lab.client.rehearse(PODS.at(lab.namespace), body))[1])
+        assert warning in "".join((await lab.client.dry_run(PODS.at(lab.namespace), body))[1])
     await lab.deploy("typo", template(idle(), labels={"podsteward.io/drian": "true"}))
     assert "did you mean" in (await event(lab, "NearMiss"))["note"]
     assert "did you mean" in (await states(sandbox, lab, "deployment/typo"))[1]["warnings"][0]
@@ -254,7 +254,7 @@ async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, la
 
 async def test_what_force_tells_helms_hook_lapses_when_podsteward_is_back_on(steward, client):
     def noting(value):
-        return Home(Config(), Object(Metadata(annotations={FORCE: value})))
+        return InstalledConfig(Config(), Object(Metadata(annotations={FORCE: value})))
 
     steward.run()
     said = ("while-off", "true", "false")

@@ -7,7 +7,6 @@ import subprocess
 import aiohttp
 import pytest
 
-from podsteward.app import manifests
 from podsteward.core import traffic
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.objects import Object
@@ -15,6 +14,7 @@ from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube import resources
 from podsteward.kube.errors import Invalid
 from podsteward.kube.resources import CRDS, DEPLOYMENTS, LEASES, PODS, STATEFUL_SETS
+from podsteward.manager import manifests
 from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import idle, template, until

@@ -12,8 +12,8 @@ from itertools import pairwise
 import pytest
 
 from podsteward.core import traffic
-from podsteward.features.liveness.agent.cri import Runtime
 from podsteward.features.liveness.rules.restart import RestartGrant
+from podsteward.kube.cri import Runtime
 from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime import clock

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from podsteward.app.process import running
 from podsteward.features.mesh.consul import route
 from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SERVICE_ACCOUNTS
+from podsteward.runtime.process import running
 from podsteward.sandbox.consul import CONSUL_IMAGE, mesh_config
 from podsteward.sandbox.demo.mesh import meshed, set_intention
 from podsteward.sandbox.lab import idle, template, until, web

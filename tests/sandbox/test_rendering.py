@@ -5,9 +5,10 @@ import json
 import pytest
 import yaml
 
-from podsteward.app import chart, manifests
-from podsteward.app.config import parse_config
 from podsteward.core.documents import parse_documents
+from podsteward.manager import manifests
+from podsteward.manager.config import parse_config
+from podsteward_tools import chart
 from tests.support.helm import CHART, helm, render
 
 CONFIGS = [

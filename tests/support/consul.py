@@ -9,10 +9,10 @@ from functools import partial
 
 import msgspec
 
+from podsteward.certs import pki
 from podsteward.features.mesh.consul import Consul, ConsulError, route
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.resources import NODES, SERVICE_ACCOUNTS, SERVICES
-from podsteward.runtime import pki
 from podsteward.sandbox import consul as sandbox_consul
 from podsteward.sandbox.cluster import free_ports
 from podsteward.sandbox.lab import until

@@ -1,10 +1,10 @@
 import time
 from contextlib import asynccontextmanager
 
-from podsteward.app.process import running
 from podsteward.core.pod import Pod
 from podsteward.kube.resources import PODS
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.process import running
 from podsteward.sandbox.lab import until
 
 

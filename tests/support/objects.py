@@ -7,11 +7,12 @@ from pathlib import Path
 import jsonpatch
 import msgspec
 
-from podsteward.app import wiring
-from podsteward.app.config import Config
 from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.review import decode_review
+from podsteward.manager.admission import build_pipeline
+from podsteward.manager.config import config_type
+from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.store import Store
 
 DATA = Path(__file__).parents[1] / "data"
@@ -76,7 +77,10 @@ async def admit(created, *, agents=None, groups=(), phase="mutate", **config):
     store = Store()
     for group in groups:
         store.put(group.key, group)
-    pipeline = wiring.offline_pipeline(msgspec.convert(config, Config), groups=store, agents=agents)
+    stores = {"PodGroup": store, "Lease": agents and agents.leases}
+    cluster = Cluster(lambda selection: stores.get(selection.resource.kind))
+    settings = msgspec.convert(config, config_type())
+    pipeline = build_pipeline(settings, cluster, previewing=agents is None)
     outcome = await pipeline.review(
         phase, decode_review(json.dumps(review(created)).encode()).request
     )

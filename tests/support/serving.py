@@ -1,6 +1,6 @@
 from contextlib import asynccontextmanager
 
-from podsteward.app.process import running
+from podsteward.runtime.process import running
 from podsteward.sandbox.balancer import Balancer
 from podsteward.sandbox.lab import until
 from podsteward.sandbox.load import Load

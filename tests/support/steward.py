@@ -10,12 +10,12 @@ import time
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from podsteward.app.config import load_config
-from podsteward.app.install import Installation
+from podsteward.certs import pki
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import LEASES
-from podsteward.runtime import pki
+from podsteward.manager.config import load_config
+from podsteward.manager.install import Installation
 from podsteward.sandbox import stewards
 from tests.support.proxy import FaultProxy
 
@@ -98,12 +98,12 @@ class Steward:
         )
         bundle = base64.b64encode(authority.certificate_pem).decode()
         try:
-            await installation.enter(
+            await installation.install(
                 lambda path: {"url": f"https://{layout.host}:{port}{path}", "caBundle": bundle}
             )
             yield f"{layout.host}:{port}", bundle
         finally:
-            await installation.leave()
+            await installation.uninstall()
             self.sandbox.daemons.kill("podsteward-webhook")
 
     @asynccontextmanager

@@ -4,8 +4,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from podsteward.app.config import Config, load_config
 from podsteward.core.errors import Problem
+from podsteward.manager.config import Config, load_config
 
 
 @pytest.fixture

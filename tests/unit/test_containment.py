@@ -6,8 +6,6 @@ import sys
 import pytest
 from prometheus_client import REGISTRY
 
-from podsteward.app.near_misses import near_misses
-from podsteward.app.process import running, supervised
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Metadata
 from podsteward.features.drain.stage import DrainStage
@@ -15,7 +13,9 @@ from podsteward.features.gang.stage import GangStage
 from podsteward.features.liveness.stage import LivenessStage
 from podsteward.features.mesh.stage import MeshStage
 from podsteward.kube.errors import Conflict, NotFound
+from podsteward.manager.near_misses import near_misses
 from podsteward.runtime import stuck
+from podsteward.runtime.process import running, supervised
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
 from tests.support.objects import admit, pod

@@ -81,7 +81,7 @@ def rule(*gangs, hold="gate", **facts):
         }
 
     snapshot = Snapshot(
-        gangs, NODES, usage(gangs), usage(g for g in gangs if not g.is_service), **facts
+        gangs, NODES, usage(gangs), usage(g for g in gangs if not g.is_long_running), **facts
     )
     return {
         r.gang.group.name: r

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from podsteward.certs import pki
 from podsteward.features.liveness.agent.http import call_hook, probe_headers, probe_http, probe_url
-from podsteward.runtime import pki
 from tests.data.replies import ODD_REPLIES
 
 

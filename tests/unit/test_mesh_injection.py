@@ -5,7 +5,6 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from podsteward.app.config import Config, amend
 from podsteward.cli.inject_connect import KNOWN, RETIRED, apply, gather, translate
 from podsteward.core.errors import Problem
 from podsteward.core.review import Draft
@@ -15,6 +14,7 @@ from podsteward.features.mesh.rules.inject import Injector
 from podsteward.features.mesh.rules.support import IDLE, PLAINTEXT
 from podsteward.features.mesh.rules.upstreams import read_upstreams
 from podsteward.features.mesh.settings import MeshSettings
+from podsteward.manager.config import Config, amend
 from tests.support.objects import admit, view
 
 C = "consul.hashicorp.com/"

@@ -8,8 +8,8 @@ from podsteward.features.mesh.backends import Site
 from podsteward.features.mesh.consul import ConsulError
 from podsteward.features.mesh.keys import HOLD
 from podsteward.features.mesh.registrar import Refusal, Registrar
-from podsteward.features.mesh.rules.entries import Entry, Holdings
-from podsteward.features.mesh.rules.health import awaits_release, health_of, holding
+from podsteward.features.mesh.rules.entries import Entry, Registrations
+from podsteward.features.mesh.rules.health import awaits_release, health_of, hold_annotations
 from podsteward.features.mesh.rules.naming import Registered, Service
 from podsteward.features.mesh.rules.registration import plan_entries, recording
 from podsteward.features.mesh.settings import MeshSettings
@@ -31,7 +31,7 @@ def plan(services=(), *, given=None, held=None, settings=None, **annotations):
     annotations |= {RECORD: Registered("p", *given).encode()} if given else {}
     member = pod(labels={"app": "a"}, annotations=annotations, status=STARTED if given else {})
     settings = MeshSettings("consul", **settings or {})
-    return member, plan_entries(member, services, held or Holdings(), settings, cluster="c")
+    return member, plan_entries(member, services, held or Registrations(), settings, cluster="c")
 
 
 OLD, NEW = service("old", 9), service("new", 1)
@@ -72,7 +72,7 @@ def test_the_name(services, options, name, reason):
 
 def test_an_id_is_never_taken_from_another_and_is_kept_when_the_agent_forgets():
     member, first = plan(
-        [OLD], held=Holdings({"p-old-sidecar-proxy": Entry("p-old-sidecar-proxy")})
+        [OLD], held=Registrations({"p-old-sidecar-proxy": Entry("p-old-sidecar-proxy")})
     )
     assert recording(member, first.pair) == {RECORD: '{"uid":"p","service":"old","id":"p-old-p"}'}
     member, again = plan([OLD], given=("old", "p-old-p"))
@@ -102,12 +102,16 @@ def test_health_and_the_hold(ready, gate, terminating, passing, released):
         "status": {"conditions": [condition("Ready", ready), condition(traffic.GATE, gate)]},
         "deletionTimestamp": NOW if terminating else None,
     }
-    assert health_of(pod(**fields)).passing == bool(holding(pod(**fields), now=NOW)) == passing
+    assert (
+        health_of(pod(**fields)).passing
+        == bool(hold_annotations(pod(**fields), now=NOW))
+        == passing
+    )
     held = pod(
         annotations={"hold.podsteward.io/consul": traffic.Claim("p", at(9e6)).encode()}, **fields
     )
-    assert (awaits_release(held), holding(held, now=NOW)) == (released, {})
-    assert bool(holding(held, now=at(8e6))) == passing
+    assert (awaits_release(held), hold_annotations(held, now=NOW)) == (released, {})
+    assert bool(hold_annotations(held, now=at(8e6))) == passing
 
 
 def registrar(consul, client, ghosts=None):

@@ -19,8 +19,8 @@ SUFFIXES = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
 
 
 def exported():
-    for role in ("roles", "node"):
-        importlib.import_module(f"podsteward.app.{role}")
+    for role in ("manager.roles", "features.liveness.agent.role"):
+        importlib.import_module(f"podsteward.{role}")
     return {f.name + end for f in REGISTRY.collect() for end in SUFFIXES.get(f.type, [""])}
 
 

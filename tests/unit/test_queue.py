@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from podsteward.app.process import running
 from podsteward.kube.errors import ServerError
 from podsteward.kube.pacing import TokenBucket
+from podsteward.runtime.process import running
 from podsteward.runtime.queue import MAX_BACKOFF_SECONDS, WorkQueue
 
 pytestmark = pytest.mark.looptime

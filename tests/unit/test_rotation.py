@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from podsteward.app.cert_targets import read_targets
+from podsteward.certs import pki, rotation
+from podsteward.certs.rotation import Authority
+from podsteward.certs.targets import read_targets
 from podsteward.core.errors import Problem
-from podsteward.runtime import clock, pki, rotation
-from podsteward.runtime.rotation import Authority
+from podsteward.runtime import clock
 
 HOSTS, DAY = ["webhook.svc", "10.0.0.1"], timedelta(days=1)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from podsteward.app.config import Config, load_config
-from podsteward.app.preview import preview
 from podsteward.cli import manifests
 from podsteward.core.documents import parse_documents
 from podsteward.core.errors import Problem
+from podsteward.manager.config import Config, load_config
+from podsteward.ops.preview import preview
 
 MANIFEST = (Path(__file__).parents[2] / "examples/web.yaml").read_text()
 CONFIG = "drain: &drain\n  mode: off\n  seconds: null\nliveness:\n  <<: {mode: audit}\n"

@@ -14,8 +14,8 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from podsteward.certs import pki
 from podsteward.core.errors import Problem
-from podsteward.runtime import pki
 from podsteward.runtime.address import Address
 from podsteward.runtime.certificates import ServingCertificate
 from podsteward.runtime.pipeline import Pipeline, Stage

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from podsteward.features.liveness.agent.solitude import Solitude
+from podsteward.features.liveness.agent.leaderless import LeaderlessFallback
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.runtime.store import Store
 from tests.support.objects import pod
@@ -23,7 +23,7 @@ class Node:
 
     def __init__(self):
         client = Mock(unthrottled=lambda: Mock(find=AsyncMock(return_value=None)))
-        self.solitude = Solitude(LivenessSettings(), client, "home", Store())
+        self.solitude = LeaderlessFallback(LivenessSettings(), client, "home", Store())
         self.restarts = []
 
     async def wedged(self, name, *, period, since=0, until=7000, **metadata):

@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
+from podsteward.certs import pki
+from podsteward.certs.rotation import Authority
 from podsteward.core.traffic import Claim
 from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
 from podsteward.features.mesh.rules.entries import Entry, Token
 from podsteward.features.mesh.rules.naming import Registered
-from podsteward.runtime import pki
-from podsteward.runtime.rotation import Authority
 from tests.support.objects import pod, view
 
 T = '"2030-01-01T00:00:00.250000Z"'

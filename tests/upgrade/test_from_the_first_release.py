@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from podsteward.app.process import running
 from podsteward.kube.resources import PODS
+from podsteward.runtime.process import running
 from podsteward.sandbox.lab import idle, template
 from tests.support import first_release
 from tests.support.api import DRAINED, fresh, kubectl, marked, post_review, ready_pod, refused

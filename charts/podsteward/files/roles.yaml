@@ -1,99 +1,169 @@
-# What each role may do, in the whole cluster and in podsteward's own namespace.
-# The resources under podsteward.io do not exist: the guard policies ask who holds `write` on them.
-
+# `make chart` writes this from the rights that the manager and the features declare.
+# The resources under podsteward.io do not exist: the guards ask who holds `write` on them.
 webhook:
   cluster:
-    # Marks a pod that is to be drained, and rehearses or finishes its DELETE.
-    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
-    - {apiGroups: [podsteward.io], resources: [drains], verbs: [write]}
-    # Reserves an eviction's slot, and tells a StatefulSet's pod from its successor.
-    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-    - {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
-    - {apiGroups: [""], resources: [nodes], verbs: [get]}
-    # Caps the evictions of a workload that has no budget.
-    - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get]}
-    - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-    - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
-    # Sees whether Volcano or KusionStack runs.
-    - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
-    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
-    - apiGroups: [apiextensions.k8s.io]
-      resources: [customresourcedefinitions]
-      resourceNames: [podgroups.scheduling.volcano.sh]
-      verbs: [list, watch]
+    # Reads the secrets in its paths.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
+    # Sees whether a pod's group is admitted.
+    - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["get", "list", "watch"]}
+    # Looks for Volcano's scheduler.
+    - {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]}
+    # Sees whose the CRD is.
+    - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["podgroups.scheduling.volcano.sh"], "verbs": ["list", "watch"]}
+    # Reads a namespace's Consul labels.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]}
+    # Marks a pod, and tries or ends its DELETE.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch", "delete"]}
+    # Passes the guard on marks.
+    - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
+    # Finds an evicted pod's budget.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
+    # Takes a slot in it.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
+    # Reads the cap on evictions.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "statefulsets"], "verbs": ["get"]}
+    # Tells a StatefulSet's pod from its successor.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
+    # Lets a terminating namespace's pods go.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    # Looks for KusionStack.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
   namespace:
-    # Sees whether an agent and a leader run, and reserves a place under the cap on evictions.
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podsteward-evictions], verbs: [patch]}
-
+    # Looks for replicas of an older release.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    # Sees whether an agent runs.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
+    # Sees whether a controller leads.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "list", "watch", "create"]}
+    # Takes a place under the cap.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-evictions"], "verbs": ["patch"]}
 controller:
   cluster:
-    # Keeps gates, grants and holds, and deletes a pod that is drained or rolled back.
-    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
-    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-    - {apiGroups: [podsteward.io], resources: [drains, restartgrants], verbs: [write]}
-    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-    - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas, services], verbs: [list, watch]}
-    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
-    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
-    # Keeps the secret in the webhook's path.
-    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [podsteward], verbs: [get, patch]}
-    # Wakes the owner of an admitted gang, and suspends a Job that could not be placed.
-    - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
-    - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch, patch]}
-    - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
-    - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch, create, patch, delete]}
-    - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
-    - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}
-    # Creates the two CRDs where they are absent. It cannot change or delete one.
-    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create]}
-    - apiGroups: [apiextensions.k8s.io]
-      resources: [customresourcedefinitions]
-      resourceNames: [podgroups.scheduling.volcano.sh, queues.scheduling.volcano.sh]
-      verbs: [get, list, watch]
+    # Reports near misses.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}
+    # Follows the pods' owners.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "replicasets", "statefulsets"], "verbs": ["list", "watch"]}
+    # Follows the pods' owners.
+    - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["list", "watch"]}
+    # Records Events.
+    - {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]}
+    # Follows the webhook's path.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
+    # Keeps a secret in it.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "resourceNames": ["podsteward"], "verbs": ["get", "patch"]}
+    # Releases members, and rolls them back.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]}
+    # Counts the room.
+    - {"apiGroups": [""], "resources": ["nodes", "resourcequotas"], "verbs": ["list", "watch"]}
+    # Orders the groups.
+    - {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["list", "watch"]}
+    # Wakes a refused owner.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "replicasets", "statefulsets"], "verbs": ["patch"]}
+    # Wakes a Job, and suspends one that was not placed.
+    - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["patch"]}
+    # Admits groups, and keeps automatic ones.
+    - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["list", "watch", "create", "patch", "delete"]}
+    # Reads the limits.
+    - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues"], "verbs": ["list", "watch"]}
+    # Reports their use.
+    - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues/status"], "verbs": ["patch"]}
+    # Creates absent CRDs. It can change or delete none.
+    - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["create"]}
+    # Sees whose they are.
+    - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["podgroups.scheduling.volcano.sh", "queues.scheduling.volcano.sh"], "verbs": ["get", "list", "watch"]}
+    # Records a pod's name, and holds its drain.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]}
+    # Passes the guard on holds.
+    - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
+    # Names the cluster and the pods.
+    - {"apiGroups": [""], "resources": ["namespaces", "services"], "verbs": ["list", "watch"]}
+    # Grants restarts.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
+    # Passes the guards on grants and claims.
+    - {"apiGroups": ["podsteward.io"], "resources": ["restartgrants", "drains"], "verbs": ["write"]}
+    # Sees where restarts are paused.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    # Marks a pod, and deletes a drained one.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]}
+    # Keeps the readiness gate.
+    - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
+    # Passes the guard on marks and claims.
+    - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
+    # Counts a DaemonSet's pods.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
+    # Looks for KusionStack.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
   namespace:
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podsteward-controller, podsteward-mesh], verbs: [get, patch]}
-
-# The policy podsteward-agent narrows its writes to its own node.
+    # Stands for election.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}
+    # Leads.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-controller"], "verbs": ["get", "patch"]}
+    # Reports on Consul.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}
+    # Reports on Consul.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-mesh"], "verbs": ["patch"]}
+    # Sees which agents run.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
 agent:
   cluster:
-    - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-    - {apiGroups: [podsteward.io], resources: [restartrequests], verbs: [write]}
-    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-    - {apiGroups: [""], resources: [nodes], verbs: [get]}
+    # Asks for restarts. A policy keeps it to its node.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
+    # Passes the guard on requests.
+    - {"apiGroups": ["podsteward.io"], "resources": ["restartrequests"], "verbs": ["write"]}
+    # Records Events.
+    - {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]}
+    # Sees where restarts are paused.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    # Reads its kubelet's version.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
   namespace:
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podsteward-controller], verbs: [get]}
-
+    # Keeps its heartbeat.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create", "patch"]}
+    # Sees whether one leads.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-controller"], "verbs": ["get"]}
 certs:
   cluster:
-    - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [zz-podsteward], verbs: [list, watch, patch]}
-    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [podsteward], verbs: [list, watch, patch]}
+    # Keeps the caBundle.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations"], "resourceNames": ["zz-podsteward"], "verbs": ["list", "watch", "patch"]}
+    # Keeps the caBundle.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "resourceNames": ["podsteward"], "verbs": ["list", "watch", "patch"]}
   namespace:
-    - {apiGroups: [""], resources: [secrets], verbs: [create]}
-    - {apiGroups: [""], resources: [secrets], resourceNames: [podsteward-tls, podsteward-tls-ca], verbs: [list, watch, patch]}
-    # The Secrets belong to it, and so go with it.
-    - {apiGroups: [apps], resources: [deployments], resourceNames: [podsteward-certs], verbs: [get]}
-
+    # Stores the CA and the serving pair.
+    - {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]}
+    # Renews them.
+    - {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["podsteward-tls", "podsteward-tls-ca"], "verbs": ["list", "watch", "patch"]}
+    # Finds their owner.
+    - {"apiGroups": ["apps"], "resources": ["deployments"], "resourceNames": ["podsteward-certs"], "verbs": ["get"]}
 uninstall:
   cluster:
-    - apiGroups: [admissionregistration.k8s.io]
-      resources: &admission [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
-      verbs: [list]
-    - apiGroups: [admissionregistration.k8s.io]
-      resources: *admission
-      resourceNames: [zz-podsteward, podsteward, podsteward-drain, podsteward-liveness]
-      verbs: [get, delete]
-    - {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
-    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-    - {apiGroups: [podsteward.io], resources: [drains], verbs: [write]}
-    - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list]}
-    - {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
-    - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
-    - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+    # Finds our webhooks and guards.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"], "verbs": ["list"]}
+    # Finds the pods that still need us.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    # Finds their workloads.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "replicasets", "statefulsets"], "verbs": ["list"]}
+    # Finds their workloads.
+    - {"apiGroups": ["batch"], "resources": ["cronjobs", "jobs"], "verbs": ["list"]}
+    # Deletes them.
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"], "resourceNames": ["zz-podsteward", "podsteward", "podsteward-liveness", "podsteward-drain"], "verbs": ["get", "delete"]}
+    # Removes scheduling gates.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}
+    # Resumes the Jobs that we suspended.
+    - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["list", "patch"]}
+    # Sees whether an entry's pod is gone.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
+    # Names the cluster.
+    - {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]}
+    # Finishes or cancels drains.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch", "delete"]}
+    # Opens readiness gates.
+    - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
+    # Passes the guard on marks.
+    - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
   namespace:
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [podsteward], verbs: [get]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podsteward-controller], verbs: [get]}
-    - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [podsteward-controller], verbs: [patch]}
+    # Reads the configuration.
+    - {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["podsteward"], "verbs": ["get"]}
+    # Sees whether one leads.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-controller"], "verbs": ["get"]}
+    # Stops the controllers.
+    - {"apiGroups": ["apps"], "resources": ["deployments/scale"], "resourceNames": ["podsteward-controller"], "verbs": ["patch"]}

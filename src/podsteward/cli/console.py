@@ -10,12 +10,6 @@ from typing import TypeVar
 
 import msgspec
 
-from podsteward.app.config import load_config
-from podsteward.app.ops import explain, status
-from podsteward.app.ops.check import Checks
-from podsteward.app.ops.facts import Facts
-from podsteward.app.ops.home import Home, find_home
-from podsteward.app.ops.uninstall import Uninstall, hook_is_forced
 from podsteward.cli.failures import in_plain_words
 from podsteward.cli.render import Screen
 from podsteward.core.errors import Problem
@@ -23,6 +17,12 @@ from podsteward.core.text import is_object_name, quoted
 from podsteward.kube.client import Client
 from podsteward.kube.config import find_cluster
 from podsteward.kube.errors import Unreachable
+from podsteward.manager.config import load_config
+from podsteward.ops import explain, status
+from podsteward.ops.check import Checks
+from podsteward.ops.feature_status import StatusReader
+from podsteward.ops.installed_config import InstalledConfig, find_installed_config
+from podsteward.ops.uninstall import Uninstall, hook_is_forced
 from podsteward.runtime import clock
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ def _checked(namespace: str | None) -> str | None:
     return namespace
 
 
-class Operator:
+class OpsCommands:
+    """OpsCommands runs `status`, `explain`, `check` and `uninstall` against one cluster."""
+
     def __init__(
         self,
         kubeconfig: Path | None,
@@ -58,29 +60,33 @@ class Operator:
             return asyncio.run(work)
 
     @asynccontextmanager
-    async def _connected(self, *, quiet: bool = False) -> AsyncIterator[tuple[Client, Home]]:
+    async def _connected(
+        self, *, quiet: bool = False
+    ) -> AsyncIterator[tuple[Client, InstalledConfig]]:
         async with Client(self._connection, rate=200, burst=400) as client:
-            home = await find_home(client, config=self._config, namespace=self._steward)
+            home = await find_installed_config(client, config=self._config, namespace=self._steward)
             if home.remark and not quiet:
                 self._screen.remark(home.remark)
             yield client, home
 
     async def status(self, namespace: str | None, *, watch: bool) -> None:
         async with self._connected() as (client, home):
-            facts = Facts(client, home.config, _checked(namespace) or "")
-            await facts.read()
-            for kind in facts.unread:
+            reader = StatusReader(client, home.config, _checked(namespace) or "")
+            await reader.read()
+            for kind in reader.unread:
                 self._screen.remark(f"you may not list {kind}, so this may be incomplete")
-            self._screen.status(shown := status.waits(facts, clock.now()), clock.now(), watch=watch)
+            self._screen.status(
+                shown := status.waits(reader, clock.now()), clock.now(), watch=watch
+            )
             if not watch:
                 return
-            async with facts.following() as failure:
+            async with reader.cluster.following() as failure:
                 stale = False
                 while True:
                     await asyncio.sleep(1)
                     if (cause := failure()) and not stale:
                         self._screen.remark(f"this may be stale; retrying: {cause}")
-                    stale, waits = cause is not None, status.waits(facts, clock.now())
+                    stale, waits = cause is not None, status.waits(reader, clock.now())
                     if waits != shown or (self._screen.redraws and not stale):
                         self._screen.status(shown := waits, clock.now(), watch=True)
 
@@ -127,12 +133,12 @@ class Operator:
                 return True
             if pre_delete and plan.dependents and not force:
                 self._screen.stopped(plan.dependents)
-                self._screen.ways_on(home.config.namespace, changed=False)
+                self._screen.recovery_steps(home.config.namespace, changed=False)
                 return False
             report = await work.carry_out(roll_seconds=roll_seconds, last_word=pre_delete)
-        self._screen.farewell(report, forced=force)
+        self._screen.uninstalled(report, forced=force)
         # A pod may have been admitted between the plan and our leaving.
         if pre_delete and not force and (report.failures or report.dependents):
-            self._screen.ways_on(home.config.namespace, changed=True)
+            self._screen.recovery_steps(home.config.namespace, changed=True)
             return False
         return pre_delete or not report.failures

@@ -1,3 +1,5 @@
+"""Turns the API server's failures into messages for a person."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +9,7 @@ from podsteward.kube.errors import ApiError, Forbidden, Unauthorized
 
 @contextmanager
 def in_plain_words() -> Iterator[None]:
-    """Gives a failure of the API server its remedy."""
+    """Turn a failure of the API server into a Problem with a remedy."""
     try:
         yield
     except Unauthorized:

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from podsteward.core.errors import Problem
 
 if TYPE_CHECKING:
-    from podsteward.app.config import Config
+    from podsteward.manager.config import Config
 
 OPTION = "--inject-connect"  # Hidden. It carries each of these flags through Typer.
 
@@ -67,7 +67,7 @@ class Translation:
 
 
 def gather(argv: Sequence[str], own: Container[str], option: str) -> Iterator[str]:
-    """`argv`, with each flag that is not in `own` wrapped as a value of `option`."""
+    """Yield `argv`, with each flag that is not in `own` wrapped as a value of `option`."""
     words = iter(argv)
     for word in words:
         flag, equals, value = word.partition("=")
@@ -102,7 +102,10 @@ def _unknown(name: str) -> str:
 
 
 def translate(flags: Sequence[str]) -> Translation:
-    """Each flag is NAME=VALUE. The configuration's own checks judge the values."""
+    """Turn flags into mesh's settings.
+
+    Each flag is NAME=VALUE. The configuration's own checks judge the values.
+    """
     from podsteward.core.text import quoted, whole_number
     from podsteward.features.mesh.rules.annotations import FALSE, TRUE
 
@@ -146,22 +149,23 @@ class WebhookCommand(TyperCommand):
 
 class CertsCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """consul-k8s's chart passes -log-json. Our logs are JSON anyway."""
+        """Drop -log-json, which consul-k8s's chart passes. Our logs are JSON anyway."""
         kept = [each for each in args if each.lstrip("-").partition("=")[0] != "log-json"]
         return super().parse_args(ctx, kept)
 
 
 def apply(config: "Config", flags: list[str], log_level: str) -> "Config":
-    from podsteward.app.config import amend
+    from podsteward.features.mesh import FEATURE
+    from podsteward.manager.config import amend
     from podsteward.runtime import logs
 
     if not flags:  # A variable that happens to be set must not switch mesh on.
         return config
     translation = translate(flags)
-    if not config.mesh.consul_address:
+    if not config.of(FEATURE).consul_address:
         translation.mesh.setdefault("consulAddress", os.environ.get("CONSUL_HTTP_ADDR") or None)
     config = amend(config, {"mesh": translation.mesh}, source="the flags")
-    if not config.mesh.consul_address:
+    if not config.of(FEATURE).consul_address:
         translation.remarks.append("nothing is injected: set -http-addr or mesh.consulAddress")
     logs.configure(log_level)
     for remark in translation.remarks:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import inject_connect, mesh, ops, preview, roles, sandbox
+from podsteward.cli import inject_connect, liveness, mesh, ops, preview, roles, sandbox
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
@@ -24,7 +24,7 @@ for command in (
     roles.run,
     roles.webhook,
     roles.controller,
-    roles.agent,
+    liveness.agent,
     roles.certs,
     mesh.connect_init,
     mesh.connect_proxy,
@@ -55,6 +55,11 @@ def main() -> None:
     plugin = sys.argv[0].endswith("kubectl-podsteward")
     try:
         app(prog_name="kubectl-podsteward" if plugin else "podsteward")
+    except ModuleNotFoundError as absence:
+        if absence.name != "podsteward.sandbox":
+            raise
+        print("error: the image has no sandbox; run this from a checkout", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
     except (Problem, OSError) as problem:  # The system's own errors name the cause and the file.
         print(f"error: {printable(str(problem))}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

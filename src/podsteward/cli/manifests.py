@@ -11,12 +11,12 @@ import yaml
 from rich.console import Console
 from rich.style import Style
 
-from podsteward.app.preview import Previewed
 from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Json
 from podsteward.core.text import one_line, printable
 from podsteward.kube.files import read_source
+from podsteward.ops.preview import Previewed
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -27,7 +27,10 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    """Only inside double quotes does an escape stand for what a terminal would obey."""
+    """Write text in double quotes if it needs an escape.
+
+    Only inside double quotes does an escape stand for what a terminal would obey.
+    """
     style = None if printable(text) == text else '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from podsteward.core.errors import Problem
-from podsteward.features.mesh import keys
+
+# As in the feature's keys. Importing those would load the feature for `--help` and for each proxy.
+FOLDER, TOKEN_FILE = Path("/consul/connect-inject"), Path("/consul/login/token")
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The volume that the proxy shares.")]
 
@@ -38,8 +40,8 @@ def connect_init(
     auth_method: Annotated[str, Option(metavar="NAME", help="Log in with this one.")] = "",
     bearer_token_file: Annotated[
         Path, Option(metavar="FILE", help="The service account's token.")
-    ] = Path(keys.LOGIN_FOLDER, "token"),
-    folder: Folder = Path(keys.FOLDER),
+    ] = TOKEN_FILE,
+    folder: Folder = FOLDER,
     bootstrap: Annotated[list[str] | None, Argument(help="For `consul connect envoy`.")] = None,
 ) -> None:
     """In an injected pod: wait until Consul lists it."""
@@ -48,7 +50,7 @@ def connect_init(
     import msgspec
 
     from podsteward.core.text import printable
-    from podsteward.features.mesh.connect_init import ConnectInit, Whereabouts
+    from podsteward.features.mesh.connect_init import ConnectInit, PodIdentity
     from podsteward.features.mesh.settings import MeshSettings
 
     given = {
@@ -71,7 +73,7 @@ def connect_init(
         raise Problem("the agent backend needs the node's address; set HOST_IP or --host-ip")
     init = ConnectInit(
         settings,
-        Whereabouts(pod_namespace, pod_name, pod_uid, node_name, host_ip),
+        PodIdentity(pod_namespace, pod_name, pod_uid, node_name, host_ip),
         folder=folder,
         jwt=bearer_token_file,
         say=lambda text: print(printable(text), flush=True),
@@ -83,7 +85,7 @@ def connect_init(
 
 def connect_proxy(
     command: Annotated[list[str], Argument(help="The proxy's command line.")],
-    folder: Folder = Path(keys.FOLDER),
+    folder: Folder = FOLDER,
 ) -> None:
     """In an injected pod: start the proxy. It adds the arguments that connect-init left."""
     try:

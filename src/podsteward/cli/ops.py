@@ -1,6 +1,5 @@
 """The commands `status`, `explain`, `check` and `uninstall`."""
 
-from enum import StrEnum
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
@@ -19,15 +18,6 @@ Namespace = Annotated[
 Timeout = Annotated[float, Option(min=0, metavar="SECONDS", help="How long to wait.")]
 
 
-class Category(StrEnum):
-    admission = "admission"
-    certificates = "certificates"
-    leader = "leader"
-    agents = "agents"
-    crds = "crds"
-    consul = "consul"
-
-
 def status(
     namespace: Annotated[
         str | None, Option("-n", "--namespace", metavar="NAME", help="Default: all.")
@@ -42,10 +32,10 @@ def status(
     user: As = None,
 ) -> None:
     """Show what is being held, drained or deferred now."""
-    from podsteward.cli.console import Operator
+    from podsteward.cli.console import OpsCommands
 
-    operator = Operator(kubeconfig, context, user, config, steward, output)
-    operator.run(operator.status(None if everywhere else namespace, watch=watch))
+    commands = OpsCommands(kubeconfig, context, user, config, steward, output)
+    commands.run(commands.status(None if everywhere else namespace, watch=watch))
 
 
 def explain(
@@ -61,16 +51,19 @@ def explain(
     user: As = None,
 ) -> None:
     """Say what was done to a pod or a workload, and why."""
-    from podsteward.cli.console import Operator
+    from podsteward.cli.console import OpsCommands
 
-    operator = Operator(kubeconfig, context, user, config, steward, output)
-    operator.run(operator.explain(subject, namespace))
+    commands = OpsCommands(kubeconfig, context, user, config, steward, output)
+    commands.run(commands.explain(subject, namespace))
 
 
 def check(
     wait: Annotated[bool, Option("--wait", help="Try until all pass.")] = False,
     timeout: Timeout = 300,
-    only: Annotated[list[Category] | None, Option(help="Check only this. It repeats.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="PART", help="Such as admission, leader or agents. It repeats."),
+    ] = None,
     namespace: Namespace = None,
     output: Output = "text",
     config: ConfigFile = None,
@@ -80,11 +73,10 @@ def check(
     user: As = None,
 ) -> None:
     """Prove that the installation works. Exits with 1 if a part does not."""
-    from podsteward.cli.console import Operator
+    from podsteward.cli.console import OpsCommands
 
-    operator = Operator(kubeconfig, context, user, config, steward, output)
-    categories = [each.value for each in only or ()]
-    if not operator.run(operator.check(namespace, categories, timeout if wait else 0)):
+    commands = OpsCommands(kubeconfig, context, user, config, steward, output)
+    if not commands.run(commands.check(namespace, only or [], timeout if wait else 0)):
         raise Exit(1)
 
 
@@ -112,11 +104,11 @@ def uninstall(
     user: As = None,
 ) -> None:
     """Leave the API server's path, and leave no pod waiting. Without --yes, show the plan."""
-    from podsteward.cli.console import Operator
+    from podsteward.cli.console import OpsCommands
 
-    operator = Operator(kubeconfig, context, user, config, steward, output)
-    work = operator.uninstall(
+    commands = OpsCommands(kubeconfig, context, user, config, steward, output)
+    work = commands.uninstall(
         yes=yes, force=force, roll_seconds=timeout if roll else None, pre_delete=pre_delete
     )
-    if not operator.run(work):
+    if not commands.run(work):
         raise Exit(1)

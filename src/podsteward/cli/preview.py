@@ -30,9 +30,9 @@ def preview(
     """
     import asyncio
 
-    from podsteward.app import preview as offline
-    from podsteward.app.config import load_config
     from podsteward.cli import manifests
+    from podsteward.manager.config import load_config
+    from podsteward.ops import preview as offline
 
     if str(config) == "-" and config in files:
         raise Problem("standard input can be read only once; give --config or -f a file")

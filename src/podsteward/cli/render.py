@@ -9,14 +9,14 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from podsteward.app.ops.check import Result
-from podsteward.app.ops.dependents import Dependent
-from podsteward.app.ops.explain import Explanation
-from podsteward.app.ops.status import Wait
-from podsteward.app.ops.uninstall import FORCE, Report
-from podsteward.core.account import Account
 from podsteward.core.objects import Json, timestamp
+from podsteward.core.status import FeatureStatus
 from podsteward.core.text import printable, some_of
+from podsteward.ops.check import Result
+from podsteward.ops.dependents import Dependent
+from podsteward.ops.explain import Explanation
+from podsteward.ops.status import Wait
+from podsteward.ops.uninstall import FORCE, Report
 
 
 def age(since: datetime | None, now: datetime) -> str:
@@ -37,20 +37,22 @@ def _one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def _account(account: Account, now: datetime) -> Json:
-    since = account.since
+def _status_fields(status: FeatureStatus, now: datetime) -> Json:
+    since = status.since
     return {
-        "feature": account.feature,
-        "state": account.state,
-        "summary": account.summary,
-        "waitingFor": list(account.waiting_for),
+        "feature": status.feature,
+        "state": status.state,
+        "summary": status.summary,
+        "waitingFor": list(status.waiting_for),
         "since": since and timestamp(since),
         "seconds": since and max(0, int((now - since).total_seconds())),
-        "advice": account.advice,
+        "advice": status.advice,
     }
 
 
 class Screen:
+    """Screen writes a command's result as text, JSON or YAML."""
+
     def __init__(self, output: str) -> None:
         self._output, self._console = output, Console(highlight=False, soft_wrap=True)
         self.redraws = output == "text" and self._console.is_terminal
@@ -64,7 +66,7 @@ class Screen:
 
     def status(self, waits: Sequence[Wait], now: datetime, *, watch: bool) -> None:
         items = [
-            {"namespace": w.namespace, "object": w.subject, **_account(w.account, now)}
+            {"namespace": w.namespace, "object": w.subject, **_status_fields(w.status, now)}
             for w in waits
         ]
         if self._data({"items": items}, stream=watch):
@@ -81,7 +83,7 @@ class Screen:
                 "; ".join(a.waiting_for),
             )
             for w in waits
-            for a in (w.account,)
+            for a in (w.status,)
         ]
         if rows:
             self._table([("NAMESPACE", "OBJECT", "FEATURE", "STATE", "FOR", "WAITING FOR"), *rows])
@@ -94,21 +96,23 @@ class Screen:
             | {"note": m.note, "count": m.count, "warning": m.warning}
             for m in found.timeline
         ]
-        features = [_account(each.account, now) | {"pods": each.pods} for each in found.findings]
+        features = [
+            _status_fields(each.status, now) | {"pods": each.pods} for each in found.findings
+        ]
         whole = {"namespace": found.namespace, "object": found.subject, "features": features}
         if self._data(whole | {"warnings": found.warnings, "timeline": moments}):
             return
         self._say(f"{found.subject} in {found.namespace}", "bold")
         rows = []
         for finding in found.findings:
-            account = finding.account
-            rows.append((account.feature, account.state, account.summary))
+            status = finding.status
+            rows.append((status.feature, status.state, status.summary))
             rows += [("", "", f"pods: {some_of(finding.pods)}")] if finding.pods else []
-            if account.waiting_for:
-                length = f" ({age(account.since, now)} so far)" if account.since else ""
-                rows.append(("", "", f"waiting for: {'; '.join(account.waiting_for)}{length}"))
-            rows += [("", "", f"next: {account.advice}")] if account.advice else []
-        self._table(rows, {each.account.feature: "cyan" for each in found.findings}, indent=2)
+            if status.waiting_for:
+                length = f" ({age(status.since, now)} so far)" if status.since else ""
+                rows.append(("", "", f"waiting for: {'; '.join(status.waiting_for)}{length}"))
+            rows += [("", "", f"next: {status.advice}")] if status.advice else []
+        self._table(rows, {each.status.feature: "cyan" for each in found.findings}, indent=2)
         self._table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
         self._say("Timeline", "bold")
         rows = [
@@ -145,8 +149,11 @@ class Screen:
         if not self._report(Report([], dependents), done=False):
             self._dependents(dependents)
 
-    def ways_on(self, home: str, *, changed: bool) -> None:
-        """Helm leaves a release whose hook has failed as `uninstalling`, and will not upgrade it."""
+    def recovery_steps(self, home: str, *, changed: bool) -> None:
+        """Say how to go on after Helm's hook has refused.
+
+        Helm leaves a release whose hook has failed as `uninstalling`, and will not upgrade it.
+        """
         state = "is switched off, and its controllers are stopped" if changed else "runs as before"
         for line in (
             f"podsteward {state}.",
@@ -156,7 +163,7 @@ class Screen:
         ):
             self.remark(line)
 
-    def farewell(self, report: Report, *, forced: bool) -> None:
+    def uninstalled(self, report: Report, *, forced: bool) -> None:
         if self._report(report, done=True):
             return
         self._table([("FAILED", each) for each in report.failures], {"FAILED": "bold red"})
@@ -198,7 +205,7 @@ class Screen:
         )
 
     def _data(self, value: Json, *, stream: bool = False) -> bool:
-        """Whether the output is for a program, in which case it has been written."""
+        """Write `value` if the output is JSON or YAML, and return whether it is."""
         if self._output == "json":
             print(json.dumps(value, indent=None if stream else 2), flush=True)
         elif self._output == "yaml":
@@ -215,7 +222,10 @@ class Screen:
         *,
         indent: int = 0,
     ) -> None:
-        """As kubectl's: nothing is cut or wrapped. `styles` go by the first cell."""
+        """Print a table as kubectl does, with nothing cut or wrapped.
+
+        `styles` go by the first cell.
+        """
         cells = [[_one_line(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for row in cells:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from podsteward.runtime.address import Address
 
 
-def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
+def serve(role: Coroutine[None, None, None], log_level: str) -> None:
     import uvloop
 
     from podsteward.cli.failures import in_plain_words
@@ -31,7 +31,7 @@ def _serve(role: Coroutine[None, None, None], log_level: str) -> None:
         logging.shutdown()  # The log's last lines come before the last word.
 
 
-def _address(text: str | None) -> "Address | None":
+def address(text: str | None) -> "Address | None":
     from podsteward.runtime.address import Address
 
     return None if text is None else Address.parse(text)
@@ -63,19 +63,19 @@ def run(
 
     Installs what it needs, and on exit takes its webhooks and policies out again.
     """
-    from podsteward.app import roles
-    from podsteward.app.config import load_config
     from podsteward.kube.config import find_cluster
+    from podsteward.manager import roles
+    from podsteward.manager.config import load_config
 
     role = roles.run(
         load_config(config),
-        listen=_address(listen),
-        health=_address(metrics_listen),
+        listen=address(listen),
+        health=address(metrics_listen),
         connection=find_cluster(kubeconfig, context),
         advertise=advertise,
         on_ready=lambda: print("podsteward ready", flush=True),
     )
-    _serve(role, log_level)
+    serve(role, log_level)
 
 
 def webhook(
@@ -100,9 +100,9 @@ def webhook(
 
     It also takes the flags of consul-k8s's inject-connect; docs/mesh.md lists them.
     """
-    from podsteward.app import roles
-    from podsteward.app.config import load_config
     from podsteward.kube.config import Connection, NoCluster, find_cluster
+    from podsteward.manager import roles
+    from podsteward.manager.config import load_config
     from podsteward.runtime.address import Address
 
     connection: Connection | NoCluster
@@ -117,10 +117,10 @@ def webhook(
         connection,
         listen=Address.parse(listen),
         cert_dir=tls_cert_dir,
-        health=_address(metrics_listen),
+        health=address(metrics_listen),
         shutdown_delay=shutdown_delay,
     )
-    _serve(role, log_level)
+    serve(role, log_level)
 
 
 def controller(
@@ -138,13 +138,13 @@ def controller(
     ] = 50,
 ) -> None:
     """Run the controllers, when elected leader."""
-    from podsteward.app import roles
-    from podsteward.app.config import load_config
     from podsteward.kube.config import find_cluster
+    from podsteward.manager import roles
+    from podsteward.manager.config import load_config
 
-    settings, health = load_config(config), _address(metrics_listen)
+    settings, health = load_config(config), address(metrics_listen)
     connection = find_cluster(kubeconfig, context)
-    _serve(
+    serve(
         roles.controller(
             settings, connection, health=health, create_crds=create_crds, rate=kube_api_qps
         ),
@@ -187,10 +187,10 @@ def certs(
     """Keep the webhook's certificates and its caBundle."""
     from datetime import timedelta
 
-    from podsteward.app import cert_targets
-    from podsteward.app import certs as role
-    from podsteward.app.config import load_config
+    from podsteward.certs import manager as role
+    from podsteward.certs import targets as cert_targets
     from podsteward.kube.config import find_cluster
+    from podsteward.manager.config import load_config
 
     if ca_seconds < 3 * leaf_seconds:
         raise Problem(
@@ -205,39 +205,6 @@ def certs(
         targets,
         role.Lifetimes(timedelta(seconds=leaf_seconds), timedelta(seconds=ca_seconds)),
         deployment=(deployment_namespace or home, deployment_name) if deployment_name else None,
-        health=_address(metrics_listen),
+        health=address(metrics_listen),
     )
-    _serve(work, log_level)
-
-
-def agent(
-    node_name: Annotated[
-        str, Option(metavar="NODE", envvar="NODE_NAME", help="The node that this runs on.")
-    ],
-    cri_socket: Annotated[
-        str | None, Option(metavar="PATH", help="Default: that of k3s, containerd or CRI-O.")
-    ] = None,
-    config: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    metrics_listen: HealthListen = None,
-    log_level: LogLevel = "info",
-) -> None:
-    """Run one node's moved liveness probes."""
-    from podsteward.app import node
-    from podsteward.app.config import load_config
-    from podsteward.core.text import is_object_name, quoted
-    from podsteward.kube.config import find_cluster
-
-    if not is_object_name(node_name):
-        raise Problem(
-            f"{quoted(node_name)} is not a node's name; pick one from `kubectl get nodes`"
-        )
-    role = node.agent(
-        load_config(config),
-        find_cluster(kubeconfig, context),
-        node=node_name,
-        socket=Path(cri_socket.removeprefix("unix://")) if cri_socket else None,
-        health=_address(metrics_listen),
-    )
-    _serve(role, log_level)
+    serve(work, log_level)

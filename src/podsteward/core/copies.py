@@ -28,7 +28,7 @@ class _Manager(View, frozen=True):
 
 
 class ManagedMetadata(Metadata, frozen=True):
-    """Metadata with as much of `managedFields` as it takes to recognise a copy."""
+    """ManagedMetadata is metadata with as much of `managedFields` as it takes to recognise a copy."""
 
     managed_fields: tuple[_Manager, ...] = ()
 

@@ -46,10 +46,10 @@ class Document:
         known = (path[:n] for n in range(len(path), -1, -1) if path[:n] in self.lines)
         line = self.lines.get(next(known, ()))
         place = f"{self.source}:{line}" if line else self.source
-        return Problem(f"{place}: {spell(path)}: {message}" if path else f"{place}: {message}")
+        return Problem(f"{place}: {field_path(path)}: {message}" if path else f"{place}: {message}")
 
 
-def spell(path: Path) -> str:
+def field_path(path: Path) -> str:
     steps = (
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{quoted(step)}]"
         for step in path
@@ -58,7 +58,7 @@ def spell(path: Path) -> str:
 
 
 def parse_documents(data: bytes, *, source: str) -> list[Document]:
-    """Every document in `data` that is not empty."""
+    """Parse every document in `data` that is not empty."""
     if len(data) > MAX_BYTES:
         raise Problem(f"{source}: larger than {MAX_BYTES >> 20} MiB; split it into smaller files")
     try:
@@ -125,7 +125,7 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
 
 
 class _Reader:
-    """Builds values from parser events, where depth and aliases can be bounded as they come."""
+    """_Reader builds values from parser events, where depth and aliases can be bounded as they come."""
 
     def __init__(self, data: bytes, source: str) -> None:
         self._events = yaml.parse(data, Loader=_LOADER)
@@ -194,7 +194,10 @@ class _Reader:
         return merged | own
 
     def _copy(self, value: Any, path: Path) -> Any:
-        """Each use of an anchor gets its own copy, so that patching one leaves the others."""
+        """Copy an anchor's value, within the limit on aliases.
+
+        Each use of an anchor gets its own copy, so that patching one leaves the others.
+        """
         self._check_depth(path)
         self._aliased += 1 + (len(value) // 64 if isinstance(value, str) else 0)
         if self._aliased > MAX_ALIASED:

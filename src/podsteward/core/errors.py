@@ -1,2 +1,5 @@
+"""The error that a user can mend."""
+
+
 class Problem(Exception):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """Problem is something that the user can mend. The message names the cause and the remedy."""

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from podsteward.core.settings import Modal
+from podsteward.core.settings import FeatureSettings
 
 
 @dataclass(frozen=True, slots=True)
 class Hook:
-    """One webhook entry. Features that give the same hook share it, and so share one call."""
+    """Hook is one webhook entry. Features that give the same hook share it, and so share one call."""
 
     name: str
     path: Literal["/mutate", "/validate"]
@@ -27,7 +27,7 @@ VALIDATE = Hook("pods", "/validate")
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """A ValidatingAdmissionPolicy on changes to a pod's metadata.
+    """Guard is a ValidatingAdmissionPolicy on changes to a pod's metadata.
 
     Its CEL sees `variables.labels` and `variables.annotations`, the keys that the request adds,
     changes or removes, and `variables.after`, the annotations that it would leave.
@@ -45,14 +45,14 @@ def cel_list(texts: Iterable[str]) -> str:
     return json.dumps(list(texts), separators=(",", ":"))
 
 
-def mode_here(settings: Modal) -> str:
-    """CEL for a feature's mode in the request's namespace."""
+def mode_here(settings: FeatureSettings) -> str:
+    """Write CEL for a feature's mode in the request's namespace."""
     exceptions = json.dumps(settings.namespace_modes, separators=(",", ":"), sort_keys=True)
     return f"{exceptions}[?request.namespace].orValue({cel(settings.mode)})"
 
 
 def lookup(section: str, key: str, *, of: str = "object") -> str:
-    """CEL for a label's or an annotation's value, or "" if it is absent."""
+    """Write CEL for a label's or an annotation's value, which is "" if it is absent."""
     return f'{of}.metadata.?{section}[?{cel(key)}].orValue("")'
 
 
@@ -60,8 +60,8 @@ def has_key(section: str, key: str) -> str:
     return f"object.metadata.?{section}[?{cel(key)}].hasValue()"
 
 
-def holds(privilege: str) -> str:
-    """CEL for "the caller is one of our roles". We never know ourselves by user name."""
+def caller_may_write(privilege: str) -> str:
+    """Write CEL that asks RBAC whether the caller is one of our roles. User names never count."""
     return f'authorizer.group("podsteward.io").resource({cel(privilege)}).check("write").allowed()'
 
 

@@ -1,3 +1,5 @@
+"""The view of a Lease."""
+
 from datetime import datetime, timedelta
 
 from podsteward.core.objects import EPOCH, Object, Time, View
@@ -18,9 +20,9 @@ class Lease(Object, frozen=True):
 
     @property
     def expires(self) -> datetime:
-        """By the holder's clock. Good for reports; an election must not trust it."""
+        """Return when the Lease ends by its holder's clock. An election must not trust that."""
         return (self.spec.renew_time or EPOCH) + timedelta(seconds=self.spec.lease_duration_seconds)
 
     def holder(self, now: datetime) -> str:
-        """Empty once it is released or has lapsed."""
+        """Return the holder's identity, which is empty once the Lease is released or has lapsed."""
         return self.spec.holder_identity if now < self.expires else ""

@@ -1,3 +1,5 @@
+"""The view of a Node."""
+
 import msgspec
 
 from podsteward.core.objects import Condition, Object, View

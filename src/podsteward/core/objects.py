@@ -17,7 +17,10 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class View(msgspec.Struct, frozen=True, rename="camel", gc=False):
-    """Decoded JSON holds no cycles, so the collector is spared a walk over every cached object."""
+    """View is a read-only part of a Kubernetes object, with only the fields that we read.
+
+    Decoded JSON holds no cycles, so the collector is spared a walk over every cached object.
+    """
 
 
 class OwnerReference(View, frozen=True):
@@ -93,13 +96,13 @@ class Object(View, frozen=True):
         return None
 
     @property
-    def unchanged(self) -> Json:
-        """Metadata that makes a patch fail with 409 unless the object is still as we saw it."""
+    def preconditions(self) -> Json:
+        """Return the metadata that makes a write fail with 409 unless the object is as we saw it."""
         return {"uid": self.uid, "resourceVersion": self.metadata.resource_version}
 
 
 class Record(View, frozen=True, omit_defaults=True):
-    """Our bookkeeping in an annotation.
+    """Record is our bookkeeping in an annotation.
 
     It names its object's UID, so a copy that arrives on another object counts for nothing.
     """
@@ -119,7 +122,7 @@ class Record(View, frozen=True, omit_defaults=True):
 
     @classmethod
     def read_all(cls, holder: Object, prefix: str) -> dict[str, Self]:
-        """Every valid record under `prefix`, by the rest of its key."""
+        """Read every valid record under `prefix`, by the rest of its key."""
         return {
             key.removeprefix(prefix): record
             for key in holder.metadata.annotations
@@ -139,7 +142,7 @@ def micro_timestamp(moment: datetime) -> str:
 
 
 def without_nulls(value: Any) -> Any:
-    """Kubernetes reads a null field as an absent one."""
+    """Drop null fields at every depth, as Kubernetes reads them as absent."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

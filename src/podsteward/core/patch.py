@@ -34,7 +34,7 @@ class Remove(Struct, frozen=True):
 
 
 class RemoveItem(Struct, frozen=True):
-    """The removal of one item of a list, by its index in the pod as it arrived."""
+    """RemoveItem is the removal of one item of a list, by its index in the pod as it arrived."""
 
     path: str
     index: int

@@ -7,7 +7,7 @@ from podsteward.core.pod import PodSpec, Toleration
 from podsteward.core.selector import NodeSelectorTerm
 
 
-def repels(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+def is_untolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return taint.effect != "PreferNoSchedule" and not any(
         each.effect in ("", taint.effect)
         and each.key in ("", taint.key)

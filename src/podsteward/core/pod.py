@@ -117,7 +117,7 @@ class Pod(Object, frozen=True):
 
     @property
     def active(self) -> bool:
-        """What a ReplicaSet counts as a replica."""
+        """Return whether a ReplicaSet would count this pod as a replica."""
         return not self.finished and not self.terminating
 
     @property
@@ -138,6 +138,6 @@ class Pod(Object, frozen=True):
         return None
 
     def running_id(self, name: str) -> str | None:
-        """The ID of the named container, while it runs."""
+        """Return the ID of the named container, while it runs."""
         status = self.container_status(name)
         return status.container_id if status and status.state.running else None

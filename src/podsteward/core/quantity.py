@@ -31,7 +31,10 @@ def parse_quantity(value: str | float) -> Fraction:
 
 
 def _exponent(digits: str) -> int:
-    """Beyond this, an amount is capped or rounded up to 1 anyway. The true power could take hours."""
+    """Read an exponent, within 300 either way.
+
+    Beyond this, an amount is capped or rounded up to 1 anyway. The true power could take hours.
+    """
     return max(-300, min(int(digits), 300))
 
 

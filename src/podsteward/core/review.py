@@ -16,7 +16,10 @@ _NAMES = msgspec.json.Decoder(list[Named] | None)
 
 
 def names_in(items: msgspec.Raw) -> set[str]:
-    """Long lists stay unread until a rule asks, as most reviews have no use for them."""
+    """Read the names in a raw list.
+
+    Long lists stay unread until a rule asks, as most reviews have no use for them.
+    """
     try:
         return {each.name for each in _NAMES.decode(items) or ()} if items else set()
     except msgspec.DecodeError:  # The API server sends no such list, but a file may hold one.
@@ -30,10 +33,10 @@ class SecurityContext(View, frozen=True):
 class DraftContainer(Container, frozen=True):
     liveness_probe: msgspec.Raw = ABSENT  # Raw, so that its rule sees fields that we do not know.
     restart_policy_rules: tuple[View, ...] = ()
-    command: msgspec.Raw = ABSENT
     env: msgspec.Raw = ABSENT
     volume_mounts: msgspec.Raw = ABSENT
     security_context: SecurityContext = SecurityContext()
+    command: msgspec.Raw = ABSENT
 
 
 class DraftSpec(PodSpec, frozen=True):
@@ -45,7 +48,7 @@ class DraftSpec(PodSpec, frozen=True):
     security_context: SecurityContext = SecurityContext()
 
     def placed_containers(self) -> Iterator[tuple[str, int, DraftContainer]]:
-        """Each with the field and the index that a patch or a warning names it by."""
+        """Yield each container with the field and the index that a patch names it by."""
         for index, container in enumerate(self.containers):
             yield "containers", index, container
         for index, container in enumerate(self.init_containers):
@@ -70,7 +73,7 @@ class DeleteOptions(View, frozen=True):
 
 
 class Draft(Pod, frozen=True):
-    """A pod under admission. Never cache one: its raw fields keep the whole request alive."""
+    """Draft is a pod under admission. Never cache one: its raw fields keep the whole request alive."""
 
     metadata: ManagedMetadata = msgspec.field(default_factory=ManagedMetadata)
     spec: DraftSpec = DraftSpec()
@@ -116,13 +119,19 @@ class Request(View, frozen=True):
         return self.options or DeleteOptions()
 
     @property
-    def rehearsal(self) -> bool:
-        """`kubectl drain --dry-run=server` says so only inside the Eviction."""
+    def is_dry_run(self) -> bool:
+        """Return whether this is a dry run.
+
+        `kubectl drain --dry-run=server` says so only inside the Eviction.
+        """
         return self.dry_run or bool(self.delete_options.dry_run)
 
     @property
     def subject(self) -> str:
-        """The pod's name for a message. It may have none yet, and a collection delete gives none."""
+        """Return the pod's name for a message.
+
+        It may have none yet, and a collection delete gives none.
+        """
         pod = self.object or self.old_object or Pod()
         return f"{self.namespace}/{self.name or pod.name or pod.metadata.generate_name}"
 
@@ -137,7 +146,7 @@ _DECODER = msgspec.json.Decoder(Review)
 
 
 def decode_review(body: bytes | bytearray) -> Review:
-    """Raises ValueError for anything that is not a review."""
+    """Decode an AdmissionReview. Raises ValueError for anything else."""
     try:
         try:
             return _DECODER.decode(body)

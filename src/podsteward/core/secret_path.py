@@ -25,7 +25,7 @@ def has_secret(path: str) -> bool:
 
 
 def is_older_replica(pod: Metadata) -> bool:
-    """Whether one of the chart's pods, or a template, is a webhook that knows no secret path."""
+    """Return whether one of the chart's pods, or a template, is a webhook that knows no secret path."""
     ours = pod.labels.get("app.kubernetes.io/name") == "podsteward"
     webhook = pod.labels.get("app.kubernetes.io/component") == "webhook"
     return ours and webhook and SUPPORTED not in pod.annotations

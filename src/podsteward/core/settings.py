@@ -28,8 +28,8 @@ NamespaceModes: TypeAlias = Annotated[
 ]
 
 
-class Modal(View, frozen=True, kw_only=True):
-    """A feature's settings. Its mode may differ from one namespace to the next."""
+class FeatureSettings(View, frozen=True, kw_only=True):
+    """FeatureSettings is a feature's settings. Its mode may differ from one namespace to the next."""
 
     mode: Mode = "enforce"
     namespace_modes: NamespaceModes = field(default_factory=dict)
@@ -37,8 +37,12 @@ class Modal(View, frozen=True, kw_only=True):
     def mode_in(self, namespace: str) -> Mode:
         return self.namespace_modes.get(namespace, self.mode)
 
+    def missing(self) -> str:
+        """Say which setting the feature lacks, so that it is off in any mode. Empty if none."""
+        return ""
+
     def conflict(self) -> tuple[str, str] | None:
-        """A key whose value contradicts another's, and why. None if all agree."""
+        """Return a key whose value contradicts another's, and why. None if all agree."""
         return None
 
     def anywhere(self, *modes: Mode) -> bool:
@@ -51,9 +55,9 @@ class Modal(View, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Unenforced:
-    """The namespaces in which a feature's controller starts nothing."""
+    """Unenforced is the namespaces in which a feature's controller starts nothing."""
 
-    settings: Modal
+    settings: FeatureSettings
     exempt: Container[str]
 
     def __contains__(self, namespace: object) -> bool:

@@ -23,13 +23,18 @@ _ENCODE = msgspec.json.Encoder().encode
 
 
 class Sharing:
+    """Sharing replaces the parts of cached objects by equal parts that it has seen before."""
+
     def __init__(self) -> None:
         self._parts: dict[object, Any] = {}
         self._bytes = 0
 
     def compact(self, fresh: Object, previous: Object | None = None) -> None:
-        """Swaps parts for their equals, in place. Its twins may be long forgotten when an object
-        changes, so its `previous` version reminds us of what it shared."""
+        """Swap parts for their equals, in place.
+
+        Its twins may be long forgotten when an object changes, so its `previous` version reminds us
+        of what it shared.
+        """
         if self._bytes > MAX_REMEMBERED_BYTES:
             self._parts, self._bytes = {}, 0
         if previous:

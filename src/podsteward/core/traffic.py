@@ -42,7 +42,7 @@ def closed_by_us(pod: Pod) -> bool:
 
 
 def can_withdraw(pod: Pod) -> bool:
-    """Would drain answer a claim on this pod?"""
+    """Return whether drain would answer a claim on this pod."""
     gate = pod.condition(GATE)
     return closed_by_us(pod) or (
         gate is not None and (gate.status, gate.reason) == ("True", SERVING)

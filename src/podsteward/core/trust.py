@@ -4,7 +4,6 @@ from urllib.parse import urlsplit
 
 from podsteward.core.objects import Object, View
 
-VALIDATING_NAME = "podsteward"
 SERVICE = "podsteward-webhook"  # The chart's Service, and the Deployment behind it.
 
 
@@ -41,12 +40,12 @@ class Webhook(View, frozen=True):
 
 
 class Webhooks(Object, frozen=True):
-    """A mutating or a validating configuration."""
+    """Webhooks is a mutating or a validating configuration."""
 
     webhooks: tuple[Webhook, ...] = ()
 
     def writers(self, namespace: str) -> list[Webhook]:
-        """The entries that call the chart's Service in `namespace`, and that have side effects."""
+        """Return the entries that call the chart's Service in `namespace`, and that have side effects."""
         return [
             each
             for each in self.webhooks

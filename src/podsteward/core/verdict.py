@@ -1,6 +1,6 @@
 """What a rule answers. A refusal is a value; exceptions are for faults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from podsteward.core.patch import Edit
@@ -21,6 +21,7 @@ class Deny:
     reason: str
     message: str
     code: int = 400
+    until_admitted: bool = field(default=False, compare=False)  # An owner's retry passes by itself.
     retry_after: int = 0  # Seconds. With it, client-go repeats a 429 by itself, 10 times.
 
 
@@ -31,7 +32,7 @@ PASS = Allow()
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """An Event that a rule wants recorded."""
+    """Notice is an Event that a rule wants recorded."""
 
     reason: str
     note: str

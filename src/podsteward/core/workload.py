@@ -57,11 +57,11 @@ class Workload(Object, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
     def reports(self, *kinds: str) -> bool:
-        """Whether any of these conditions is True."""
+        """Return whether any of these conditions is True."""
         return any(each.type in kinds and each.status == "True" for each in self.status.conditions)
 
 
-def share(amount: int | str, *, of: int, round_up: bool = True) -> int | None:
+def int_or_percent(amount: int | str, *, of: int, round_up: bool = True) -> int | None:
     """Resolve a number or a percentage. None if it is neither."""
     if isinstance(amount, int):
         return amount if amount >= 0 else None

@@ -42,6 +42,8 @@ class Page(View, Generic[T], frozen=True):
 
 
 class Client:
+    """Client is a rate-limited HTTP client for the API server."""
+
     def __init__(
         self,
         connection: Connection,
@@ -94,13 +96,13 @@ class Client:
         await self._session.close()
 
     def unthrottled(self) -> Self:
-        """The same connections with no rate limit, for callers that have a bound of their own."""
+        """Return the same connections with no rate limit, for callers that have a bound of their own."""
         twin = copy.copy(self)
         twin._bucket = None
         return twin
 
     def within(self, seconds: float) -> Self:
-        """A client that gives each call so long, after the rate limit, and does not repeat it."""
+        """Return a client that gives each call so long, after the rate limit, and does not repeat it."""
         twin = copy.copy(self)
         twin._timeout, twin._max_retries = aiohttp.ClientTimeout(total=seconds), 0
         return twin
@@ -132,7 +134,7 @@ class Client:
     async def create(self, path: str, body: Json, query: Query | None = None) -> Json:
         return _decode(await self.call("POST", path, body, query=query), dict)
 
-    async def rehearse(self, path: str, body: Json) -> tuple[Json, list[str]]:
+    async def dry_run(self, path: str, body: Json) -> tuple[Json, list[str]]:
         """Create as a dry run. Returns the object as admitted, and the warnings."""
         data = msgspec.json.encode(body)
         async with self._request("POST", path, {"dryRun": "All"}, _CALL, data) as response:

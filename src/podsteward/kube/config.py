@@ -143,7 +143,10 @@ def _read(path: Path) -> _File:
 
 def _connect(files: list[tuple[Path, _File]], context_name: str) -> Connection:
     def entry(section: str, name: str, kind: type[T]) -> T:
-        """The first file to define a name wins, and its relative paths start beside it."""
+        """Find a context, a cluster or a user by its name.
+
+        The first file to define a name wins, and its relative paths start beside it.
+        """
         entries = [(path, each) for path, file in files for each in getattr(file, f"{section}s")]
         for path, each in entries:
             if each.name == name:

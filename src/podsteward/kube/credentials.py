@@ -46,6 +46,8 @@ class _ExecCredential(View, frozen=True):
 
 
 class Credentials:
+    """Credentials loads a connection's identity, and renews it when it is stale or rejected."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._identity: Identity | None = None
@@ -60,7 +62,7 @@ class Credentials:
             return self._identity
 
     def reject(self, identity: Identity) -> None:
-        """The server answered 401. Of many requests that say so at once, the first reloads."""
+        """Drop an identity that the server answered with 401. Of many that say so, the first reloads."""
         if self._identity is identity:
             self._identity = None
 

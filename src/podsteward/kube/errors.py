@@ -6,17 +6,19 @@ import msgspec
 
 
 class ApiError(Exception):
+    """ApiError is a failed call to the API server."""
+
     def __init__(self, message: str, *, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
 
 
 class Unreachable(ApiError):
-    """No answer came. A write may or may not have been applied."""
+    """Unreachable means that no answer came. A write may or may not have been applied."""
 
 
 class TimedOut(Unreachable):
-    """The answer, or its next part, did not come in time."""
+    """TimedOut means that the answer, or its next part, did not come in time."""
 
 
 class Unauthorized(ApiError):
@@ -32,11 +34,11 @@ class NotFound(ApiError):
 
 
 class Conflict(ApiError):
-    """The object exists already, or is no longer as we saw it."""
+    """Conflict means that the object exists already, or is no longer as we saw it."""
 
 
 class Gone(ApiError):
-    """The server no longer holds that version; list again."""
+    """Gone means that the server no longer holds that version, so the caller must list again."""
 
 
 class Invalid(ApiError):

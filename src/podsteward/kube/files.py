@@ -1,3 +1,5 @@
+"""Reads the files that a user names, within a limit on their size."""
+
 import sys
 from pathlib import Path
 
@@ -19,7 +21,7 @@ def read_documents(path: Path, *, what: str) -> list[Document]:
 
 
 def read_source(path: Path, *, what: str) -> list[Document]:
-    """As kubectl's -f: a file, the YAML and JSON files of a folder, or `-` for standard input."""
+    """Read as kubectl's -f does: a file, a folder's YAML and JSON files, or `-` for standard input."""
     if str(path) == "-":
         return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), source="stdin")
     files = sorted(filter(_is_document, path.glob("*"))) if path.is_dir() else [path]

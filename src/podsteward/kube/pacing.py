@@ -5,6 +5,8 @@ import random
 
 
 class TokenBucket:
+    """TokenBucket allows a burst of calls, and then a steady rate."""
+
     def __init__(self, *, rate: float, burst: int) -> None:
         self._rate, self._burst = rate, burst
         self._tokens = float(burst)

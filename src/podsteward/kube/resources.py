@@ -1,6 +1,6 @@
 """Where the API server keeps each kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from podsteward.core.objects import Json, Object
@@ -11,6 +11,7 @@ class Resource:
     api_version: str
     kind: str
     plural: str
+    namespaced: bool = field(default=True, compare=False)
 
     def at(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         if {namespace, name} & {".", ".."}:
@@ -35,8 +36,8 @@ class Resource:
 _ADMISSION = "admissionregistration.k8s.io/v1"
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
-NAMESPACES = Resource("v1", "Namespace", "namespaces")
-NODES = Resource("v1", "Node", "nodes")
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
 PODS = Resource("v1", "Pod", "pods")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SECRETS = Resource("v1", "Secret", "secrets")
@@ -51,15 +52,30 @@ CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 EVENTS = Resource("events.k8s.io/v1", "Event", "events")
 DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
-PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
-CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+PRIORITY_CLASSES = Resource(
+    "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False
+)
+CRDS = Resource(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    namespaced=False,
+)
 MUTATING_WEBHOOKS = Resource(
-    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False
 )
 VALIDATING_WEBHOOKS = Resource(
-    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+    _ADMISSION,
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    namespaced=False,
 )
-POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICIES = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False
+)
 POLICY_BINDINGS = Resource(
-    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+    _ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    namespaced=False,
 )

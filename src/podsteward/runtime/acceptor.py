@@ -11,7 +11,7 @@ _PAUSE_SECONDS = 0.1
 
 
 class Acceptor:
-    """A listener that can be closed without a reset for anybody who has already connected.
+    """Acceptor is a listener that can be closed without a reset for anybody who has already connected.
 
     asyncio's own server drops its backlog, and does not tell of handshakes that are under way.
     """

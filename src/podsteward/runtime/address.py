@@ -1,3 +1,5 @@
+"""An address to listen on, in the forms that Go takes."""
+
 import os
 import socket
 from dataclasses import dataclass
@@ -32,7 +34,10 @@ class Address:
         return self.host in ("", "0.0.0.0", "::")
 
     def listen(self) -> socket.socket:
-        """As in Go, both `:80` and `[::]:80` take IPv4 and IPv6 where the host has them."""
+        """Open a listening socket.
+
+        As in Go, both `:80` and `[::]:80` take IPv4 and IPv6 where the host has them.
+        """
         try:
             if self.host in ("", "::") and socket.has_dualstack_ipv6():
                 return socket.create_server(

@@ -27,7 +27,7 @@ log = Log(__name__)
 
 
 class Callers:
-    """The paths that prove a caller to be the API server."""
+    """Callers knows the paths that prove a caller to be the API server."""
 
     def __init__(self, client: Client, configurations: Store[Webhooks], *, home: str) -> None:
         self._client, self._home = client.unthrottled().within(_READ_SECONDS), home

@@ -16,6 +16,8 @@ log = Log(__name__)
 
 
 class ServingCertificate:
+    """ServingCertificate is a TLS context that follows the pair in a folder."""
+
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise Problem(f"{folder} is not a folder; name one that holds tls.crt and tls.key")
@@ -38,7 +40,10 @@ class ServingCertificate:
             self.reload()
 
     def reload(self) -> None:
-        """Compare by content: the kubelet swaps a symlink, and times on files prove nothing."""
+        """Load the pair if its content has changed.
+
+        The kubelet swaps a symlink, so times prove nothing.
+        """
         try:
             content = [path.read_bytes() for path in self._files]
             if content == self._content:

@@ -1,3 +1,5 @@
+"""The wall clock. Rules never read it; they are given `now`."""
+
 from datetime import UTC, datetime
 
 

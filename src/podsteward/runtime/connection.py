@@ -47,8 +47,8 @@ _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for
 _NO_BODY = bytearray()
 
 
-class Host(ABC):
-    """What the connections of one server share."""
+class ServerState(ABC):
+    """ServerState is what the connections of one server share."""
 
     def __init__(self) -> None:
         self.closing = False  # Once set, each reply asks the caller to connect afresh.
@@ -65,18 +65,23 @@ class Host(ABC):
 
     @property
     def crowded(self) -> bool:
-        """Calls that are still arriving count too: each may hold megabytes."""
+        """Return whether too many calls are in flight.
+
+        Calls that are still arriving count too: each may hold megabytes.
+        """
         many = len(self.connections) > MAX_IN_FLIGHT
         return many and sum(each.busy for each in self.connections) > MAX_IN_FLIGHT
 
     @abstractmethod
     async def answer(self, call: Call | Reply) -> Reply:
-        """It is given a Reply for what could not be read as a call. It must not raise."""
+        """Answer a call, or pass on the refusal of one that could not be read. It must not raise."""
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, host: Host) -> None:
-        self._host, self._parser = host, httptools.HttpRequestParser(self)
+    """Connection reads one caller's requests, and answers them in order."""
+
+    def __init__(self, server: ServerState) -> None:
+        self._server, self._parser = server, httptools.HttpRequestParser(self)
         # In order. A Reply is a refusal, and the last.
         self._waiting: deque[Call | Reply] = deque()
         self._woken: asyncio.Future[None] | None = None
@@ -94,7 +99,10 @@ class Connection(asyncio.Protocol):
         return len(self._body)
 
     def check_deadline(self, now: float) -> None:
-        """The server calls this every second, which is cheaper than a timer for each request."""
+        """End a request or a connection that has taken too long.
+
+        The server calls this every second, which is cheaper than a timer for each request.
+        """
         if now - self._since < (BODY_SECONDS if self._arriving or self._refused else IDLE_SECONDS):
             return
         if self._arriving and not self._refused and not self._waiting:
@@ -109,15 +117,15 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        task = self._host.connections[self] = asyncio.create_task(self._serve())
+        task = self._server.connections[self] = asyncio.create_task(self._serve())
         task.add_done_callback(lambda _: self._leave())
 
     def _leave(self) -> None:
         self._refused = True
         self._drop_body()
-        self._host.buffered -= sum(len(c.body) for c in self._waiting if isinstance(c, Call))
+        self._server.buffered -= sum(len(c.body) for c in self._waiting if isinstance(c, Call))
         self._waiting.clear()
-        del self._host.connections[self]
+        del self._server.connections[self]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = self._refused = True
@@ -152,7 +160,7 @@ class Connection(asyncio.Protocol):
     def on_url(self, part: bytes) -> None:
         if not self._arriving:
             self._arriving, self._since = True, time.monotonic()
-            if self._host.crowded:
+            if self._server.crowded:
                 self.refuse(refusal(503, "too many reviews at once"))
         self._target += part
 
@@ -169,8 +177,8 @@ class Connection(asyncio.Protocol):
             self.refuse(_TOO_LARGE)
         if not self._refused:
             self._body += part
-            self._host.buffered += len(part)
-            self._host.make_room()
+            self._server.buffered += len(part)
+            self._server.make_room()
 
     def on_message_complete(self) -> None:
         if not self._refused:
@@ -188,7 +196,7 @@ class Connection(asyncio.Protocol):
             self._wake()
 
     def _drop_body(self) -> None:
-        self._host.buffered -= len(self._body)
+        self._server.buffered -= len(self._body)
         self._body = bytearray()
 
     def _wake(self) -> None:
@@ -196,7 +204,10 @@ class Connection(asyncio.Protocol):
             self._woken.set_result(None)
 
     async def _serve(self) -> None:
-        """An answer that has begun is finished even if the caller leaves: it may be writing."""
+        """Answer the waiting calls in order.
+
+        An answer that has begun is finished even if the caller leaves: it may be writing.
+        """
         loop = asyncio.get_running_loop()
         while not self._lost:
             if self._blocked or not self._waiting:
@@ -204,10 +215,10 @@ class Connection(asyncio.Protocol):
                 await self._woken
                 continue
             call = self._waiting[0]
-            reply = await self._host.answer(call)
+            reply = await self._server.answer(call)
             self._waiting.popleft()
             if isinstance(call, Call):  # An idle connection must not keep its last body alive.
-                self._host.buffered -= len(call.body)
+                self._server.buffered -= len(call.body)
                 call = call._replace(body=_NO_BODY)
             if self._lost or self._transport.is_closing():
                 return
@@ -217,7 +228,7 @@ class Connection(asyncio.Protocol):
                 self._transport.resume_reading()
 
     def _send(self, reply: Reply, call: Call | Reply) -> None:
-        last = isinstance(call, Reply) or not call.keep_alive or self._host.closing
+        last = isinstance(call, Reply) or not call.keep_alive or self._server.closing
         self._transport.write(
             b"%s\r\nContent-Type: %s\r\nContent-Length: %d\r\nConnection: %s\r\n\r\n%s"
             % (

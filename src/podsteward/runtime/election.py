@@ -23,6 +23,8 @@ class LeadershipLost(Exception):
 
 
 class Election:
+    """Election takes, renews and releases the leader's Lease."""
+
     def __init__(self, client: Client, namespace: str, name: str, *, duration: int = 15) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.leading = False
@@ -92,12 +94,12 @@ class Election:
             if lease.spec.holder_identity and not self._expired(lease):
                 return False
             spec |= {"acquireTime": stamp, "leaseTransitions": lease.spec.lease_transitions + 1}
-        metadata = lease.unchanged | {"annotations": {STUCK: stuck.summary() or None}}
+        metadata = lease.preconditions | {"annotations": {STUCK: stuck.summary() or None}}
         await self._client.patch(self._path, {"metadata": metadata, "spec": spec})
         return True
 
     def _expired(self, lease: Lease) -> bool:
-        """Timed on our own clock from the last change seen, so skew cannot steal a Lease."""
+        """Return whether the Lease has lapsed, timed on our own clock so that skew cannot steal it."""
         now = asyncio.get_running_loop().time()
         if self._seen[0] != lease.metadata.resource_version:
             self._seen = (lease.metadata.resource_version, now)

@@ -36,7 +36,7 @@ log = Log(__name__)
 
 @dataclass(slots=True)
 class _Series:
-    """One object's Events of one reason, so that a flood of one cannot silence another."""
+    """_Series is one object's Events of one reason, so that a flood of one cannot silence another."""
 
     allowance: TokenBucket
     note: str = ""
@@ -47,7 +47,7 @@ class _Series:
 
 @dataclass(slots=True)
 class _Pending:
-    """An Event that the API server does not have yet."""
+    """_Pending is an Event that the API server does not have yet."""
 
     event: Json
     series: _Series
@@ -55,6 +55,8 @@ class _Pending:
 
 
 class Recorder:
+    """Recorder queues Events, thins repeats, and sends them in the background."""
+
     def __init__(self, client: Client, component: str, *, rate: float = 25) -> None:
         self._client = client.unthrottled()  # Events must not use up the rate of real work.
         self._pace = TokenBucket(rate=rate, burst=int(rate * 4))
@@ -72,7 +74,10 @@ class Recorder:
         field_path: str = "",
         once: bool = False,
     ) -> None:
-        """With `once`, a notice that repeats a recent one is dropped: it tells of a lasting state."""
+        """Queue an Event about an object.
+
+        With `once`, a notice that repeats a recent one is dropped: it tells of a lasting state.
+        """
         if notice.routine and not self._routine.take():
             metrics.EVENTS_DROPPED.labels("burst").inc()
             return

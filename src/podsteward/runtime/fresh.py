@@ -9,7 +9,7 @@ from podsteward.kube.errors import ApiError
 
 
 class SharedRead:
-    """A read that runs once in `interval` seconds at most, however many ask for it."""
+    """SharedRead is a read that runs once in `interval` seconds at most, however many ask for it."""
 
     def __init__(self, read: Callable[[], Awaitable[None]], *, interval: float) -> None:
         self._read, self._interval = read, interval

@@ -11,7 +11,7 @@ from podsteward.runtime.address import Address
 
 @asynccontextmanager
 async def serve_health(address: Address, unready: Callable[[], str | None]) -> AsyncIterator[None]:
-    """`unready` gives the reason for not being ready, or None."""
+    """Serve the health port for the length of the block. `unready` gives a reason, or None."""
 
     async def handle(request: web.BaseRequest) -> web.Response:
         if request.path == "/metrics":

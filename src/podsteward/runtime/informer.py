@@ -26,6 +26,7 @@ from podsteward.kube.resources import Resource
 from podsteward.runtime import memory, metrics
 from podsteward.runtime.logs import Log
 from podsteward.runtime.store import Store
+from podsteward.runtime.stuck import Failures
 
 T = TypeVar("T", bound=Object)
 
@@ -48,7 +49,7 @@ class _Identity(View, frozen=True):
 
 
 class _Identified(View, frozen=True):
-    """What can be read even from an object that does not fit its view."""
+    """_Identified is what can be read even from an object that does not fit its view."""
 
     metadata: _Identity = _Identity()
 
@@ -58,6 +59,8 @@ _RAW_PAGE = msgspec.json.Decoder(Page[msgspec.Raw])
 
 
 class Informer(Store[T]):
+    """Informer is a Store that follows the API server."""
+
     def __init__(
         self,
         client: Client,
@@ -83,6 +86,7 @@ class Informer(Store[T]):
         self._sharing = Sharing()
         self._keep, self._optional = keep, optional
         self._silence = silence
+        self._failures: Failures[None] = Failures(f"watch-{resource.plural}")
         self._version: str | None = None
         self._attempt: asyncio.Task[None] | None = None
         self._activity = metrics.WATCH_ACTIVITY.labels(resource.plural)
@@ -99,11 +103,15 @@ class Informer(Store[T]):
 
     async def refresh(self) -> None:
         """Return once the store holds every write made before this call."""
+        self.relist()
+        await self.synced.wait()
+
+    def relist(self) -> None:
+        """Start a new list. `synced` is clear until it is in."""
         if self._attempt:
             self._attempt.cancel()
         self._version = None
         self.synced.clear()
-        await self.synced.wait()
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -124,7 +132,8 @@ class Informer(Store[T]):
 
     def _recover(self, error: Exception) -> None:
         if self._optional and isinstance(error, NotFound):  # No CRD, so no such objects.
-            self._version = None
+            self._version = self.failure = None
+            self._failures.clear()
             self._replace({})
             return
         # A restored etcd is behind our version, and the server then calls that version too large.
@@ -132,6 +141,7 @@ class Informer(Store[T]):
         if isinstance(error, (Gone, *_UNREADABLE)) or too_large:
             self._version = None
         self.failure = error
+        self._failures.failed(None, error)
         log.warning("the watch broke; retrying", resource=self.resource.plural, error=str(error))
 
     async def _list(self) -> None:
@@ -147,7 +157,7 @@ class Informer(Store[T]):
         self._replace(objects)
         self._advance(meta.resource_version)
         if len(objects) >= PAGE_SIZE:
-            memory.give_back()
+            memory.trim_heap()
 
     async def _collect(self, items: list[msgspec.Raw], objects: dict[Key, T]) -> None:
         for number, raw in enumerate(items):
@@ -156,7 +166,7 @@ class Informer(Store[T]):
             if (new := self._decode(raw)) is None or not self._keeps(new):
                 continue
             old = self.get(new.key)
-            if old and old.unchanged == new.unchanged:
+            if old and old.preconditions == new.preconditions:
                 new = old  # So that a relist does not hold two copies of everything.
             else:
                 self._sharing.compact(new, old)
@@ -199,6 +209,7 @@ class Informer(Store[T]):
         def on_open() -> None:
             nonlocal opened
             opened, self.failure = True, None
+            self._failures.clear()
 
         lines = self._client.watch(self._path, query, silence=self._silence, opened=on_open)
         try:

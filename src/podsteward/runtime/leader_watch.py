@@ -6,26 +6,31 @@ from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.kube.client import Client
 from podsteward.kube.resources import LEASES
 from podsteward.runtime import clock
+from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.fresh import SharedRead
-from podsteward.runtime.store import Store
 
 HANDOVER_SECONDS = 5  # A standby takes a released Lease within about a second.
 _WAIT_SECONDS = 2  # A review has three.
 
 
 class LeaderWatch:
-    """The leader's Lease, timed on our own clock from each renewal, so that skew does not matter."""
+    """LeaderWatch is the leader's Lease, timed on our own clock from each renewal, so that skew does
+    not matter.
+    """
 
-    def __init__(self, leases: Store[Lease], client: Client, *, home: str) -> None:
+    def __init__(self, cluster: Cluster, client: Client, *, home: str) -> None:
         self._client = client.unthrottled().within(_WAIT_SECONDS)
         self._path = LEASES.at(home, LEADER_LEASE)
         self._seen: Lease | None = None
         self._alive_until = self._handover_until = float("-inf")
         self._read = SharedRead(self._read_live, interval=0.1)
+        leases = cluster.store(
+            LEASES, Lease, namespace=home, fields=f"metadata.name={LEADER_LEASE}"
+        )
         leases.subscribe(lambda _, new: self._observe(new))
 
     async def is_alive(self) -> bool:
-        """Whether one leads. A no is confirmed by a live read, and waits out a handover."""
+        """Return whether one leads. A no is confirmed by a live read, and waits out a handover."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _WAIT_SECONDS
         while loop.time() >= self._alive_until:

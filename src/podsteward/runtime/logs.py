@@ -20,6 +20,8 @@ _FLUSH_SECONDS = 1
 
 
 class Log:
+    """Log writes messages with named fields."""
+
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)
 
@@ -37,7 +39,7 @@ class Log:
         self._logger.warning(message, extra={"fields": fields})
 
     def fault(self, message: str, **fields: object) -> None:
-        """Our own bug, from inside an `except`."""
+        """Log our own bug with its traceback, from inside an `except`."""
         self._logger.exception(message, extra={"fields": fields})
 
 
@@ -57,7 +59,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 class _DroppingHandler(logging.Handler):
-    """A handler that writes from a thread, and drops lines while nobody reads them.
+    """_DroppingHandler is a handler that writes from a thread, and drops lines while nobody reads them.
 
     The standard QueueListener would wait at exit for a write that may never return.
     """
@@ -90,7 +92,7 @@ class _DroppingHandler(logging.Handler):
 
 
 def _without_payload(record: logging.LogRecord) -> bool:
-    """aiohttp quotes a malformed request in its traceback, tokens and all."""
+    """Strip a malformed request from aiohttp's record, which would quote it, tokens and all."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, HttpProcessingError):
         record.msg, record.args, record.exc_info = (

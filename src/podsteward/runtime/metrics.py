@@ -47,7 +47,10 @@ QUEUE_WORK = Histogram("workqueue_work_duration_seconds", "Time worked.", ["name
 
 @contextmanager
 def reporting(gauges: Mapping[Gauge, Callable[[], float]]) -> Iterator[None]:
-    """Outside the block the gauges read 0, so a former leader is not counted twice."""
+    """Have these gauges report for the length of the block.
+
+    Outside the block the gauges read 0, so a former leader is not counted twice.
+    """
     for gauge, read in gauges.items():
         gauge.set_function(read)
     try:

@@ -29,12 +29,15 @@ log = Log(__name__)
 
 
 class Stage:
-    """A feature's part in admission. It gathers facts for its rules, and knows nothing of modes."""
+    """Stage is a feature's part in admission.
+
+    It gathers facts for its rules, and knows nothing of modes.
+    """
 
     name: str = ""
 
     def fails_closed(self, pod: Draft, request: Request) -> bool:
-        """Whether this pod must not be created if `mutate` fails."""
+        """Return whether this pod must not be created if `mutate` fails."""
         return False
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
@@ -54,6 +57,8 @@ class Outcome:
 
 
 class Pipeline:
+    """Pipeline takes a review through each feature's stage, and builds one answer."""
+
     def __init__(
         self,
         stages: Iterable[tuple[Stage, Mode]],
@@ -61,7 +66,10 @@ class Pipeline:
         exempt: Collection[str],
         namespace_modes: Mapping[str, Sequence[Mode]] | None = None,
     ) -> None:
-        """`namespace_modes` gives, for a namespace that differs, the mode of each stage."""
+        """Take the stages in order, each with its mode.
+
+        `namespace_modes` gives, for a namespace that differs, the mode of each stage.
+        """
         stages = list(stages)
 
         def lineup(modes: Iterable[Mode]) -> list[tuple[Stage, bool]]:
@@ -117,7 +125,10 @@ class Pipeline:
         return outcome
 
     def _concerns_us(self, request: Request) -> bool:
-        """The webhook configurations say the same, but anybody can edit those."""
+        """Return whether the review is of a pod that we look after.
+
+        The webhook configurations say the same, but anybody can edit those.
+        """
         pod = request.object or request.old_object
         return (
             pod is not None
@@ -128,8 +139,11 @@ class Pipeline:
 
 
 async def _validate(stage: Stage, request: Request, caller: Caller, *, enforcing: bool) -> Verdict:
-    """Anybody may hear a verdict. Only the API server's review makes a stage write."""
-    act = enforcing and not request.rehearsal
+    """Ask a stage for its verdict.
+
+    Anybody may hear a verdict. Only the API server's review makes a stage write.
+    """
+    act = enforcing and not request.is_dry_run
     verdict = await stage.validate(request, act=act and caller == "trusted")
     if caller == "trusted" or not (act and isinstance(verdict, Allow) and verdict.change):
         return verdict
@@ -173,7 +187,7 @@ def _counter(feature: str, decision: str, reason: str) -> Counter:
 
 def _report(feature: str, verdict: Verdict, request: Request, *, enforcing: bool) -> None:
     decision = "deny" if isinstance(verdict, Deny) else "mutate" if verdict.edits else "allow"
-    # Refusals are rare and worth a line. Mutations come with every pod.
+    # GroupBackoff are rare and worth a line. Mutations come with every pod.
     write = log.info if decision == "deny" else log.debug if log.debugging else None
     if not enforcing and decision != "allow":
         decision = f"would-{decision}"

@@ -22,7 +22,10 @@ log = Log(__name__)
 
 
 class WorkQueue(Generic[K]):
-    """`reconcile` returns when it wants the key again, or None. If it raises, it is retried."""
+    """WorkQueue hands keys to workers, and retries those that fail.
+
+    `reconcile` returns when it wants the key again, or None. If it raises, it is retried.
+    """
 
     def __init__(
         self, name: str, reconcile: Callable[[K], Awaitable[datetime | None]], *, workers: int = 1
@@ -46,7 +49,7 @@ class WorkQueue(Generic[K]):
             self._line.put_nowait(key)
 
     def add_after(self, key: K, seconds: float) -> None:
-        """Of several wake-ups for one key, the earliest stands."""
+        """Add a key after `seconds`. Of several wake-ups for one key, the earliest stands."""
         loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
             if timer.when() <= loop.time() + seconds:

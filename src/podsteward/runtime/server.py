@@ -18,7 +18,7 @@ from podsteward.runtime.connection import BODY_SECONDS as BODY_SECONDS
 from podsteward.runtime.connection import IDLE_SECONDS as IDLE_SECONDS
 from podsteward.runtime.connection import MAX_BODY_BYTES as MAX_BODY_BYTES
 from podsteward.runtime.connection import MAX_IN_FLIGHT as MAX_IN_FLIGHT
-from podsteward.runtime.connection import Call, Connection, Host, Reply, refusal
+from podsteward.runtime.connection import Call, Connection, Reply, ServerState, refusal
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Caller, Outcome, Phase, Pipeline
 
@@ -31,9 +31,14 @@ _STATUS_REASONS = {404: "NotFound", 429: "TooManyRequests"}  # kubectl drain loo
 log = Log(__name__)
 
 
-class AdmissionServer(Host):
+class AdmissionServer(ServerState):
+    """AdmissionServer answers AdmissionReviews over HTTPS."""
+
     def __init__(self, pipeline: Pipeline, callers: Callers | None = None) -> None:
-        """Without `callers`, every review is taken to come from the API server."""
+        """Set the server up.
+
+        Without `callers`, every review is taken to come from the API server.
+        """
         super().__init__()
         self._pipeline, self._callers = pipeline, callers
         self._seconds = {
@@ -44,7 +49,10 @@ class AdmissionServer(Host):
     async def serving(
         self, listener: socket.socket, tls: ssl.SSLContext, *, linger: float = 2
     ) -> AsyncIterator[None]:
-        """On leaving, stop accepting, give open connections `linger` seconds to ask, and answer."""
+        """Serve for the length of the block.
+
+        On leaving, stop accepting, give open connections `linger` seconds to ask, and answer.
+        """
         acceptor = Acceptor(listener, tls, lambda: Connection(self), handshake_seconds=BODY_SECONDS)
         deadlines = asyncio.create_task(self._keep_deadlines())
         try:

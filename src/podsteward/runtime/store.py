@@ -1,8 +1,9 @@
 """An in-memory copy of some objects, with indexes and change notifications."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from typing import Generic, TypeVar
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
 
 from podsteward.core.objects import Key, Object
 from podsteward.runtime.logs import Log
@@ -12,8 +13,25 @@ T = TypeVar("T", bound=Object)
 log = Log(__name__)
 
 
+_SCOPE: ContextVar[ExitStack | None] = ContextVar("subscriptions", default=None)
+
+
+@contextmanager
+def scoped_subscriptions() -> Iterator[None]:
+    """End, with the block, every index and listener that the current task adds inside it."""
+    with ExitStack() as scope:
+        scope.callback(_SCOPE.reset, _SCOPE.set(scope))
+        yield
+
+
+def _attach(attached: list[Any], new: object) -> None:
+    attached.append(new)
+    if scope := _SCOPE.get():
+        scope.callback(attached.remove, new)
+
+
 class Index(Generic[T]):
-    """Objects by a value computed from each. None leaves an object out."""
+    """Index groups objects by a value computed from each. None leaves an object out."""
 
     def __init__(self, value_of: Callable[[T], str | None]) -> None:
         self._value_of = value_of
@@ -42,6 +60,8 @@ class Index(Generic[T]):
 
 
 class Store(Generic[T]):
+    """Store holds objects by key, and tells its indexes and listeners of each change."""
+
     def __init__(self) -> None:
         self._objects: dict[Key, T] = {}
         self._indexes: list[Index[T]] = []
@@ -60,23 +80,14 @@ class Store(Generic[T]):
         index = Index(value_of)
         for key, each in self._objects.items():
             index.update(key, None, each)
-        self._indexes.append(index)
+        _attach(self._indexes, index)
         return index
 
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Call `listener(old, new)` for what is here now, and for every later change."""
-        self._listeners.append(listener)
+        _attach(self._listeners, listener)
         for key, each in list(self._objects.items()):
             _notify(listener, key, None, each)
-
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Indexes and listeners that are added inside the block end with it."""
-        indexes, listeners = list(self._indexes), list(self._listeners)
-        try:
-            yield
-        finally:
-            self._indexes, self._listeners = indexes, listeners
 
     def put(self, key: Key, new: T | None) -> None:
         old = self._objects.get(key)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
@@ -22,7 +23,7 @@ log = Log(__name__)
 
 @dataclass(slots=True)
 class _Streak:
-    """One key's failures since its last success, on the event loop's clock."""
+    """_Streak is one key's failures since its last success, on the event loop's clock."""
 
     first: float
     last: float
@@ -36,12 +37,12 @@ class _Streak:
 
 
 class Failures(Generic[K]):
-    """The keys of one controller whose last attempt failed."""
+    """Failures holds the keys of one controller whose last attempt failed."""
 
     def __init__(self, controller: str) -> None:
-        self._controller = controller
+        self.controller = controller
         self._streaks: dict[K, _Streak] = {}
-        metrics.STUCK_KEYS.labels(controller).set_function(lambda: len(list(self.stuck())))
+        metrics.STUCK_KEYS.labels(controller).set_function(partial(_count, controller))
         _ALL.add(self)
 
     def failed(self, key: K, error: BaseException) -> int:
@@ -56,7 +57,7 @@ class Failures(Generic[K]):
             streak.logged = now
             log.warning(
                 "a key is stuck",
-                controller=self._controller,
+                controller=self.controller,
                 key=_spelled(key),
                 seconds=round(now - streak.first),
                 error=streak.error,
@@ -75,11 +76,15 @@ class Failures(Generic[K]):
             if asyncio.get_running_loop().time() - streak.last > _FORGET_SECONDS:
                 del self._streaks[key]
             elif streak.stuck:
-                name = f"{self._controller} {_spelled(key)}".strip()
+                name = f"{self.controller} {_spelled(key)}".strip()
                 yield secret_path.redacted(f"{name}: {streak.error}")[:400]
 
 
 _ALL: WeakSet[Failures[Any]] = WeakSet()
+
+
+def _count(controller: str) -> int:
+    return sum(len(list(each.stuck())) for each in _ALL if each.controller == controller)
 
 
 def summary(limit: int = 3) -> str:

@@ -5,7 +5,6 @@ from functools import partial
 
 from podsteward.core.objects import Object, OwnerReference
 from podsteward.core.workload import Workload
-from podsteward.kube.client import Client
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -14,27 +13,29 @@ from podsteward.kube.resources import (
     STATEFUL_SETS,
     Resource,
 )
-from podsteward.runtime.informer import Informer
+from podsteward.runtime.cluster import Cluster
 
-_KINDS = (DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS)
+KINDS = {each.kind: each for each in (DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS)}
 
 
 class Workloads:
-    def __init__(self, client: Client) -> None:
-        self.informers = {kind.kind: Informer(client, kind, Workload) for kind in _KINDS}
+    """Workloads holds the stores of the built-in workloads, by kind."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.stores = {kind: cluster.store(each, Workload) for kind, each in KINDS.items()}
 
     def owner(self, child: Object) -> Workload | None:
-        """The child's controller, if it is of a built-in kind and still exists."""
+        """Return the child's controller, if it is of a built-in kind and still exists."""
         reference = child.controller
-        if reference is None or reference.kind not in self.informers:
+        if reference is None or reference.kind not in KINDS:
             return None
-        found = self.informers[reference.kind].get((child.namespace, reference.name))
+        found = self.stores[reference.kind].get((child.namespace, reference.name))
         return found if found and found.uid == reference.uid else None
 
     def lineage(self, child: Object) -> Iterator[tuple[OwnerReference, Workload | None]]:
-        """Controllers from the nearest to the top. We cannot see above a custom kind."""
+        """Yield the controllers from the nearest to the top. We cannot see above a custom kind."""
         current: Object | None = child
-        for _ in range(len(_KINDS)):  # Users write owner references, and can write a circle.
+        for _ in range(len(KINDS)):  # Users write owner references, and can write a circle.
             if current is None or (reference := current.controller) is None:
                 return
             current = owner = self.owner(current)
@@ -43,5 +44,5 @@ class Workloads:
     def subscribe(
         self, listener: Callable[[Resource, Workload | None, Workload | None], None]
     ) -> None:
-        for informer in self.informers.values():
-            informer.subscribe(partial(listener, informer.resource))
+        for kind, store in self.stores.items():
+            store.subscribe(partial(listener, KINDS[kind]))

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from podsteward.app.process import running
 from podsteward.core import traffic
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
@@ -25,6 +24,7 @@ from podsteward.kube.config import find_cluster
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
 
 FINALIZER = "prot.podopslifecycle.kusionstack.io/example-balancer"
@@ -37,6 +37,8 @@ def _wants_traffic(pod: Pod) -> bool:
 
 
 class Balancer:
+    """Balancer spreads requests over a set of pods, and is late to drop one, as real balancers are."""
+
     def __init__(
         self,
         client: Client,
@@ -47,7 +49,10 @@ class Balancer:
         lag: Callable[[], float],
         hold: bool,
     ) -> None:
-        """`lag` gives the seconds that it takes to drop a backend. With `hold`, it says when it has."""
+        """Set the balancer up.
+
+        `lag` gives the seconds that it takes to drop a backend. With `hold`, it says when it has.
+        """
         self.address = ("127.0.0.1", 0)
         self.backends: dict[str, str] = {}  # Pod UID to IP.
         self.released: dict[str, datetime] = {}  # When each pod's finalizer came off.
@@ -93,7 +98,7 @@ class Balancer:
 
     async def _set_finalizers(self, pod: Pod, finalizers: list[str]) -> None:
         await self._client.patch(
-            PODS.at(*pod.key), {"metadata": pod.unchanged | {"finalizers": finalizers}}
+            PODS.at(*pod.key), {"metadata": pod.preconditions | {"finalizers": finalizers}}
         )
 
     async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -28,7 +28,7 @@ _PACKAGES = {
 
 @dataclass(frozen=True, slots=True)
 class _Bundle:
-    """Programs that are fetched together."""
+    """_Bundle is programs that are fetched together."""
 
     title: str
     megabytes: int
@@ -49,7 +49,7 @@ def cache_folder() -> Path:
 def locate(
     names: Iterable[str], *, folder: Path | None, say: Callable[[str], None]
 ) -> dict[str, str]:
-    """Each program from `folder`, else from PATH, else from the cache."""
+    """Find each program in `folder`, else on PATH, else in the cache."""
     if folder and not folder.is_dir():
         raise Problem(f"{folder} is not a folder; name one that holds kube-apiserver and its peers")
     path = os.pathsep.join(filter(None, (str(folder or ""), os.environ.get("PATH"))))

@@ -23,7 +23,7 @@ _SYSCTLS = {
 
 
 def hierarchies() -> list[tuple[str, str, str]]:
-    """The folder, type and options of each mounted cgroup hierarchy."""
+    """Return the folder, type and options of each mounted cgroup hierarchy."""
     mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
     return [
         (folder, kind, options)

@@ -22,6 +22,8 @@ _JOIN = 'while read -r group; do echo $$ > "$group/cgroup.procs"; done < "$0"; e
 
 
 class Box:
+    """Box is a set of Linux namespaces and cgroups that stands in for one machine."""
+
     def __init__(self, name: str, state: Path, daemons: Daemons) -> None:
         self.name, self.root, self._daemons = name, state / name, daemons
         self._cgroups = self.root / "cgroups"
@@ -78,7 +80,7 @@ class Box:
         return ["sh", "-c", _JOIN, str(self._cgroups), *argv]
 
     def _make_cgroups(self) -> None:
-        """Below the caller's own, so that the caller's limits still hold."""
+        """Make the box's cgroups below the caller's own, so that the caller's limits still hold."""
         for parent in own_cgroups():
             group = parent / f"podsteward-{os.getpid()}-{self.name}"
             group.mkdir()

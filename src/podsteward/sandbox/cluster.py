@@ -34,6 +34,8 @@ def default_state() -> Path:
 
 
 class Sandbox:
+    """Sandbox is one throw-away cluster, with its processes and files."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.daemons = Daemons(layout.state)
@@ -53,7 +55,10 @@ class Sandbox:
         bin_dir: Path | None = None,
         say: Callable[[str], None] = lambda _: None,
     ) -> Self:
-        """A start that fails or is interrupted leaves nothing behind."""
+        """Start a sandbox in the folder `state`.
+
+        A start that fails or is interrupted leaves nothing behind.
+        """
         if sys.platform != "linux":
             raise Problem("the sandbox runs on Linux only; use `podsteward run` with any cluster")
         state = state.resolve()
@@ -96,7 +101,7 @@ class Sandbox:
         return Box(name, self.layout.state, self.daemons)
 
     def network(self) -> AbstractContextManager[None]:
-        """Inside this block, the API server, pods and Services can be reached."""
+        """Enter the network on which the API server, pods and Services can be reached."""
         return self.box("hub").network() if self.layout.real else nullcontext()
 
     def connection(self) -> Connection:
@@ -120,7 +125,7 @@ class Sandbox:
         }
 
     def command(self, argv: Sequence[str], *, on: str | None = None) -> list[str]:
-        """`argv`, wrapped to run on the cluster's network, or wholly inside the node `on`."""
+        """Wrap `argv` to run on the cluster's network, or wholly inside the node `on`."""
         if on is None:
             return self.box("hub").on_network(*argv) if self.layout.real else list(argv)
         if not self.layout.real:
@@ -143,7 +148,7 @@ class Sandbox:
             nodes.load_image(self.box(name), archive, self.daemons)
 
     def load_mesh_images(self) -> None:
-        """podsteward's own and Consul's. They are large, so only those who need them wait."""
+        """Load podsteward's image and Consul's. They are large, so only those who need them wait."""
         folder = self.layout.state / "mesh-images"
         if self.layout.real and self.layout.consul_ports and not folder.exists():
             folder.mkdir()
@@ -241,7 +246,7 @@ def temporary_sandbox(
     bin_dir: Path | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Sandbox]:
-    """Two nodes for the length of the block, with the calling thread on their network."""
+    """Run two nodes for the length of the block, with the calling thread on their network."""
     with tempfile.TemporaryDirectory(prefix="podsteward-") as folder:
         sandbox = Sandbox.up(Path(folder, "s"), simulate=simulate, bin_dir=bin_dir, say=say)
         try:

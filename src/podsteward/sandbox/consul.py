@@ -36,7 +36,7 @@ def server(layout: Layout, name: str, ports: Sequence[int], **extra: object) -> 
 
 
 def mesh_config(layout: Layout) -> Json:
-    """podsteward's `mesh:` for this sandbox."""
+    """Return podsteward's `mesh:` for this sandbox."""
     return {
         "consulAddress": layout.consul_address,
         "consulImage": CONSUL_IMAGE,

@@ -33,6 +33,8 @@ def libraries(*binaries: str | Path) -> set[str]:
 
 
 class Layer:
+    """Layer gathers the files of a one-layer OCI image."""
+
     def __init__(self) -> None:
         self._bytes = io.BytesIO()
         self._tar = tarfile.TarFile(fileobj=self._bytes, mode="w")
@@ -58,7 +60,7 @@ class Layer:
         self._entry(target, data=text.encode(), mode=mode)
 
     def add_python(self, *extensions: Path) -> None:
-        """This interpreter, with the shared libraries that it and `extensions` need."""
+        """Add this interpreter, with the shared libraries that it and `extensions` need."""
         interpreter, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
         self.add(interpreter, "usr/local/bin/python3")
         self.add(stdlib, f"usr/local/lib/{stdlib.name}")

@@ -44,6 +44,8 @@ async def until(what: str, check: Callable[[], Any], seconds: float = 120) -> An
 
 
 class Lab:
+    """Lab is a namespace for one scene or one test."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self.client, self.namespace = client, namespace
 
@@ -55,10 +57,10 @@ class Lab:
         return cls(client, namespace)
 
     async def close(self) -> None:
-        """Its pods end now, as the namespace controller is seconds late.
+        """Delete the namespace, and end its pods now, as the namespace controller is seconds late.
 
-        Until then they would keep their GPUs, count in every metric, and take their node's one
-        turn to restart alone.
+        Until then they would keep their GPUs, count in every metric, and take their node's one turn
+        to restart alone.
         """
 
         async def emptied() -> bool:
@@ -84,7 +86,7 @@ class Lab:
         await self.create(kind, name, spec={"template": template, **selector, **spec})
 
     async def roll(self, name: str, kind: Resource = DEPLOYMENTS) -> None:
-        """As `kubectl rollout restart` does."""
+        """Restart a workload as `kubectl rollout restart` does."""
         stamp = {"annotations": {"rolled": str(asyncio.get_running_loop().time())}}
         await self.client.patch(
             kind.at(self.namespace, name), {"spec": {"template": {"metadata": stamp}}}
@@ -120,14 +122,14 @@ def template(
 
 
 def web(*args: str, **fields: object) -> Json:
-    """The demo's server. The startup probe keeps it from being Ready before it listens."""
+    """Return the demo's server. The startup probe keeps it from being Ready before it listens."""
     listening = {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 60}
     container = {"name": "web", "image": WEB_IMAGE, "command": WEB_COMMAND, "args": args}
     return {**container, "startupProbe": listening, **fields}
 
 
 def idle(**fields: object) -> Json:
-    """A container that does nothing, and ends at once when asked to."""
+    """Return a container that does nothing, and ends at once when asked to."""
     command = ["sh", "-c", "trap 'exit 0' TERM; sleep 86400 & wait"]
     return {"name": "main", "image": BUSYBOX_IMAGE, "command": command, **fields}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from podsteward.runtime import pki
+from podsteward.certs import pki
 
 NETWORK = "10.77.0"  # The hub is .1, and node N is .1N.
 PODS = "10.78"  # Node N's pods are in 10.78.N.0/24.
@@ -32,7 +32,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def host(self) -> str:
-        """Where the API server listens, and where it and the pods reach a server of ours."""
+        """Return where the API server listens, and where it and the pods reach a server of ours."""
         return f"{NETWORK}.1" if self.real else "127.0.0.1"
 
     @property

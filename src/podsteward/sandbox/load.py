@@ -9,6 +9,8 @@ _TIMEOUT_SECONDS = 5
 
 
 class Load:
+    """Load sends steady requests through a balancer, and counts those that are lost."""
+
     def __init__(self, balancer: Balancer, *, per_second: int = 25) -> None:
         self.answered = self.lost = 0
         self._balancer, self._rate = balancer, per_second

@@ -25,7 +25,7 @@ def _cni_folder() -> Path | None:
 
 
 def obstacle(state: Path) -> str | None:
-    """Why real nodes cannot run here, if they cannot."""
+    """Return why real nodes cannot run here, if they cannot."""
     if os.geteuid() != 0:
         return "real nodes need root"
     if not Path("/sys/fs/cgroup/memory").is_dir():

@@ -46,7 +46,9 @@ def build(out: Path) -> None:
     layer.add_python(*(path for name, path in files.items() if name.endswith(".so")))
     for name, path in sorted(files.items()):
         layer.add(path, f"{_PACKAGES}/{name}")
-    layer.add(source, f"{_PACKAGES}/podsteward")
+    for part in sorted(source.iterdir()):
+        if part.name != "sandbox":  # As .dockerignore says.
+            layer.add(part, f"{_PACKAGES}/podsteward/{part.name}")
     layer.add_text(_SCRIPT, "usr/local/bin/podsteward", mode=0o755)
     out.parent.mkdir(parents=True, exist_ok=True)
     env = [*ENV, f"PYTHONPATH=/{_PACKAGES}"]  # Debian's Python would look in dist-packages only.

@@ -56,6 +56,8 @@ def _birth(pid: int) -> str | None:
 
 
 class Daemons:
+    """Daemons starts, finds and kills a sandbox's processes by name."""
+
     def __init__(self, state: Path) -> None:
         self._pids, self._logs = state / "pid", state / "log"
         self._children: dict[str, subprocess.Popen[bytes]] = {}
@@ -95,7 +97,7 @@ class Daemons:
         return child.pid
 
     def kill(self, name: str) -> None:
-        """The data is thrown away, so there is nothing to gain from a graceful stop."""
+        """Kill a daemon. Its data is thrown away, so a graceful stop would gain nothing."""
         if pid := self.pid(name):
             with suppress(ProcessLookupError):
                 (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGKILL)

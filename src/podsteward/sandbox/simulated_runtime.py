@@ -14,16 +14,18 @@ from typing import Any
 from grpclib.const import Cardinality, Handler
 
 from podsteward.core.objects import Json, timestamp
-from podsteward.features.liveness.agent import cri
-from podsteward.features.liveness.agent.http import probe_http, probe_url
-from podsteward.features.liveness.agent.messages import MESSAGES
+from podsteward.kube import cri
+from podsteward.kube.grpc_messages import MESSAGES
 from podsteward.runtime import clock
 from podsteward.sandbox.images import WEB_COMMAND, WEB_IMAGE, WEB_SCRIPT
+from podsteward.sandbox.load import answers
 
 _RESTART_SECONDS = 1  # About what a kubelet takes. Its back-off is not simulated.
 
 
 class SimulatedContainer:
+    """SimulatedContainer stands in for one container on a simulated node."""
+
     def __init__(self, spec: Json, ip: str, changed: Callable[[], None]) -> None:
         self.name: str = spec["name"]
         self.id = ""  # Empty while it is not running.
@@ -85,26 +87,27 @@ class SimulatedContainer:
         return None
 
     async def _probe(self, probe: Json) -> None:
-        """The stock kubelet's part: return at the threshold, and so restart at once."""
-        url = probe_url("http", self._ip, 8080, probe["httpGet"]["path"])
+        """Probe as the stock kubelet does: return at the threshold, and so restart at once."""
         failures = 0
         while failures < probe["failureThreshold"] and not self._stop.is_set():
             await asyncio.sleep(probe["periodSeconds"])
-            result = await probe_http(url, [], probe["timeoutSeconds"])
-            failures = failures + 1 if result.outcome == "failure" else 0
+            passed = await answers(self._ip, 8080, probe["httpGet"]["path"])
+            failures = 0 if passed else failures + 1
 
 
 class CriService:
+    """CriService answers the agent's CRI calls for a simulated node."""
+
     def __init__(self, containers: dict[str, list[SimulatedContainer]]) -> None:
         self._containers = containers  # By pod UID.
 
     def __mapping__(self) -> dict[str, Handler]:
-        answers = {
+        methods = {
             "Version": self._version,
             "ListContainers": self._list,
             "StopContainer": self._stop,
         }
-        return {f"{cri.SERVICE}/{name}": _handler(name, answer) for name, answer in answers.items()}
+        return {f"{cri.SERVICE}/{name}": _handler(name, answer) for name, answer in methods.items()}
 
     def _version(self, _: Any) -> Json:
         return {"runtime_name": "simulated"}

@@ -14,7 +14,6 @@ from pathlib import Path
 import msgspec
 from grpclib.server import Server
 
-from podsteward.app.process import running
 from podsteward.core.objects import Json, Key, Object, micro_timestamp, timestamp, without_nulls
 from podsteward.kube.client import Client
 from podsteward.kube.config import find_cluster
@@ -22,6 +21,7 @@ from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import LEASES, NODES, PODS
 from podsteward.runtime import clock
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
 from podsteward.sandbox.binaries import KUBERNETES
 from podsteward.sandbox.layout import Layout
@@ -38,6 +38,8 @@ class _WholePod(Object, frozen=True):
 
 
 class SimulatedNode:
+    """SimulatedNode registers one node, and reports on its pods as a kubelet would."""
+
     def __init__(self, name: str, number: int, client: Client) -> None:
         self._name, self._client = name, client
         self._pods = Informer(client, PODS, _WholePod, fields=f"spec.nodeName={name}")
@@ -140,7 +142,7 @@ class SimulatedNode:
         ]:
             news["conditions"] = changed
         if news:
-            patch = {"metadata": pod.unchanged, "status": news}
+            patch = {"metadata": pod.preconditions, "status": news}
             await self._client.patch(PODS.at(*pod.key, "status"), patch, "strategic-merge")
 
 

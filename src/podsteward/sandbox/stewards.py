@@ -9,7 +9,7 @@ from podsteward.sandbox.cluster import PODSTEWARD, Sandbox
 def start_role(
     sandbox: Sandbox, name: str, *argv: str, config: Json, until: str, node: str | None = None
 ) -> int:
-    """Returns the process ID, once the process has written `until`."""
+    """Start a role, and return its process ID once it has written `until`."""
     file, log = sandbox.layout.state / f"{name}.json", sandbox.daemons.log(name)
     file.write_text(json.dumps(config))
     start = log.stat().st_size if log.exists() else 0

@@ -38,6 +38,8 @@ _ENDED = Counter("podsteward_drains_total", "Drains that the controller ended.",
 
 
 class DrainController:
+    """DrainController keeps each pod's readiness gate, and takes marked pods through their drain."""
+
     def __init__(
         self,
         settings: DrainSettings,

@@ -8,7 +8,7 @@ from podsteward.kube.resources import PODS
 
 
 async def carry_out(client: Client, pod: Pod, plan: Plan) -> Plan:
-    """Returns the plan that was carried out, which is another if the DELETE was refused."""
+    """Take the plan's step, and return the plan that was taken. A refused DELETE makes it another."""
     try:
         await _take_step(client, pod, plan)
     except (Forbidden, Invalid) as refusal:

@@ -36,7 +36,10 @@ _ROLLING = {
 
 
 class EvictionSlots:
-    """Reserves slots. Each reservation names a version, so two replicas never give the same one."""
+    """EvictionSlots reserves slots.
+
+    Each reservation names a version, so two replicas never give the same one.
+    """
 
     def __init__(self, client: Client, *, home: str) -> None:
         self._client, self._home = client, home
@@ -82,14 +85,14 @@ class EvictionSlots:
         held.append(Reservation(workload, pod.name, pod.uid, now + cap.RESERVATION_LASTS))
         notes = {"annotations": {keys.RESERVATIONS: msgspec.json.encode(held).decode()}}
         if lease:
-            await self._client.patch(path, {"metadata": lease.unchanged | notes})
+            await self._client.patch(path, {"metadata": lease.preconditions | notes})
         else:
             new = LEASES.manifest({"name": keys.EVICTIONS_LEASE} | notes)
             await self._client.create(LEASES.at(self._home), new)
         return None
 
     async def _taken(self, workload: WorkloadName, held: list[Reservation]) -> set[str]:
-        """The UIDs of the pods that hold a place. One that is gone has given its place back."""
+        """Return the UIDs of the pods that hold a place. One that is gone has given its place back."""
         query = {"labelSelector": keys.TO_DELETE}
         marked = await self._client.list_all(PODS.at(workload.namespace), Pod, query)
         taken = cap.being_evicted(marked, workload, now=clock.now())

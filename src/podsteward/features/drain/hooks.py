@@ -1,7 +1,7 @@
 """When the API server calls drain, and what it guards for it."""
 
 from podsteward.core import traffic
-from podsteward.core.hooks import MUTATE, Guard, Hook, cel, holds, lookup, untouched
+from podsteward.core.hooks import MUTATE, Guard, Hook, caller_may_write, cel, lookup, untouched
 from podsteward.features.drain import keys
 from podsteward.features.drain.settings import DrainSettings
 
@@ -34,7 +34,7 @@ def guard(settings: DrainSettings) -> Guard:
     prefixes = (keys.MARK, traffic.WITHDRAW_PREFIX, traffic.HOLD_PREFIX)
     checks = [
         (
-            f"({' && '.join(map(untouched, prefixes))}) || {holds('drains')}",
+            f"({' && '.join(map(untouched, prefixes))}) || {caller_may_write('drains')}",
             f"only podsteward writes {keys.MARK} and the withdraw and hold annotations; "
             f"to cancel a drain, remove the label {keys.TO_DELETE}",
         )

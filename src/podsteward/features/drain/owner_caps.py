@@ -19,7 +19,10 @@ def _owner_uid(pod: Pod) -> str:
 
 
 class OwnerCaps:
-    """The caps by owner. Each is built when first asked for, and lasts until its owner changes."""
+    """OwnerCaps is the caps by owner.
+
+    Each is built when first asked for, and lasts until its owner changes.
+    """
 
     def __init__(
         self,
@@ -28,7 +31,10 @@ class OwnerCaps:
         workloads: Workloads,
         wake: Callable[[Key], None],
     ) -> None:
-        """`wake` is told of each marked pod whose answer may have changed."""
+        """Follow the stores from now on.
+
+        `wake` is told of each marked pod whose answer may have changed.
+        """
         self._nodes, self._workloads, self._wake = nodes, workloads, wake
         self._caps: dict[str, OwnerCap] = {}
         self._closing: set[str] = set()  # UIDs, until the cache shows the closed gate.
@@ -41,7 +47,7 @@ class OwnerCaps:
         workloads.subscribe(lambda _, old, new: self._owner_changed(old, new))
 
     def allows(self, pod: Pod, *, now: datetime) -> bool:
-        """Whether the pod's owner still wants the drain that it asked for."""
+        """Return whether the pod's owner still wants the drain that it asked for."""
         owner = self._workloads.owner(pod)
         if owner is None or pod.controller is None:
             return True

@@ -1,8 +1,10 @@
-from podsteward.core.settings import Modal, PositiveSeconds, Seconds, Switch
+"""Drain's section of the configuration."""
+
+from podsteward.core.settings import FeatureSettings, PositiveSeconds, Seconds, Switch
 from podsteward.core.verdict import Mode
 
 
-class DrainSettings(Modal, frozen=True):
+class DrainSettings(FeatureSettings, frozen=True):
     mode: Mode = "enforce"
     seconds: Seconds = 5
     deadline_seconds: PositiveSeconds = 90  # cluster-autoscaler abandons a node after 120 s.

@@ -9,10 +9,10 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft, Request
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
+from podsteward.features.drain.dry_runs import DryRunCache
 from podsteward.features.drain.eviction_slots import EvictionSlots
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
-from podsteward.features.drain.namesakes import Namesakes
-from podsteward.features.drain.rehearsals import Rehearsals
+from podsteward.features.drain.recently_evicted import RecentlyEvicted
 from podsteward.features.drain.rules.creation import admit_creation
 from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
 from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
@@ -30,6 +30,8 @@ log = Log(__name__)
 
 
 class DrainStage(Stage):
+    """DrainStage adds the readiness gate to new pods, and answers deletes and evictions."""
+
     name = "drain"
 
     def __init__(
@@ -43,16 +45,19 @@ class DrainStage(Stage):
         home: str = "podsteward-system",
         leader: LeaderWatch | None = None,
     ) -> None:
-        """With no `leader` to ask, as in `preview` and `run`, a controller is taken to run."""
+        """Set the stage up.
+
+        With no `leader` to ask, as in `preview` and `run`, a controller is taken to run.
+        """
         self._settings, self._pods = settings, pods
         self._namespaces, self._kusionstack = namespaces, kusionstack
         # The API server already paces these calls, and a mark that queued would time out.
         self._client = client.unthrottled() if client else None
-        self._namesakes, self._rehearsals = Namesakes(), Rehearsals()
+        self._evicted, self._dry_runs = RecentlyEvicted(), DryRunCache()
         self._slots = EvictionSlots(self._client, home=home) if self._client else None
         self._leader = leader
         for store in pods:
-            store.subscribe(self._namesakes.observe)
+            store.subscribe(self._evicted.observe)
 
     @property
     def _api(self) -> Client:
@@ -90,11 +95,11 @@ class DrainStage(Stage):
     async def _evict(self, request: Request, *, act: bool) -> Verdict:
         key = (request.namespace, request.name)
         cached = next((pod for store in self._pods if (pod := store.get(key))), None)
-        if not ((cached and opted_in(cached)) or self._namesakes.remembers(key)):
+        if not ((cached and opted_in(cached)) or self._evicted.remembers(key)):
             return PASS
         pod = await self._api.get(PODS.at(*key), Pod)
-        by_name = request.delete_options.preconditions.uid is None and not request.rehearsal
-        if by_name and await self._namesakes.meant_for_predecessor(pod, cached, self._api):
+        by_name = request.delete_options.preconditions.uid is None and not request.is_dry_run
+        if by_name and await self._evicted.meant_for_predecessor(pod, cached, self._api):
             message = f"the pod {pod.name} on the cordoned node is gone; this is its successor"
             return Deny("Successor", message, code=404)
         return await self._remove(pod, request, act=act)
@@ -128,8 +133,8 @@ class DrainStage(Stage):
             await self._api.delete(path, options)
             return Allow("Drained")
         # Other webhooks and policies judge this request beside us, and we do not hear their word.
-        # If they refuse a rehearsal, or its options are bad, we fail to mark and so step aside.
-        await self._rehearsals.rehearse(self._api, pod, options)
+        # If they refuse a dry run, or its options are bad, we fail to mark and so step aside.
+        await self._dry_runs.dry_run(self._api, pod, options)
         if request.evicts and self._slots and (verdict := await self._slots.reserve(pod)):
             return verdict
         await self._api.patch(path, marking(pod, decision.mark))

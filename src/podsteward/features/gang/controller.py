@@ -16,26 +16,26 @@ from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.effects import Effects
+from podsteward.features.gang.gang_index import GangIndex
+from podsteward.features.gang.group_backoff import GroupBackoff
 from podsteward.features.gang.groups import GroupKeeper
-from podsteward.features.gang.presence import Presence
-from podsteward.features.gang.refusals import Refusals
 from podsteward.features.gang.reporter import Reporter
-from podsteward.features.gang.roster import Roster
 from podsteward.features.gang.rules.admit import WAITING_FOR_TURN, Outcome, Snapshot, admission_pass
 from podsteward.features.gang.rules.gang import Gang, Owner
-from podsteward.features.gang.rules.lifecycle import Ruling
+from podsteward.features.gang.rules.lifecycle import GroupDecision
 from podsteward.features.gang.rules.membership import group_of, named_group
 from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
 from podsteward.features.gang.rules.report import group_patch, queue_patch
 from podsteward.features.gang.settings import GangSettings
+from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.expectations import WRITE_SECONDS, Expectations
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
-from podsteward.runtime.writes import WRITE_SECONDS, UnseenWrites
 
 _REST_SECONDS = 0.02  # At the least, so that a burst of changes makes one pass.
 
@@ -45,7 +45,7 @@ _WAITING = Gauge("podsteward_pending_groups", "PodGroups that wait for admission
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    """The caches that say how much there is to give away."""
+    """Capacity is the caches that say how much there is to give away."""
 
     nodes: Store[Node]
     queues: Store[Queue]
@@ -54,6 +54,8 @@ class Capacity:
 
 
 class GangController:
+    """GangController admits PodGroups, and releases or rolls back their pods."""
+
     def __init__(
         self,
         settings: GangSettings,
@@ -64,23 +66,24 @@ class GangController:
         groups: Store[PodGroup],
         workloads: Workloads,
         capacity: Capacity,
-        presence: Presence,
+        volcano: VolcanoDetector,
         exempt: Container[str],
     ) -> None:
         self._settings, self._events = settings, events
-        self._workloads, self._capacity, self._presence = workloads, capacity, presence
+        self._workloads, self._capacity, self._volcano = workloads, capacity, volcano
         self._exempt = Unenforced(settings, exempt)
-        self._roster = Roster(settings, pods, groups, workloads, self._exempt)
-        self._effects = Effects(client.within(WRITE_SECONDS), pods, workloads)
-        self._unseen = UnseenWrites(client, POD_GROUPS, groups, lambda _: self._queue.add(None))
-        self._refusals = Refusals(events)
+        self._index = GangIndex(settings, pods, groups, workloads, self._exempt)
+        self._effects = Effects(client.within(WRITE_SECONDS), pods)
+        self._expectations = Expectations(
+            client, POD_GROUPS, groups, lambda _: self._queue.add(None)
+        )
+        self._backoff = GroupBackoff(events)
         self._groups = GroupKeeper(
             settings,
             client=client.within(WRITE_SECONDS),
             events=events,
-            roster=self._roster,
-            workloads=workloads,
-            refusals=self._refusals,
+            index=self._index,
+            backoff=self._backoff,
         )
         self._reporter = Reporter(client)
         self._queue: WorkQueue[None] = WorkQueue("gang", self._reconcile)
@@ -91,17 +94,17 @@ class GangController:
             self._queue.add(None)
 
         capacity = self._capacity
-        self._roster.subscribe(wake)
+        self._index.subscribe(wake)
         for store in (capacity.nodes, capacity.queues, capacity.quotas, capacity.priorities):
             store.subscribe(wake)
-        self._presence.crd.subscribe(wake)
-        self._presence.schedulers.subscribe(wake)
+        self._volcano.crd.subscribe(wake)
+        self._volcano.schedulers.subscribe(wake)
         self._workloads.subscribe(self._workload_changed)
         wake()
         with metrics.reporting(
             {
-                _GATED: lambda: len(self._roster.gated()),
-                _WAITING: lambda: sum(group.waiting for group in self._roster.groups),
+                _GATED: lambda: len(self._index.gated()),
+                _WAITING: lambda: sum(group.waiting for group in self._index.groups),
             }
         ):
             async with asyncio.TaskGroup() as tasks:
@@ -110,7 +113,7 @@ class GangController:
 
     @property
     def _active(self) -> bool:
-        return self._settings.anywhere("enforce") and self._presence.admitter_active
+        return self._settings.anywhere("enforce") and self._volcano.admitter_active
 
     def _workload_changed(self, kind: Resource, _: Workload | None, new: Workload | None) -> None:
         if new and self._active and new.namespace not in self._exempt:
@@ -119,31 +122,31 @@ class GangController:
     async def _reconcile(self, _: None) -> datetime | None:
         await asyncio.sleep(self._rest)
         effects: list[Awaitable[None]] = []
-        self._refusals.expire(clock.now())
+        self._backoff.expire(clock.now())
         moments: list[datetime | None] = []
         # Until the cache shows our last admission, its room could be given away again.
-        if not self._unseen:
+        if not self._expectations:
             loop, now = asyncio.get_running_loop(), clock.now()
             started = loop.time()
-            gangs = self._roster.gangs() if self._settings.anywhere("enforce") else []
+            gangs = self._index.gangs() if self._settings.anywhere("enforce") else []
             outcome = self._pass(gangs, now) if self._active else Outcome([], {})
             self._report(outcome, now)
             effects += self._carry_out(gangs, outcome.rulings, now)
-            moments += [self._effects.next_wake, *(ruling.wake_at for ruling in outcome.rulings)]
+            moments += [self._effects.next_wake, *(decision.wake_at for decision in outcome.rulings)]
             self._rest = max(_REST_SECONDS, 2 * (loop.time() - started))  # The loop has other work.
-        for group in self._unseen.targets():
+        for group in self._expectations.targets():
             effects.append(
-                self._refusals.attempt(group.key, self._unseen.send(group), POD_GROUPS, group)
+                self._backoff.attempt(group.key, self._expectations.send(group), POD_GROUPS, group)
             )
         await all_of(effects)
-        return min(filter(None, [*moments, self._refusals.next_end]), default=None)
+        return min(filter(None, [*moments, self._backoff.next_end]), default=None)
 
     def _pass(self, gangs: list[Gang], now: datetime) -> Outcome:
         capacity = self._capacity
         # Counting every pod in the cluster is for when somebody waits for room.
         contested = any(gang.group.status.phase in ("", "Pending", "Inqueue") for gang in gangs)
         nodes = list(capacity.nodes) if contested else []
-        usage = {node.name: self._roster.usage(node.name) for node in nodes}
+        usage = {node.name: self._index.usage(node.name) for node in nodes}
         snapshot = Snapshot(
             gangs,
             nodes,
@@ -152,29 +155,29 @@ class GangController:
             queues=list(capacity.queues),
             quotas=list(capacity.quotas),
             priorities={each.name: each.value for each in capacity.priorities},
-            volcano_runs=self._presence.volcano_runs,
-            unwritable=self._refusals,
+            volcano_runs=self._volcano.volcano_runs,
+            unwritable=self._backoff,
         )
         return admission_pass(snapshot, self._settings, now=now)
 
     def _report(self, outcome: Outcome, now: datetime) -> None:
         patches = {}
-        for ruling in outcome.rulings:
-            group, wait = ruling.gang.group, ruling.wait
-            patch = group_patch(ruling, self._settings, now=now)
-            if patch is None or group.key in self._refusals:
+        for decision in outcome.rulings:
+            group, wait = decision.gang.group, decision.wait
+            patch = group_patch(decision, self._settings, now=now)
+            if patch is None or group.key in self._backoff:
                 continue
-            if ruling.record == group.admission:
+            if decision.record == group.admission:
                 patches[POD_GROUPS.at(*group.key)] = patch
             else:
-                self._unseen.stage(group, patch)
-            if ruling.notice and ruling.record != group.admission:
-                self._events.record(POD_GROUPS, group, ruling.notice, once=True)
+                self._expectations.stage(group, patch)
+            if decision.notice and decision.record != group.admission:
+                self._events.record(POD_GROUPS, group, decision.notice, once=True)
             elif wait and wait is not WAITING_FOR_TURN:
                 notice = Notice(wait.reason, wait.message, warning=wait.needs_a_person)
                 self._events.record(POD_GROUPS, group, notice, once=True)
         by_queue = defaultdict(list)
-        for group in self._roster.groups:
+        for group in self._index.groups:
             by_queue[group.queue].append(group)
         for queue in self._capacity.queues if self._active else ():
             allocated = outcome.allocated.get(queue.name, Counter())
@@ -183,26 +186,26 @@ class GangController:
         self._reporter.replace(patches)
 
     def _carry_out(
-        self, gangs: list[Gang], rulings: list[Ruling], now: datetime
+        self, gangs: list[Gang], decisions: list[GroupDecision], now: datetime
     ) -> Iterator[Awaitable[None]]:
-        stored = [each for each in rulings if each.record == each.gang.group.admission]
-        ruled = {ruling.gang.group.uid for ruling in rulings}
-        for ruling in stored:
-            group = ruling.gang.group
-            if (ruling.release or ruling.delete) and group.key not in self._refusals:
-                yield self._refusals.attempt(group.key, self._on_members(ruling), POD_GROUPS, group)
-        # A group with no ruling is admitted by somebody else, or not at all.
+        stored = [each for each in decisions if each.record == each.gang.group.admission]
+        decided = {decision.gang.group.uid for decision in decisions}
+        for decision in stored:
+            group = decision.gang.group
+            if (decision.release or decision.delete) and group.key not in self._backoff:
+                yield self._backoff.attempt(group.key, self._on_members(decision), POD_GROUPS, group)
+        # A group with no decision is admitted by somebody else, or not at all.
         release = [
-            p for g in gangs if g.group.uid not in ruled and not g.group.waiting for p in g.held
+            p for g in gangs if g.group.uid not in decided and not g.group.waiting for p in g.held
         ]
-        release += filter(self._nothing_to_wait_for, self._roster.gated())
+        release += filter(self._nothing_to_wait_for, self._index.gated())
         yield from map(self._effects.release, release)
 
-        keep = {job.workload.uid for ruling in rulings for job in ruling.suspend}
-        for job in (job for ruling in stored for job in ruling.suspend):
+        keep = {job.workload.uid for decision in decisions for job in decision.suspend}
+        for job in (job for decision in stored for job in decision.suspend):
             if not job.workload.spec.suspend:
                 yield self._effects.set_suspended(job.workload, True)
-        for workload in self._roster.suspended_jobs():
+        for workload in self._index.suspended_jobs():
             if workload.uid not in keep:
                 yield self._effects.set_suspended(workload, False)
 
@@ -210,20 +213,22 @@ class GangController:
         if self._settings.anywhere("enforce"):
             yield from self._groups.keep(gangs, active=self._active)
 
-    async def _on_members(self, ruling: Ruling) -> None:
+    async def _on_members(self, decision: GroupDecision) -> None:
         effects = self._effects
-        await all_of((*map(effects.release, ruling.release), *map(effects.delete, ruling.delete)))
+        await all_of((*map(effects.release, decision.release), *map(effects.delete, decision.delete)))
 
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
-        """A gate that outlived its reason: the feature is off, or nobody will make the group."""
+        """Return whether a gate has outlived its reason: the feature is off, or nobody will make the
+        group.
+        """
         name = group_of(pod, self._settings)
         if name is None or pod.namespace in self._exempt:
             return True
-        missing = self._roster.groups.get((pod.namespace, name)) is None
+        missing = self._index.groups.get((pod.namespace, name)) is None
         return missing and not self._active and not named_group(pod.metadata, self._settings)
 
     def _refused(self, gang: Gang) -> list[Owner]:
-        """Owners that we may have sent into back-off, and that may now create their pods."""
+        """List the owners that we may have sent into back-off, and that may now create their pods."""
         refuses = self._settings.hold != "gate" or keys.VOLCANO in gang.schedulers
         record = gang.group.admission
         refuses |= record is not None and record.phase == "Inqueue" and not record.released

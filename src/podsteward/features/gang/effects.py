@@ -16,7 +16,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
 from podsteward.kube.resources import JOBS, PODS
 from podsteward.runtime.store import Store
-from podsteward.runtime.workloads import Workloads
+from podsteward.runtime.workloads import KINDS
 
 # An owner is woken after 0, 1, 3, 7 ... 127 s. If it lacks pods even then, we are not the cause.
 MAX_WAKES = 8
@@ -24,8 +24,10 @@ _AT_ONCE = 32
 
 
 class Effects:
-    def __init__(self, client: Client, pods: Store[Pod], workloads: Workloads) -> None:
-        self._client, self._pods, self._workloads = client, pods, workloads
+    """Effects makes the admitter's writes to pods and their owners."""
+
+    def __init__(self, client: Client, pods: Store[Pod]) -> None:
+        self._client, self._pods = client, pods
         self._done: dict[str, str] = {}  # The version of each pod that we have acted on, by UID.
         self._wakes: dict[str, tuple[int, datetime]] = {}  # By owner: how often, and when next.
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -48,7 +50,10 @@ class Effects:
         await self._once(pod, send)
 
     async def _once(self, pod: Pod, send: Callable[[str], Awaitable[None]]) -> None:
-        """Later passes may come before the cache shows the write."""
+        """Send a write once for each version of the pod.
+
+        Later passes may come before the cache shows the write.
+        """
         if self._done.get(pod.uid) != pod.metadata.resource_version:
             async with self._slots:
                 with suppress(NotFound, Conflict):
@@ -61,7 +66,10 @@ class Effects:
             await self._client.patch(JOBS.at(*job.key), suspending(job, suspended))
 
     def wake(self, owners: Iterable[Owner], now: datetime) -> Iterator[Awaitable[None]]:
-        """`owners` are all that are admitted and lack pods. Any change makes them try at once."""
+        """Wake the owners that are due, with a back-off for each.
+
+        `owners` are all that are admitted and lack pods. Any change makes them try at once.
+        """
         before, self._wakes = self._wakes, {}
         for owner in owners:
             count, due = before.get(owner.workload.uid, (0, now))
@@ -75,8 +83,8 @@ class Effects:
         return min((due for count, due in self._wakes.values() if count < MAX_WAKES), default=None)
 
     async def _touch(self, owner: Owner, now: datetime) -> None:
-        """In its own metadata: a change to the template would start a rollout."""
-        path = self._workloads.informers[owner.kind].resource.at(*owner.workload.key)
+        """Change the owner's own metadata, as a change to its template would start a rollout."""
+        path = KINDS[owner.kind].at(*owner.workload.key)
         metadata = {"uid": owner.workload.uid, "annotations": {keys.WOKEN: micro_timestamp(now)}}
         with suppress(Conflict, NotFound):
             await self._client.patch(path, {"metadata": metadata})

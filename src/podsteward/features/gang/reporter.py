@@ -12,6 +12,8 @@ MIN_INTERVAL = timedelta(seconds=1)
 
 
 class Reporter:
+    """Reporter writes the status of PodGroups and Queues, once a second for each at most."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._due: dict[str, Json] = {}  # Merge patches by path. Each names the version it is for.
@@ -22,7 +24,7 @@ class Reporter:
         await self._queue.run()
 
     def replace(self, patches: dict[str, Json]) -> None:
-        """Whatever an earlier pass left unsent is out of date."""
+        """Take these patches in place of whatever an earlier pass left unsent."""
         self._due = patches
         for path in patches:
             self._queue.add(path)

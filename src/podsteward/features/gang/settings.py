@@ -1,15 +1,17 @@
+"""Gang's section of the configuration."""
+
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.settings import Modal, PositiveSeconds, Seconds
+from podsteward.core.settings import FeatureSettings, PositiveSeconds, Seconds
 from podsteward.core.verdict import Mode
 from podsteward.features.gang import keys
 
 _Names = Annotated[tuple[str, ...], Meta(description="a list of scheduler names")]
 
 
-class GangSettings(Modal, frozen=True):
+class GangSettings(FeatureSettings, frozen=True):
     mode: Mode = "enforce"
     hold: Literal["gate", "deny", "strict"] = "gate"
     admitter: Literal["off", "on", "auto"] = "auto"

@@ -10,7 +10,6 @@ from podsteward.core.text import is_object_name
 from podsteward.core.verdict import PASS, Deny, Verdict
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS
-from podsteward.features.gang.presence import Presence
 from podsteward.features.gang.rules.hold import (
     admit_member,
     admit_strictly,
@@ -20,6 +19,7 @@ from podsteward.features.gang.rules.hold import (
 from podsteward.features.gang.rules.membership import generated_name, group_of
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.settings import GangSettings
+from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Unreachable
 from podsteward.runtime.pipeline import Stage
@@ -27,6 +27,8 @@ from podsteward.runtime.store import Store
 
 
 class GangStage(Stage):
+    """GangStage gates or refuses a new pod while its group is not admitted."""
+
     name = "gang"
 
     def __init__(
@@ -35,10 +37,13 @@ class GangStage(Stage):
         *,
         client: Client | None,
         groups: Store[PodGroup],
-        presence: Presence | None,
+        volcano: VolcanoDetector | None,
     ) -> None:
-        """With no `client`, as in `preview`, `groups` is all that there is."""
-        self._settings, self._groups, self._presence = settings, groups, presence
+        """Set the stage up.
+
+        With no `client`, as in `preview`, `groups` is all that there is.
+        """
+        self._settings, self._groups, self._volcano = settings, groups, volcano
         self._client = client.unthrottled() if client else None
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
@@ -53,7 +58,7 @@ class GangStage(Stage):
             name = generated_name("of-this-pod")
         key = (request.namespace, name)
         active = (
-            self._presence.admitter_active if self._presence else self._settings.admitter != "off"
+            self._volcano.admitter_active if self._volcano else self._settings.admitter != "off"
         )
         verdict = admit_member(
             pod, name, self._groups.get(key), self._settings, admitter_active=active

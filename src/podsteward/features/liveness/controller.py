@@ -19,17 +19,20 @@ from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.expectations import Expectations, WriteBackoff
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
-from podsteward.runtime.writes import UnseenWrites, WriteBackoff
 
 _RESTARTING = Gauge("podsteward_restarting_containers", "Containers that hold a restart slot.")
 _DEFERRED = Gauge("podsteward_deferred_restarts", "Failed containers that wait for a slot.")
 
 
 class BudgetController:
-    """Its key is the namespace, so that no two workers ever count one workload's slots."""
+    """BudgetController grants restarts within each workload's budget.
+
+    Its key is the namespace, so that no two workers ever count one workload's slots.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,9 @@ class BudgetController:
                 o.uid if has_stored_probes(pod) and pod.active and (o := pod.controller) else None
             )
         )
-        self._unseen = UnseenWrites(client, PODS, pods, lambda pod: self._queue.add(pod.namespace))
+        self._expectations = Expectations(
+            client, PODS, pods, lambda pod: self._queue.add(pod.namespace)
+        )
         self._unwritable = WriteBackoff("liveness-writes")
         self._counts: dict[str, tuple[int, int]] = {}
 
@@ -93,18 +98,20 @@ class BudgetController:
         plans = [self._plan(pods) for pods in workloads.values()]
         for plan in plans:
             # Until the cache shows our last write, the same slot could be given twice.
-            if not any(ledger.pod in self._unseen for ledger in plan.ledgers):
+            if not any(ledger.pod in self._expectations for ledger in plan.ledgers):
                 self._stage(plan)
         self._counts[namespace] = (sum(p.restarting for p in plans), sum(p.deferred for p in plans))
         if not plans:
             del self._counts[namespace]
-        await all_of(self._send(p) for p in self._unseen.targets() if p.namespace == namespace)
+        await all_of(
+            self._send(p) for p in self._expectations.targets() if p.namespace == namespace
+        )
         moments = [retry_at, *(plan.wake_at for plan in plans)] if plans else []
         return min(filter(None, moments), default=None)
 
     async def _send(self, pod: Pod) -> None:
         try:
-            await self._unseen.send(pod)
+            await self._expectations.send(pod)
         except ApiError as error:
             self._unwritable.failed(pod.key, error)
             raise  # So that the budget is planned again, and its slot goes to the next in line.
@@ -115,7 +122,7 @@ class BudgetController:
             for notice in ledger.notices:
                 self._events.record(PODS, ledger.pod, notice, once=True)
             if ledger.changes and ledger.pod.key not in self._unwritable:
-                self._unseen.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
+                self._expectations.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
 
     def _plan(self, pods: list[Pod]) -> BudgetPlan:
         now = clock.now()
@@ -129,7 +136,9 @@ class BudgetController:
         )
 
     def _replicas(self, pods: list[Pod]) -> int:
-        """What the workload asks for, if we can tell: a rollout's surge must not raise the budget."""
+        """Return what the workload asks for, if we can tell: a rollout's surge must not raise the
+        budget.
+        """
         for _, owner in list(self._workloads.lineage(pods[0]))[-1:]:
             if owner and (size := owner.spec.replicas or owner.status.desired_number_scheduled):
                 return size

@@ -23,6 +23,8 @@ def _probed_on(pod: Pod | None) -> str | None:
 
 
 class CoverageController:
+    """CoverageController reports the pods whose moved probes nobody runs."""
+
     def __init__(self, *, events: Recorder, pods: Store[Pod], agents: Agents) -> None:
         self._events, self._pods, self._agents = events, pods, agents
         self._queue: WorkQueue[str] = WorkQueue("coverage", self._reconcile)

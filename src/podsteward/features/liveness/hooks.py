@@ -1,6 +1,15 @@
 """When the API server calls liveness, and what it guards for it."""
 
-from podsteward.core.hooks import MUTATE, Guard, Hook, cel, has_key, holds, lookup, untouched
+from podsteward.core.hooks import (
+    MUTATE,
+    Guard,
+    Hook,
+    caller_may_write,
+    cel,
+    has_key,
+    lookup,
+    untouched,
+)
 from podsteward.features.liveness import keys
 
 _NODE_OF_CALLER = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"]'
@@ -15,10 +24,10 @@ def hooks() -> list[tuple[Hook, str]]:
 
 def guard() -> Guard:
     stored = ", ".join(map(cel, keys.PROBE_KEYS))
-    leader = holds("restartgrants")
+    leader = caller_may_write("restartgrants")
     # A token that is bound to a pod names that pod's node. An agent may speak for no other.
     agent = (
-        f"({holds('restartrequests')} && "
+        f"({caller_may_write('restartrequests')} && "
         f"{_NODE_OF_CALLER}.orValue([]).all(node, node == object.?spec.?nodeName.orValue('')))"
     )
     only_returns_grants = (

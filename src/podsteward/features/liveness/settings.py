@@ -1,8 +1,10 @@
+"""Liveness's section of the configuration."""
+
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.settings import Modal, PositiveSeconds, Switch
+from podsteward.core.settings import FeatureSettings, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
 
 _Amount = Annotated[
@@ -11,7 +13,7 @@ _Amount = Annotated[
 ]
 
 
-class LivenessSettings(Modal, frozen=True):
+class LivenessSettings(FeatureSettings, frozen=True):
     mode: Mode = "enforce"
     max_restarting: _Amount = "20%"
     require_agent: Switch = False

@@ -10,10 +10,15 @@ from podsteward.runtime.pipeline import Stage
 
 
 class LivenessStage(Stage):
+    """LivenessStage moves a new pod's liveness probes into an annotation."""
+
     name = "liveness"
 
     def __init__(self, settings: LivenessSettings, agents: Agents | None) -> None:
-        """With no `agents` to ask, as in `preview`, one is taken to run."""
+        """Set the stage up.
+
+        With no `agents` to ask, as in `preview`, one is taken to run.
+        """
         self._settings, self._agents = settings, agents
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:

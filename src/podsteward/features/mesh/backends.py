@@ -8,7 +8,7 @@ from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.consul import Consul, route
-from podsteward.features.mesh.rules.entries import CLUSTER_META, Check, Entry, Holdings, Node
+from podsteward.features.mesh.rules.entries import CLUSTER_META, Check, Entry, Node, Registrations
 from podsteward.features.mesh.rules.health import Health
 from podsteward.features.mesh.rules.naming import PROXY_SUFFIX
 from podsteward.features.mesh.rules.registration import Pair
@@ -25,15 +25,15 @@ def site_at(backend: Backend, *, node: str, host: str) -> Site:
 
 
 class Registry(Protocol):
-    async def read(self) -> Holdings: ...
+    async def read(self) -> Registrations: ...
 
     def check_ids(self, pod: Pod, identity: str) -> list[str]:
-        """Every check that a whole registration has."""
+        """List every check that a whole registration has."""
 
-    async def register(self, pod: Pod, pair: Pair, health: Health, held: Holdings) -> None: ...
+    async def register(self, pod: Pod, pair: Pair, health: Health, held: Registrations) -> None: ...
 
-    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Holdings) -> None:
-        """Writes only what differs."""
+    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Registrations) -> None:
+        """Bring an entry's health up to date, writing only what differs."""
 
     async def remove(self, entry: Entry) -> None: ...
 
@@ -49,11 +49,13 @@ def _differs(check: Check | None, health: Health) -> bool:
 
 
 class Agent:
+    """Agent is the Registry on one node's Consul agent."""
+
     def __init__(self, consul: Consul) -> None:
         self._consul = consul
 
-    async def read(self) -> Holdings:
-        return Holdings(
+    async def read(self) -> Registrations:
+        return Registrations(
             await self._consul.get(route("agent/services"), dict[str, Entry]),
             await self._consul.get(route("agent/checks"), dict[str, Check]),
         )
@@ -62,7 +64,7 @@ class Agent:
         proxy = f"service:{identity}{PROXY_SUFFIX}"
         return [f"{pod.namespace}/{identity}/kubernetes-health-check", f"{proxy}:1", f"{proxy}:2"]
 
-    async def register(self, pod: Pod, pair: Pair, health: Health, held: Holdings) -> None:
+    async def register(self, pod: Pod, pair: Pair, health: Health, held: Registrations) -> None:
         identity = pair.service["ID"]
         readiness, _, alias = self.check_ids(pod, identity)
         check = {
@@ -84,13 +86,13 @@ class Agent:
         )
         await self._update(pod, identity, health, held)  # A check that was there keeps its status.
 
-    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Holdings) -> None:
-        """The proxy follows its service through the alias."""
+    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Registrations) -> None:
+        """Update the service's check. The proxy follows it through the alias."""
         check = held.checks.get(self.check_ids(pod, entry.id)[0])
         if not entry.is_proxy and _differs(check, health):
             await self._update(pod, entry.id, health, held)
 
-    async def _update(self, pod: Pod, identity: str, health: Health, held: Holdings) -> None:
+    async def _update(self, pod: Pod, identity: str, health: Health, held: Registrations) -> None:
         readiness, listener, _ = self.check_ids(pod, identity)
         if health.passing and listener in held.checks and held.checks[listener].status != "passing":
             # The agent last dialled before the proxy was up, and would not again for up to 10 s.
@@ -123,27 +125,29 @@ class _NodeServices(msgspec.Struct, rename="pascal"):
 
 
 class Catalog:
+    """Catalog is the Registry on one virtual node in Consul's catalog."""
+
     def __init__(self, consul: Consul, node: str, cluster: str) -> None:
         self._consul, self._node, self._cluster = consul, node, cluster
 
-    async def read(self) -> Holdings:
+    async def read(self) -> Registrations:
         body = await self._consul.call("GET", route("catalog/node-services", self._node))
         found = (
             _NodeServices() if body.strip() == b"null" else self._consul.decode(body, _NodeServices)
         )
         checks = await self._consul.get(route("health/node", self._node), list[Check])
         entries = {each.id: each for each in found.services or ()}
-        return Holdings(entries, {each.id: each for each in checks}, found.node)
+        return Registrations(entries, {each.id: each for each in checks}, found.node)
 
     def check_ids(self, pod: Pod, identity: str) -> list[str]:
         return [f"{pod.namespace}/{identity}{suffix}" for suffix in ("", PROXY_SUFFIX)]
 
-    async def register(self, pod: Pod, pair: Pair, health: Health, held: Holdings) -> None:
+    async def register(self, pod: Pod, pair: Pair, health: Health, held: Registrations) -> None:
         for fields, name in ((pair.service, pair.name), (pair.proxy, pair.name + PROXY_SUFFIX)):
             await self._write(pod, fields["ID"], health, Service=fields | {"Service": name})
 
-    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Holdings) -> None:
-        """On both entries: callers look at the proxy's checks alone."""
+    async def set_health(self, pod: Pod, entry: Entry, health: Health, held: Registrations) -> None:
+        """Update the check on either entry, as callers look at the proxy's checks alone."""
         if _differs(held.checks.get(f"{pod.namespace}/{entry.id}"), health):
             await self._write(pod, entry.id, health)
 
@@ -170,7 +174,10 @@ class Catalog:
         )
 
     async def remove_if_empty(self) -> None:
-        """Removing a node removes its services, and another cluster's node may have this name."""
+        """Remove the node if it is ours and has no entries.
+
+        Removing a node removes its services, and another cluster's node may have this name.
+        """
         held = await self.read()
         ours = held.node and (held.node.meta or {}).get(CLUSTER_META) == self._cluster
         if ours and not held.entries:

@@ -21,7 +21,7 @@ _SLOW_POLL_SECONDS = 2  # After a failure: a Consul in trouble has every new pod
 
 
 @dataclass(frozen=True, slots=True)
-class Whereabouts:
+class PodIdentity:
     namespace: str
     name: str
     uid: str
@@ -34,10 +34,12 @@ class _Login(msgspec.Struct):
 
 
 class ConnectInit:
+    """ConnectInit waits for a pod's registration, and writes the files that its proxy needs."""
+
     def __init__(
         self,
         settings: MeshSettings,
-        pod: Whereabouts,
+        pod: PodIdentity,
         *,
         folder: Path,
         jwt: Path,
@@ -115,7 +117,7 @@ class ConnectInit:
         self._token = consul.decode(answer, _Login).secret
 
     def _access(self, url: str) -> list[str]:
-        """The flags by which the `consul` program reaches Consul as we did."""
+        """Return the flags by which the `consul` program reaches Consul as we did."""
         settings, flags = self._settings, [f"-http-addr={url}"]
         if self._token:
             flags.append(f"-token-file={self._write('acl-token', self._token)}")
@@ -143,7 +145,10 @@ class ConnectInit:
         self._write("envoy-bootstrap.yaml", config.decode())
 
     def _write(self, name: str, text: str) -> Path:
-        """The proxy runs as another user. A file from an earlier run is read-only, so replace it."""
+        """Write a file for the proxy.
+
+        The proxy runs as another user. A file from an earlier run is read-only, so replace it.
+        """
         path, draft = self._folder / name, self._folder / f".{name}.{os.urandom(4).hex()}"
         draft.write_text(text)
         draft.chmod(0o444)

@@ -23,6 +23,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10, sock_connect=2, sock_read=5)
 
 
 class ConsulError(Problem):
+    """ConsulError is a failed call to Consul."""
+
     def __init__(self, message: str, *, code: int = 0) -> None:
         super().__init__(message)
         self.code = code  # 0: no answer came.
@@ -35,7 +37,7 @@ def route(*steps: str) -> str:
 
 
 def configured_token(settings: MeshSettings) -> str:
-    """Read for each call, so that a rotated Secret needs no restart."""
+    """Read the ACL token. That is done for each call, so a rotated Secret needs no restart."""
     if not settings.token_file:
         return os.environ.get("CONSUL_HTTP_TOKEN", "").strip()
     try:
@@ -47,6 +49,8 @@ def configured_token(settings: MeshSettings) -> str:
 
 
 class Consul:
+    """Consul is an HTTP client for Consul's servers or for one agent."""
+
     def __init__(self, settings: MeshSettings, token: Callable[[], str] | None = None) -> None:
         self.url, self._server_name = settings.server_url, settings.tls_server_name or None
         self._settings = settings
@@ -72,7 +76,7 @@ class Consul:
         await self._session.close()
 
     def agent(self, host: str) -> Self:
-        """The same connections and token, aimed at a node's agent."""
+        """Return the same connections and token, aimed at a node's agent."""
         twin = copy.copy(self)
         twin.url, twin._server_name = self._settings.agent_url(host), None
         return twin

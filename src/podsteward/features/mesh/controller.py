@@ -11,7 +11,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Site, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError
-from podsteward.features.mesh.ghosts import Departures, Ghosts
+from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.registrar import Refusal, Registrar, is_denial
 from podsteward.features.mesh.report import Report
 from podsteward.features.mesh.rules.health import awaits_release, health_of
@@ -36,6 +36,8 @@ _DOWN = Gauge("podsteward_consul_unreachable", "1 while the sweep cannot read Co
 
 
 class MeshController:
+    """MeshController keeps Consul's entries in step with the injected pods."""
+
     def __init__(
         self,
         settings: MeshSettings,
@@ -51,8 +53,8 @@ class MeshController:
         self._settings, self._events, self._pods, self._services = settings, events, pods, services
         self._by_site = pods.index(self._place)
         self._by_namespace = pods.index(lambda pod: pod.namespace if self._place(pod) else None)
-        self._departures = Departures(settings, client, pods)
-        self._ghosts = Ghosts(consul, cluster, self._departures.is_gone)
+        self._lookup = PodLookup(settings, client, pods)
+        self._orphans = OrphanCollector(consul, cluster, self._lookup.is_gone)
         self._report = Report(client, home, every=settings.sweep_seconds)
         self._registrar = Registrar(
             settings,
@@ -62,13 +64,13 @@ class MeshController:
             events=events,
             services=services.index(lambda service: service.namespace),
             serving=pods.index(self._serves_as),
-            ghosts=self._ghosts,
+            orphans=self._orphans,
         )
         self._sites: WorkQueue[Site] = WorkQueue("mesh", self._reconcile, workers=WORKERS)
         self._sweeps: WorkQueue[Literal["entries", "tokens"]] = WorkQueue(
             "mesh-sweep", self._sweep, workers=2
         )
-        self._haunted: set[Site] = set()  # Worth a retry even with no pod left.
+        self._with_orphans: set[Site] = set()  # Worth a retry even with no pod left.
         self._failing: dict[Site, ConsulError] = {}
         self._news: dict[Site, set[Key]] = {}  # Pods with changes that Consul has not heard.
 
@@ -101,7 +103,7 @@ class MeshController:
             self._sites.add(self._site(new))  # It may have come back without its data.
         stays = new is not None and self._place(new) is not None
         if old and self._place(old) and not (new and stays and new.uid == old.uid):
-            self._haunted.add(self._site(old))
+            self._with_orphans.add(self._site(old))
             self._sites.add(self._site(old))
             self._sweeps.add_after("tokens", _TOKEN_DELAY_SECONDS)
         if new and stays and (old is None or _facts(old) != _facts(new)):
@@ -124,7 +126,7 @@ class MeshController:
     async def _reconcile(self, site: Site) -> datetime | None:
         pods = list(self._by_site[site.place]) if site.backend == self._settings.backend else []
         news = self._news.pop(site, set())
-        if not pods and site not in self._haunted:
+        if not pods and site not in self._with_orphans:
             self._failing.pop(site, None)
             return None
         try:
@@ -147,32 +149,35 @@ class MeshController:
     async def _sweep(self, what: Literal["entries", "tokens"]) -> datetime | None:
         if what == "tokens":
             if self._settings.auth_method:
-                await self._ghosts.remove_tokens(
-                    self._settings.auth_method, self._departures.has_ended
+                await self._orphans.remove_tokens(
+                    self._settings.auth_method, self._lookup.has_ended
                 )
             return None
-        earlier = set(self._haunted)
+        earlier = set(self._with_orphans)
         try:
-            listed = await self._ghosts.survey()
+            listed = await self._orphans.survey()
         except ConsulError as error:
             await self._report.tell(str(error))
             raise
         # A token with no rights is shown an empty Consul, and only its writes are refused.
         denials = (str(error) for error in self._failing.values() if is_denial(error))
         await self._report.tell("" if listed else next(denials, ""))
-        haunted = {
+        with_orphans = {
             site
             for site, entries in listed.items()
-            if not entries or any(self._departures.suspects(e.pod, e.uid) for e in entries)
+            if not entries or any(self._lookup.suspects(e.pod, e.uid) for e in entries)
         }
-        self._haunted = (self._haunted - earlier) | haunted
-        for site in (*haunted, *(Site(self._settings.backend, each) for each in self._by_site)):
+        self._with_orphans = (self._with_orphans - earlier) | with_orphans
+        for site in (
+            *with_orphans,
+            *(Site(self._settings.backend, each) for each in self._by_site),
+        ):
             self._sites.add(site)
         self._sweeps.add("tokens")
         return clock.now() + timedelta(seconds=self._settings.sweep_seconds)
 
 
 def _facts(pod: Pod) -> tuple[object, ...]:
-    """All that a pod's entries and its hold depend on."""
+    """Return all that a pod's entries and its hold depend on."""
     where = (pod.uid, pod.status.pod_ip, pod.status.host_ip, pod.labels, pod.annotations)
     return (*where, health_of(pod), awaits_release(pod))

@@ -11,7 +11,10 @@ INJECT = Hook("mesh", "/mutate", fails_closed=True)
 
 
 def _wanted(*, by_default: bool) -> str:
-    """A value that is neither true nor false must reach us, to be refused."""
+    """Write CEL for a pod that asks for a proxy.
+
+    A value that is neither true nor false must reach us, to be refused.
+    """
     not_declined = f"!({lookup('annotations', keys.INJECT)} in {cel_list(FALSE)})"
     return (
         not_declined if by_default else f"{has_key('annotations', keys.INJECT)} && {not_declined}"

@@ -8,13 +8,13 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Registry, Site, open_registry
 from podsteward.features.mesh.consul import Consul, ConsulError, route
-from podsteward.features.mesh.ghosts import Ghosts
-from podsteward.features.mesh.rules.entries import DIGEST_META, Entry, Holdings, Listing
+from podsteward.features.mesh.orphans import OrphanCollector
+from podsteward.features.mesh.rules.entries import DIGEST_META, Entry, Listing, Registrations
 from podsteward.features.mesh.rules.health import (
     awaits_release,
     health_of,
-    holding,
-    may_stand_in,
+    hold_annotations,
+    may_stay_passing,
     releasing,
 )
 from podsteward.features.mesh.rules.naming import PROXY_SUFFIX, Service, registered
@@ -31,10 +31,12 @@ _PEERS_ASKED = 3  # A large service's whole list would be megabytes, for each po
 
 
 class Refusal(ConsulError):
-    """Consul turned one write down. It answers, and the site's other pods have been served."""
+    """Refusal is one write that Consul turned down. The site's other pods have been served."""
 
 
 class Registrar:
+    """Registrar registers the pods of one site, and releases their holds."""
+
     def __init__(
         self,
         settings: MeshSettings,
@@ -45,15 +47,23 @@ class Registrar:
         events: Recorder,
         services: Index[Service],
         serving: Index[Pod],
-        ghosts: Ghosts,
+        orphans: OrphanCollector,
     ) -> None:
-        """`services` are by namespace, and the pods that are `serving` by their name in Consul."""
+        """Set the registrar up.
+
+        `services` are by namespace, and the pods that are `serving` by their name in Consul.
+        """
         self._settings, self._cluster, self._consul = settings, cluster, consul
         self._serving = serving
-        self._client, self._events, self._services, self._ghosts = client, events, services, ghosts
+        self._client, self._events, self._services, self._orphans = (
+            client,
+            events,
+            services,
+            orphans,
+        )
 
     async def sync(self, site: Site, pods: Collection[Pod]) -> bool:
-        """Whether a drain still waits for the servers to hear what the site has been told."""
+        """Update a site, and return whether a drain still waits for the servers to hear of it."""
         try:
             await self._update(site, pods)
         except (ApiError, ConsulError) as error:
@@ -68,7 +78,7 @@ class Registrar:
         # One pod's trouble holds up no other. It is raised at the end, for a retry.
         failures: list[Exception] = []
         try:
-            await self._ghosts.remove_entries(registry, held)
+            await self._orphans.remove_entries(registry, held)
         except (ApiError, ConsulError) as error:
             failures.append(_deferred(error))
         for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
@@ -84,10 +94,10 @@ class Registrar:
         if failures:
             raise max(failures, key=is_denial)
         if not pods:
-            await self._ghosts.remove_node(registry, held)
+            await self._orphans.remove_node(registry, held)
 
-    async def _write(self, pod: Pod, registry: Registry, held: Holdings) -> None:
-        if await self._stands_in(pod, held):
+    async def _write(self, pod: Pod, registry: Registry, held: Registrations) -> None:
+        if await self._stays_passing(pod, held):
             return
         services = self._services[pod.namespace]
         plan = plan_entries(pod, services, held, self._settings, cluster=self._cluster)
@@ -98,8 +108,10 @@ class Registrar:
             del held.entries[entry.id]
         pair, entries, health = plan.pair, self._entries(pod, held), health_of(pod)
         notes = recording(pod, pair) if pair else {}
-        if hold := holding(pod, now=clock.now()) if pair or entries else {}:
-            metadata = pod.unchanged | {"annotations": notes | hold}  # Unless its gate has closed.
+        if hold := hold_annotations(pod, now=clock.now()) if pair or entries else {}:
+            metadata = pod.preconditions | {
+                "annotations": notes | hold
+            }  # Unless its gate has closed.
             await self._client.patch(PODS.at(*pod.key), {"metadata": metadata})
         elif notes:
             metadata = {"uid": pod.uid, "annotations": notes}
@@ -111,9 +123,12 @@ class Registrar:
             for fields in (pair.service, pair.proxy):
                 held.entries[fields["ID"]] = Entry(fields["ID"], meta=fields["Meta"])
 
-    async def _stands_in(self, pod: Pod, held: Holdings) -> bool:
-        """The replacement may be on another site, whose turn has not come."""
-        record = registered(pod) if may_stand_in(pod, now=clock.now()) else None
+    async def _stays_passing(self, pod: Pod, held: Registrations) -> bool:
+        """Return whether a leaving pod stays passing, until Consul lists its replacement.
+
+        The replacement may be on another site, whose turn has not come.
+        """
+        record = registered(pod) if may_stay_passing(pod, now=clock.now()) else None
         if record is None or not self._entries(pod, held):
             return False
         others = list(islice(self._serving[record.service], _PEERS_ASKED))
@@ -124,7 +139,10 @@ class Registrar:
         return bool(others)
 
     async def _release(self, pods: Collection[Pod], *, denied: bool) -> bool:
-        """Only the servers' word counts: they are whom callers ask. Says whether a hold stays."""
+        """Release the holds of pods that the servers no longer show as passing.
+
+        Return whether any stays.
+        """
         waiting = False
         for pod in filter(awaits_release, pods):
             record = registered(pod)
@@ -143,7 +161,7 @@ class Registrar:
         listed = await self._consul.get(route("health/service", name), list[Listing], query)
         return [each for each in listed if each.service.uid == pod.uid]
 
-    def _entries(self, pod: Pod, held: Holdings) -> list[Entry]:
+    def _entries(self, pod: Pod, held: Registrations) -> list[Entry]:
         return [e for e in held.entries.values() if e.uid == pod.uid and e.ours(self._cluster)]
 
 
@@ -152,7 +170,10 @@ def is_denial(error: Exception) -> bool:
 
 
 def _deferred(error: ApiError | ConsulError) -> Exception:
-    """Where no answer came, the site's next pod would only wait as long again."""
+    """Return an error to raise after the other pods, or raise one that cannot wait.
+
+    Where no answer came, the site's next pod would only wait as long again.
+    """
     if isinstance(error, ApiError):
         return error
     if not error.code:
@@ -160,7 +181,7 @@ def _deferred(error: ApiError | ConsulError) -> Exception:
     return Refusal(str(error), code=error.code)
 
 
-def _whole(pod: Pod, pair: Pair, registry: Registry, held: Holdings) -> bool:
+def _whole(pod: Pod, pair: Pair, registry: Registry, held: Registrations) -> bool:
     entries = (held.entries.get(fields["ID"]) for fields in (pair.service, pair.proxy))
     return all(each and each.get(DIGEST_META) == pair.digest for each in entries) and all(
         each in held.checks for each in registry.check_ids(pod, pair.service["ID"])

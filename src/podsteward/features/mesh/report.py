@@ -12,6 +12,8 @@ from podsteward.runtime import clock
 
 
 class Report:
+    """Report writes on a Lease whether the leader can read Consul."""
+
     def __init__(self, client: Client, home: str, *, every: int) -> None:
         self.fault = ""
         self._client, self._home, self._every = client, home, every

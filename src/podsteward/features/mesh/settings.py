@@ -1,10 +1,12 @@
+"""Mesh's section of the configuration."""
+
 from typing import Annotated, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from msgspec import Meta
 
 from podsteward.core.objects import Object, View
-from podsteward.core.settings import Modal, NamespaceName, PositiveSeconds, Switch
+from podsteward.core.settings import FeatureSettings, NamespaceName, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
 
 Backend: TypeAlias = Literal["catalog", "agent"]
@@ -68,7 +70,10 @@ class ProxyResources(View, frozen=True):
 
 
 class InitResources(ProxyResources, frozen=True):
-    """consul-k8s also limits the CPU to 50m, under which Python would take seconds to start."""
+    """InitResources holds the resources of mesh's init containers.
+
+    consul-k8s also limits the CPU to 50m, under which Python would take seconds to start.
+    """
 
     cpu_request: _Quantity = "50m"
     memory_request: _Quantity = "25Mi"
@@ -83,7 +88,7 @@ class Metrics(View, frozen=True):
     scrape_path: _Path = "/metrics"
 
 
-class MeshSettings(Modal, frozen=True):
+class MeshSettings(FeatureSettings, frozen=True):
     consul_address: _Address = None
     backend: Backend = "catalog"
     proxy: Proxy = "builtin"
@@ -117,8 +122,14 @@ class MeshSettings(Modal, frozen=True):
     def mode_in(self, namespace: str) -> Mode:
         return super().mode_in(namespace) if self.consul_address else "off"
 
+    def missing(self) -> str:
+        return "" if self.consul_address else "mesh is off, as no mesh.consulAddress is set"
+
     def cluster(self, kube_system: Object) -> str:
-        """Kubernetes gives a cluster no name, but kube-system lives exactly as long as it does."""
+        """Return the ID that marks this cluster's entries in Consul.
+
+        Kubernetes gives a cluster no name, but kube-system lives exactly as long as it does.
+        """
         return self.cluster_id or kube_system.uid
 
     @property

@@ -18,6 +18,8 @@ from podsteward.runtime.store import Store
 
 
 class MeshStage(Stage):
+    """MeshStage injects the proxy into a new pod."""
+
     name = "mesh"
 
     def __init__(

@@ -16,6 +16,8 @@ from podsteward.runtime.store import Store
 
 
 class StrayHolds:
+    """StrayHolds removes the hold from pods that no longer belong in Consul."""
+
     def __init__(self, settings: MeshSettings, *, client: Client, pods: Store[Pod]) -> None:
         self._settings, self._client, self._pods = settings, client, pods
         self._queue: WorkQueue[Key] = WorkQueue("mesh-holds", self._reconcile)

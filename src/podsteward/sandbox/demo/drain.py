@@ -1,11 +1,12 @@
+"""The demo's scene for drain."""
+
 import asyncio
 from dataclasses import dataclass
 
-from podsteward.app.process import running
 from podsteward.core.objects import Json
-from podsteward.features.drain import keys
 from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import PODS
+from podsteward.runtime.process import running
 from podsteward.sandbox.balancer import Balancer
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab, template, until, web
@@ -44,7 +45,7 @@ async def _disturb(lab: Lab, app: str, pod: Json) -> _Run:
 async def _play(lab: Lab, _: Layout) -> Finding:
     stock, ours = await asyncio.gather(
         _disturb(lab, "stock", template(web())),
-        _disturb(lab, "ours", template(web(), labels={keys.OPT_IN: "true"})),
+        _disturb(lab, "ours", template(web(), labels={"podsteward.io/drain": "true"})),
     )
     return Finding(
         f"{stock.load.lost} of {stock.load.sent} requests are lost",

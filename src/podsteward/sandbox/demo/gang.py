@@ -1,25 +1,27 @@
+"""The demo's scene for gang."""
+
 import asyncio
 from collections import Counter
 
 from podsteward.core.objects import Json
-from podsteward.features.gang import keys
-from podsteward.features.gang.crds import POD_GROUPS
-from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.kube.errors import Invalid
-from podsteward.kube.resources import PODS, REPLICA_SETS
+from podsteward.kube.resources import PODS, REPLICA_SETS, Resource
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import GPU, Lab, idle, template, until
 from podsteward.sandbox.layout import Layout
 
+_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+_GROUP_NAME = "scheduling.k8s.io/group-name"
+
 
 def _member(job: str, *, gang: bool) -> Json:
     worker = idle(resources={"limits": {GPU: "1"}})
-    return template(worker, labels={"app": job}, annotations={keys.GROUP_NAME: job} if gang else {})
+    return template(worker, labels={"app": job}, annotations={_GROUP_NAME: job} if gang else {})
 
 
 async def _race(lab: Lab, first: str, second: str, *, gang: bool, settles_at: int) -> list[int]:
     for job in (first, second) if gang else ():
-        await lab.create(POD_GROUPS, job, spec={"minMember": 3})
+        await lab.create(_POD_GROUPS, job, spec={"minMember": 3})
     for number in range(3):
         for job in (first, second):
             await lab.create(PODS, f"{job}-{number}", **_member(job, gang=gang))
@@ -45,15 +47,19 @@ async def _end(lab: Lab, *jobs: str) -> None:
 
 async def _waits_for(lab: Lab, job: str) -> str:
     async def reason() -> str | None:
-        group = await lab.client.get(POD_GROUPS.at(lab.namespace, job), PodGroup)
-        return next((each.message for each in group.status.conditions if GPU in each.message), None)
+        group = await lab.client.get(_POD_GROUPS.at(lab.namespace, job), Json)
+        messages = (each["message"] for each in group.get("status", {}).get("conditions", ()))
+        return next((each for each in messages if GPU in each), None)
 
     return await until("the group to say what it waits for", reason)
 
 
 async def _volcano_refusal(lab: Lab) -> str:
-    """A Volcano pod is never gated. Its owner is refused, and woken on admission."""
-    await lab.create(POD_GROUPS, "volcano-job", spec={"minMember": 3}, status={"phase": "Pending"})
+    """Create a Volcano pod, and return the refusal.
+
+    A Volcano pod is never gated. Its owner is refused, and woken on admission.
+    """
+    await lab.create(_POD_GROUPS, "volcano-job", spec={"minMember": 3}, status={"phase": "Pending"})
     pod = _member("volcano-job", gang=True)
     owner = {
         "apiVersion": REPLICA_SETS.api_version,
@@ -62,7 +68,7 @@ async def _volcano_refusal(lab: Lab) -> str:
         "uid": "1",
     }
     pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-    pod["spec"]["schedulerName"] = keys.VOLCANO
+    pod["spec"]["schedulerName"] = "volcano"
     try:
         await lab.create(PODS, "volcano-0", **pod)
     except Invalid as refusal:

@@ -1,17 +1,19 @@
+"""The demo's scene for liveness."""
+
 import asyncio
 
 from podsteward.core.pod import Pod
-from podsteward.features.liveness import keys
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab, restarts, template, until, web
 from podsteward.sandbox.layout import Layout
 
 REPLICAS, OUTAGE_SECONDS = 5, 10
-_REQUEST, _GRANT = keys.REQUEST_PREFIX + "web", keys.GRANT_PREFIX + "web"
+_REQUEST, _GRANT = "restart-request.podsteward.io/web", "restart-grant.podsteward.io/web"
+_PROBES = "apps.kruise.io/container-probe-context"
 
 
 class Dependency:
-    """Something that every replica's liveness probe unwisely depends on."""
+    """Dependency is something that every replica's liveness probe unwisely depends on."""
 
     def __init__(self, host: str) -> None:
         self.host, self.port = host, 0
@@ -35,10 +37,10 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
     server = web(f"{dependency.host}:{dependency.port}", livenessProbe=probe)
     await lab.deploy("stock", template(server), replicas=REPLICAS)
     await lab.deploy(
-        "ours", template(server, labels={keys.OPT_IN_LABEL: "true"}), replicas=REPLICAS
+        "ours", template(server, labels={"podsteward.io/liveness": "true"}), replicas=REPLICAS
     )
     await lab.ready("stock", REPLICAS)
-    moved = all(keys.PROBES in pod.annotations for pod in await lab.ready("ours", REPLICAS))
+    moved = all(_PROBES in pod.annotations for pod in await lab.ready("ours", REPLICAS))
 
     dependency.stop()
     await asyncio.sleep(OUTAGE_SECONDS)

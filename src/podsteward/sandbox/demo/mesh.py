@@ -1,32 +1,44 @@
+"""The demo's scene for mesh."""
+
 import asyncio
 from collections.abc import Awaitable
+from types import SimpleNamespace
+from typing import Any
 
+import aiohttp
+
+from podsteward.core.errors import Problem
 from podsteward.core.objects import Json
-from podsteward.features.mesh import keys
-from podsteward.features.mesh.consul import Consul, route
-from podsteward.features.mesh.rules.entries import Listing
-from podsteward.features.mesh.settings import MeshSettings
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab, template, until, web
 from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.load import answers
 
 UPSTREAM_PORT = 1234
+_PROXY_PORT = 20000
 
 
 def meshed(container: Json, service: str, upstreams: str = "", **fields: Json) -> Json:
     annotations = {
-        keys.INJECT: "true",
-        f"{keys.PREFIX}connect-service": service,
-        f"{keys.PREFIX}connect-service-upstreams": upstreams,
-        keys.PORT: "8080",
+        "consul.hashicorp.com/connect-inject": "true",
+        "consul.hashicorp.com/connect-service": service,
+        "consul.hashicorp.com/connect-service-upstreams": upstreams,
+        "consul.hashicorp.com/connect-service-port": "8080",
     }
     return template(container, annotations=annotations | fields.pop("annotations", {}), **fields)
 
 
-async def set_intention(consul: Consul, source: str, destination: str, action: str) -> None:
+async def set_intention(consul: Any, source: str, destination: str, action: str) -> None:
+    """Allow or deny calls between two services. `consul` is anything that has Consul's `url`."""
     rule = {"SourceName": source, "DestinationName": destination, "Action": action}
-    await consul.call("POST", route("connect/intentions"), rule | {"SourceType": "consul"})
+    await _ask(consul.url, "POST", "connect/intentions", rule | {"SourceType": "consul"})
+
+
+async def _ask(url: str, method: str, route: str, body: Json | None = None) -> Any:
+    async with aiohttp.request(method, f"{url}/v1/{route}", json=body) as reply:
+        if not reply.ok:
+            raise Problem(f"Consul answers HTTP {reply.status}: {await reply.text()}")
+        return await reply.json()
 
 
 async def _play(lab: Lab, layout: Layout) -> Finding:
@@ -38,30 +50,30 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
     (stock,), (api,), (shop,) = await asyncio.gather(
         *(lab.ready(app, 1) for app in ("stock", "api", "shop"))
     )
-    async with Consul(MeshSettings(consul_address=layout.consul_address), lambda: "") as consul:
+    consul = SimpleNamespace(url=layout.consul_address)
 
-        async def proxies(name: str) -> list[Listing]:
-            return await consul.get(route("health/connect", name), list[Listing], {"passing": "1"})
+    async def proxies(name: str) -> Any:
+        return await _ask(consul.url, "GET", f"health/connect/{name}?passing=1")
 
-        (listed,) = await until("api in Consul", lambda: proxies("api"))
-        if not layout.real:
-            return Finding(
-                f"Consul lists {len(await proxies('stock'))} pods",
-                "the proxy is injected, and Consul lists the pod as passing",
-                passed=listed.service.uid == api.uid,
-                remarks=("simulated nodes run no proxy, so no mTLS was tried",),
-            )
+    (listed,) = await until("api in Consul", lambda: proxies("api"))
+    if not layout.real:
+        return Finding(
+            f"Consul lists {len(await proxies('stock'))} pods",
+            "the proxy is injected, and Consul lists the pod as passing",
+            passed=listed["Service"]["Meta"]["pod-uid"] == api.uid,
+            remarks=("simulated nodes run no proxy, so no mTLS was tried",),
+        )
 
-        def through_the_mesh() -> Awaitable[bool]:
-            return answers(shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
+    def through_the_mesh() -> Awaitable[bool]:
+        return answers(shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
 
-        async def stopped() -> bool:
-            return not any([await through_the_mesh() for _ in range(5)])
+    async def stopped() -> bool:
+        return not any([await through_the_mesh() for _ in range(5)])
 
-        await until("shop to reach api", through_the_mesh)
-        plain = await answers(api.status.pod_ip, keys.PROXY_PORT)
-        await set_intention(consul, "shop", "api", "deny")
-        await until("the intention to stop shop", stopped)
+    await until("shop to reach api", through_the_mesh)
+    plain = await answers(api.status.pod_ip, _PROXY_PORT)
+    await set_intention(consul, "shop", "api", "deny")
+    await until("the intention to stop shop", stopped)
     unguarded = await answers(stock.status.pod_ip, 8080)
     return Finding(
         f"a caller with no identity is {'answered' if unguarded else 'refused'}, in plaintext",

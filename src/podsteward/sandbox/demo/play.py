@@ -26,7 +26,7 @@ def play(
     announce: Callable[[Scene], None],
     show: Callable[[Finding], None],
 ) -> bool:
-    """Whether every scene passed."""
+    """Play the scenes, and return whether all passed."""
     passed = True
     with temporary_sandbox(simulate=simulate, bin_dir=bin_dir, say=say) as sandbox:
         stewards.start_run(sandbox, {"mesh": mesh_config(sandbox.layout)})

@@ -1,3 +1,5 @@
+"""What a scene of the demo is, and what it finds."""
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -7,7 +9,7 @@ from podsteward.sandbox.layout import Layout
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """What the cluster did, in words, and whether that is what podsteward promises."""
+    """Finding is what the cluster did, in words, and whether that is what podsteward promises."""
 
     stock: str
     ours: str

@@ -11,17 +11,17 @@ from typing import TypeAlias
 from podsteward.core import traffic
 from podsteward.core.node import Node
 from podsteward.core.objects import EPOCH
-from podsteward.core.placement import repels, selects
+from podsteward.core.placement import is_untolerated, selects
 from podsteward.core.pod import Pod
 from podsteward.core.text import whole_number
-from podsteward.core.workload import Workload, share
+from podsteward.core.workload import Workload, int_or_percent
 from podsteward.features.drain.rules.mark import mark_of
 
 _Rank: TypeAlias = tuple[bool, bool, datetime, str]
 
 
 class OwnerCap:
-    """One owner's marked pods, in the order in which they may drain.
+    """OwnerCap is one owner's marked pods, in the order in which they may drain.
 
     It is told of each change to a pod, so no question costs a walk over all of the owner's pods.
     """
@@ -57,7 +57,7 @@ class OwnerCap:
             del self._line[bisect_left(self._line, rank)]
 
     def allows(self, pod: Pod, *, now: datetime) -> bool:
-        """Whether the owner still wants this marked pod gone."""
+        """Return whether the owner still wants this marked pod gone."""
         if self._owner.terminating:
             return True
         if self.kind == "StatefulSet":
@@ -69,7 +69,7 @@ class OwnerCap:
         return rank is None or bisect_left(self._line, rank) < self._spare
 
     def at_the_limit(self) -> list[str]:
-        """The names of the pods whose answer a change to one other pod can have altered."""
+        """Return the names of the pods whose answer a change to one other pod can have altered."""
         return [rank[-1] for rank in self._line[max(0, self._spare - 2) : max(0, self._spare + 2)]]
 
     @property
@@ -80,7 +80,7 @@ class OwnerCap:
 
 
 def cap_facts(owner: Workload) -> tuple[object, ...]:
-    """All of an owner that its cap rests on. The rest of its status changes with every pod."""
+    """Return all of an owner that its cap rests on. The rest of its status changes with every pod."""
     status, generation = owner.status, owner.metadata.generation
     revision = (status.observed_generation < generation, status.update_revision)
     return (owner.uid, generation, owner.terminating, status.desired_number_scheduled, *revision)
@@ -95,7 +95,7 @@ def owner_wants(
     node_of: Callable[[Pod], Node | None],
     now: datetime,
 ) -> bool:
-    """Whether the owner wants one pod gone, worked out afresh from its `siblings` and itself."""
+    """Return whether the owner wants one pod gone, worked out afresh from its `siblings` and itself."""
     if owner is None or pod.controller is None:
         return True
     cap = OwnerCap(pod.controller.kind, owner, node_of)
@@ -112,20 +112,20 @@ def _available_from(pod: Pod, owner: Workload) -> datetime:
 def _spare_daemons(owner: Workload, serving: int) -> int:
     strategy, desired = owner.spec.update_strategy, owner.status.desired_number_scheduled
     rolling = strategy.rolling_update
-    if strategy.type != "RollingUpdate" or share(rolling.max_surge or 0, of=desired):
+    if strategy.type != "RollingUpdate" or int_or_percent(rolling.max_surge or 0, of=desired):
         return serving  # Then the DaemonSet names its victims; it does not draw them at random.
-    unavailable = share(rolling.max_unavailable or 1, of=desired) or 1
+    unavailable = int_or_percent(rolling.max_unavailable or 1, of=desired) or 1
     return serving - desired + unavailable
 
 
 def _belongs(pod: Pod, owner: Workload, node: Node | None) -> bool:
-    """Is its node one of those that the DaemonSet counts as desired?"""
+    """Return whether the DaemonSet counts the pod's node as desired."""
     template = owner.spec.template.spec
     tolerations = (*template.tolerations, *pod.spec.tolerations)  # The controller adds some.
     return (
         node is not None
         and selects(template, node)
-        and not any(repels(taint, tolerations) for taint in node.spec.taints)
+        and not any(is_untolerated(taint, tolerations) for taint in node.spec.taints)
     )
 
 

@@ -6,7 +6,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.review import Draft
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.mark import is_pin, labelled, opted_in
+from podsteward.features.drain.rules.mark import has_drain_cost, labelled, opted_in
 from podsteward.features.drain.rules.progress import timing
 from podsteward.features.drain.settings import DrainSettings
 
@@ -19,7 +19,9 @@ def left_to_kusionstack(pod: Pod, *, kusionstack_runs: bool) -> bool:
 
 
 def has_copied_gate(pod: Pod) -> bool:
-    """Whether the pod has our gate and no opt-in, and no owner's template has asked for the gate."""
+    """Return whether the pod has our gate and no opt-in, and no owner's template has asked for the
+    gate.
+    """
     is_copy = isinstance(pod, Draft) and pod.metadata.is_copy
     return traffic.has_gate(pod) and not opted_in(pod) and (is_copy or pod.controller is None)
 
@@ -64,7 +66,10 @@ def admit_creation(
 
 
 def _without_bookkeeping(pod: Pod) -> list[Edit]:
-    """A mark in a template would have every replacement deleted in its turn."""
+    """Return the edits that drop another pod's mark and claims.
+
+    A mark in a template would have every replacement deleted in its turn.
+    """
     names = [key for key in pod.annotations if key.startswith(_BOOKKEEPING)]
-    names += [keys.DELETION_COST] if is_pin(pod) else []
+    names += [keys.DELETION_COST] if has_drain_cost(pod) else []
     return [SetKey("annotations", key, None) for key in names]

@@ -51,7 +51,7 @@ def budgets_of(pod: Pod, budgets: Iterable[DisruptionBudget]) -> list[Disruption
 def claim_slot(
     pod: Pod, budgets: Iterable[DisruptionBudget], *, now: datetime
 ) -> Reserve | Allow | Deny | None:
-    """None if the pod needs no slot. A verdict is the eviction's answer."""
+    """Decide on the pod's slot in its budget: none is needed, reserve one, or give this answer."""
     covering = budgets_of(pod, budgets)
     if not covering:
         return None
@@ -67,14 +67,14 @@ def claim_slot(
     # An earlier try paid for the slot, which is good unless other pods have failed since.
     paid = pod.name in status.disrupted_pods
     if paid and status.current_healthy >= status.desired_healthy:
-        return Reserve(budget, {"metadata": budget.unchanged, "status": stamp})
+        return Reserve(budget, {"metadata": budget.preconditions, "status": stamp})
     if status.observed_generation < budget.metadata.generation:
         cause = "is still being processed"
     elif status.disruptions_allowed <= 0 or len(status.disrupted_pods) > _MAX_DISRUPTED_PODS:
         cause = f"needs {status.desired_healthy} healthy pods and has no disruption to spare"
     else:
         stamp["disruptionsAllowed"] = status.disruptions_allowed - 1
-        return Reserve(budget, {"metadata": budget.unchanged, "status": stamp})
+        return Reserve(budget, {"metadata": budget.preconditions, "status": stamp})
     return Deny(
         "DisruptionBudget",
         "Cannot evict pod as it would violate the pod's disruption budget: "

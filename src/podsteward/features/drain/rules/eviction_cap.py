@@ -11,7 +11,7 @@ from typing import NamedTuple
 from podsteward.core.objects import Time, View
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Deny
-from podsteward.core.workload import Workload, share
+from podsteward.core.workload import Workload, int_or_percent
 from podsteward.features.drain.rules.mark import mark_of
 
 RESERVATION_LASTS = timedelta(seconds=15)  # Longer than the review that makes it and the mark.
@@ -24,7 +24,7 @@ class WorkloadName(NamedTuple):
 
 
 class Reservation(View, frozen=True):
-    """A place under the cap, for a pod whose mark may not have landed yet."""
+    """Reservation is a place under the cap, for a pod whose mark may not have landed yet."""
 
     workload: WorkloadName
     pod: str
@@ -33,7 +33,7 @@ class Reservation(View, frozen=True):
 
 
 def workload_of(pod: Pod) -> WorkloadName | None:
-    """The pod's top-level owner. The ReplicaSets of a rollout share their Deployment's cap."""
+    """Return the pod's top-level owner. The ReplicaSets of a rollout share their Deployment's cap."""
     if (owner := pod.controller) is None:
         return None
     suffix = f"-{pod.labels.get('pod-template-hash', '')}"
@@ -43,7 +43,7 @@ def workload_of(pod: Pod) -> WorkloadName | None:
 
 
 def eviction_cap(kind: str, workload: Workload | None) -> int:
-    """The `maxUnavailable` of a rolling update, rounded as its controller does, and at least 1."""
+    """Return the `maxUnavailable` of a rolling update, rounded as its controller does, and at least 1."""
     if workload is None:
         return 1
     strategy = workload.spec.strategy if kind == "Deployment" else workload.spec.update_strategy
@@ -51,11 +51,11 @@ def eviction_cap(kind: str, workload: Workload | None) -> int:
     if strategy.type != "RollingUpdate" or amount is None:
         return 1
     size = workload.spec.replicas or workload.status.desired_number_scheduled
-    return max(1, share(amount, of=size, round_up=kind == "DaemonSet") or 0)
+    return max(1, int_or_percent(amount, of=size, round_up=kind == "DaemonSet") or 0)
 
 
 def being_evicted(pods: Iterable[Pod], workload: WorkloadName, *, now: datetime) -> set[str]:
-    """The UIDs of the workload's pods that drain for an eviction, and are within their deadline."""
+    """Return the UIDs of the workload's pods that drain for an eviction, and are within their deadline."""
     return {
         pod.uid
         for pod in pods

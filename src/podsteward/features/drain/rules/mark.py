@@ -33,7 +33,10 @@ def labelled(pod: Pod) -> bool:
 
 
 def mark_of(pod: Pod) -> Mark | None:
-    """A mark counts only beside its label, so removing the label cancels the drain."""
+    """Read the pod's mark, if it has one that counts.
+
+    A mark counts only beside its label, so removing the label cancels the drain.
+    """
     mark = Mark.read(pod, keys.MARK) if labelled(pod) else None
     if mark and keys.COLLASET_TO_DELETE in pod.labels:  # We never set that one, so a person did.
         return replace(mark, by_owner=False)
@@ -41,7 +44,7 @@ def mark_of(pod: Pod) -> Mark | None:
 
 
 def labelled_since_creation(pod: Pod) -> bool:
-    """Does a deletion label hold a time later than the pod's creation, as no template's can?"""
+    """Return whether a deletion label holds a time after the pod's creation, as no template's can."""
     times = (whole_number(pod.labels.get(key, "")) or 0 for key in keys.DELETION_LABELS)
     return max(times) >= _nanoseconds(pod.created)
 
@@ -52,31 +55,34 @@ def own_deletion_cost(pod: Pod) -> str | None:
 
 
 def marking(pod: Pod, mark: Mark) -> Json:
-    """The one merge patch that marks a pod."""
+    """Return the one merge patch that marks a pod."""
     annotations = {keys.MARK: mark.encode()}
     if _pinned(pod):  # Else each retry of a scale-down may pick another victim.
         annotations[keys.DELETION_COST] = _CHEAPEST
     labels = {} if labelled(pod) else {keys.TO_DELETE: str(_nanoseconds(mark.started))}
-    return {"metadata": pod.unchanged | {"labels": labels, "annotations": annotations}}
+    return {"metadata": pod.preconditions | {"labels": labels, "annotations": annotations}}
 
 
 def unmarking(pod: Pod) -> Json:
     annotations: dict[str, str | None] = {keys.MARK: None}
-    if is_pin(pod):
+    if has_drain_cost(pod):
         mark = Mark.read(pod, keys.MARK)
         annotations[keys.DELETION_COST] = mark.deletion_cost if mark else None
     labels = dict.fromkeys(keys.DELETION_LABELS)
-    return {"metadata": pod.unchanged | {"labels": labels, "annotations": annotations}}
+    return {"metadata": pod.preconditions | {"labels": labels, "annotations": annotations}}
 
 
-def is_pin(pod: Pod) -> bool:
+def has_drain_cost(pod: Pod) -> bool:
     return keys.MARK in pod.annotations and pod.annotations.get(keys.DELETION_COST) == _CHEAPEST
 
 
 def delete_options(pod: Pod, mark: Mark) -> Json:
-    """The UID spares a namesake, and the version a pod whose drain was cancelled meanwhile."""
+    """Return the final DELETE's options.
+
+    The UID spares a successor, and the version a cancelled drain.
+    """
     return {
-        "preconditions": pod.unchanged,
+        "preconditions": pod.preconditions,
         "gracePeriodSeconds": mark.grace_period_seconds,
         "propagationPolicy": mark.propagation_policy,
     }

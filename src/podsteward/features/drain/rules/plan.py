@@ -51,7 +51,10 @@ class Plan:
 
 
 def managed(pod: Pod) -> bool:
-    """Our gate stays ours to keep even if the opt-in label is taken off the live pod."""
+    """Return whether the controller looks after this pod's gate.
+
+    Our gate stays ours to keep even if the opt-in label is taken off the live pod.
+    """
     gate = pod.condition(traffic.GATE)
     if gate is None:  # A copy that was made while the webhook was down would never be Ready.
         return marks.opted_in(pod) or has_copied_gate(pod)
@@ -67,7 +70,10 @@ def plan_drain(
     drained_since: datetime | None = None,
     now: datetime,
 ) -> Plan:
-    """`wanted` is the owner's word on a drain that it asked for."""
+    """Plan the next write for one pod.
+
+    `wanted` is the owner's word on a drain that it asked for.
+    """
     if not pod.active or not managed(pod):
         return Plan()
     if not traffic.has_gate(pod):
@@ -126,7 +132,7 @@ def _settle_mark(pod: Pod, settings: DrainSettings, now: datetime) -> Plan | Non
 
 
 def plan_after_refusal(pod: Pod, refusal: str) -> Plan:
-    """A pod that may not be deleted belongs back in service."""
+    """Plan the return to service of a pod that may not be deleted."""
     notice = Notice("DeleteRefused", f"The drain is cancelled: {refusal}", warning=True)
     return Plan(Annotate(marks.unmarking(pod)), notice)
 
@@ -162,7 +168,7 @@ def gate_patch(pod: Pod, reason: str, now: datetime) -> Json:
     condition["message"] = _MESSAGES[reason]
     if gate is None or gate.status != status:
         condition["lastTransitionTime"] = timestamp(now)
-    return {"metadata": pod.unchanged, "status": {"conditions": [condition]}}
+    return {"metadata": pod.preconditions, "status": {"conditions": [condition]}}
 
 
 def _status(reason: str) -> str:

@@ -48,7 +48,7 @@ class Progress:
         return not self.waiting_for
 
 
-def protectors(pod: Pod) -> list[str]:
+def protection_finalizers(pod: Pod) -> list[str]:
     return [each for each in pod.metadata.finalizers if each.startswith(keys.FINALIZER_PREFIX)]
 
 
@@ -68,6 +68,6 @@ def progress(pod: Pod, settings: DrainSettings, *, now: datetime) -> Progress:
         if now < (over := since + timedelta(seconds=seconds + 1)):
             waits.append(f"{seconds} s out of traffic")
             moments.append(over)
-    waits += [f"finalizer {name}" for name in protectors(pod)]
+    waits += [f"finalizer {name}" for name in protection_finalizers(pod)]
     waits += [f"hold {traffic.HOLD_PREFIX}{name}" for name in holds]
     return Progress(tuple(waits), min(moments, default=None))

@@ -16,7 +16,7 @@ from podsteward.features.drain.rules.mark import (
     opted_in,
     own_deletion_cost,
 )
-from podsteward.features.drain.rules.progress import progress, protectors, timing
+from podsteward.features.drain.rules.progress import progress, protection_finalizers, timing
 from podsteward.features.drain.settings import DrainSettings
 
 _CONTROLLER = "system:serviceaccount:kube-system:"
@@ -38,7 +38,7 @@ _URGENT = {
 
 @dataclass(frozen=True, slots=True)
 class Begin:
-    """Write the mark, then refuse."""
+    """Begin is the decision to write the mark, and then to refuse."""
 
     mark: Mark
     refusal: Deny
@@ -46,7 +46,9 @@ class Begin:
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """Delete the pod, then allow: a second look at the budget could refuse for ever."""
+    """Finish is the decision to delete the pod and allow, as a second look at the budget could refuse
+    for ever.
+    """
 
     mark: Mark
 
@@ -71,7 +73,12 @@ def admit_removal(
     mark = mark_of(pod)
     if mark is None:
         # A pod that we took out for a restart may be so newly unready that traffic still comes.
-        if not (pod.ready or protectors(pod) or traffic.closed_by_us(pod) or _returning(pod, now)):
+        if not (
+            pod.ready
+            or protection_finalizers(pod)
+            or traffic.closed_by_us(pod)
+            or _returning(pod, now)
+        ):
             return Allow("NotServing")
         deadline = now + timedelta(seconds=timing(pod, settings).deadline_seconds)
         mark = _mark_for(pod, request, started=now, deadline=deadline)
@@ -89,7 +96,7 @@ def admit_removal(
 
 
 def _returning(pod: Pod, now: datetime) -> bool:
-    """Unready only as the kubelet has yet to see the open gate.
+    """Return whether the pod is unready only because the kubelet has yet to see the open gate.
 
     After a reversed scale-down, a DELETE that was still on its way would else remove the pod.
     """
@@ -103,7 +110,7 @@ def _exemption(pod: Pod, request: Request) -> str | None:
     options, owner = request.delete_options, pod.controller
     disruption = pod.condition("DisruptionTarget")
     expected = options.preconditions
-    if request.rehearsal:
+    if request.is_dry_run:
         return "DryRun"
     if not pod.active or pod.status.phase != "Running" or not pod.spec.node_name:
         return "NotRunning"

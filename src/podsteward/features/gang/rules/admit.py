@@ -11,15 +11,15 @@ from podsteward.core.node import Node
 from podsteward.core.objects import EPOCH
 from podsteward.core.verdict import Notice
 from podsteward.features.gang import keys
+from podsteward.features.gang.rules.capacity import NodeCapacity
 from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.lifecycle import Ruling, advance, back_in_line, yield_quota
+from podsteward.features.gang.rules.lifecycle import GroupDecision, advance, requeue, yield_quota
 from podsteward.features.gang.rules.limits import Limits
-from podsteward.features.gang.rules.muster import Wait, too_few, unreachable
+from podsteward.features.gang.rules.min_member import Wait, too_few, unreachable
 from podsteward.features.gang.rules.nodes import NodeSet
 from podsteward.features.gang.rules.objects import Admission, Queue, ResourceQuota
-from podsteward.features.gang.rules.room import Room
 from podsteward.features.gang.rules.shape import Shape, Usage, total
-from podsteward.features.gang.rules.starvation import Kept, waiting_since
+from podsteward.features.gang.rules.starvation import StarvationReservations, waiting_since
 from podsteward.features.gang.settings import GangSettings
 
 # The scheduler places pods its own way, so gangs that could take each other's nodes go one at a
@@ -46,7 +46,7 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    rulings: list[Ruling]  # There is none for a group that another writer admitted.
+    rulings: list[GroupDecision]  # There is none for a group that another writer admitted.
     allocated: Mapping[str, Usage]  # By queue.
 
 
@@ -57,14 +57,14 @@ def admission_pass(snapshot: Snapshot, settings: GangSettings, *, now: datetime)
 class _Pass:
     def __init__(self, snapshot: Snapshot, settings: GangSettings, now: datetime) -> None:
         self._snapshot, self._settings, self._now = snapshot, settings, now
-        self._room = Room(snapshot.nodes, snapshot.used, snapshot.passing)
+        self._room = NodeCapacity(snapshot.nodes, snapshot.used, snapshot.passing)
         self._limits = Limits(snapshot.queues, snapshot.quotas)
         self._lasting = Limits(snapshot.queues, ())  # Charged only with gangs that are services.
         self._lasting_promises: Usage = Counter()
         # Others' pods, by namespace.
         self._ending: dict[str, Counter[Shape]] = defaultdict(Counter)
         self._placing: NodeSet = 0  # Where the gangs whose turn it is may land.
-        self._kept = Kept()
+        self._starving_first = StarvationReservations()
 
     def run(self) -> Outcome:
         rulings = []
@@ -74,7 +74,7 @@ class _Pass:
                 ruling = advance(gang, record, self._settings, now=self._now) if record else None
                 ruling = self._account(gang, ruling)
             except _MALFORMED as error:
-                ruling = Ruling(gang, record, _malformed(error)) if record else None
+                ruling = GroupDecision(gang, record, _malformed(error)) if record else None
             if ruling:
                 rulings.append(ruling)
         line = [each for each in rulings if each.record.phase == "Pending" and each.wait is None]
@@ -93,17 +93,17 @@ class _Pass:
         only_volcano = self._settings.scheduler_names == (keys.VOLCANO,)
         return (only_volcano or keys.VOLCANO in gang.schedulers) and not self._snapshot.volcano_runs
 
-    def _account(self, gang: Gang, ruling: Ruling | None) -> Ruling | None:
+    def _account(self, gang: Gang, ruling: GroupDecision | None) -> GroupDecision | None:
         """Count what a gang holds, and reserve room for its members that are on their way."""
         group, stored = gang.group, gang.group.admission
         # Room is given back only once the stored record says so: this pass's write may be lost.
         phases = {each.phase for each in (stored, ruling.record if ruling else None) if each}
         admitted = bool(phases & {"Inqueue", "Running"}) if stored else not gang.group.completed
         placing = "Inqueue" in phases
-        coming, unborn = Counter[Shape](), Counter[Shape]()
+        coming, uncreated = Counter[Shape](), Counter[Shape]()
         if admitted and not self._no_scheduler(gang):
-            unborn = gang.unborn + gang.imagined if placing else gang.unborn
-            coming = gang.unplaced + unborn + gang.scheduling
+            uncreated = gang.uncreated + gang.assumed if placing else gang.uncreated
+            coming = gang.unplaced + uncreated + gang.scheduling
             coming += Counter() if placing else gang.surplus
         elif stored and stored.rolling_back and not stored.refusing:
             coming = gang.unplaced
@@ -115,8 +115,8 @@ class _Pass:
         unused = (
             Counter(gang.floor) - usage if admitted and (coming or gang.bound) else Counter[str]()
         )
-        self._limits.charge(group.queue, usage + unused, group.namespace, unborn)
-        if gang.is_service:
+        self._limits.charge(group.queue, usage + unused, group.namespace, uncreated)
+        if gang.is_long_running:
             self._lasting.charge(group.queue, usage + unused, group.namespace, {})
             self._lasting_promises.update(unused if self._checks_nodes(gang) else ())
         elif admitted:
@@ -128,15 +128,13 @@ class _Pass:
             return ruling
         return self._take_turn(ruling, self._room.unbound.candidates(*coming), fits=fits)
 
-    def _take_turn(self, ruling: Ruling, lands: NodeSet, *, fits: bool) -> Ruling:
+    def _take_turn(self, ruling: GroupDecision, lands: NodeSet, *, fits: bool) -> GroupDecision:
         gang = ruling.gang
         if gang.group.key in self._snapshot.unwritable:  # It keeps its room, and loses its turn.
             return ruling
         if not ruling.record.released and len(gang.core) == gang.required:
             if not fits:  # It was sized from templates, and the pods may differ.
-                return back_in_line(
-                    gang, ruling.record, "its pods need more room than was reserved"
-                )
+                return requeue(gang, ruling.record, "its pods need more room than was reserved")
             if not lands & self._placing:
                 ruling.record = replace(ruling.record, released=self._now)
         record = ruling.record
@@ -151,7 +149,7 @@ class _Pass:
             ruling.wake_at = min(ends, ruling.wake_at or ends)
         return ruling
 
-    def _rank(self, ruling: Ruling) -> tuple[int, int, datetime, str, str]:
+    def _rank(self, ruling: GroupDecision) -> tuple[int, int, datetime, str, str]:
         group = ruling.gang.group
         queue = self._limits.queues.get(group.queue)
         specs = [pod.spec for pod in ruling.gang.core]
@@ -161,11 +159,11 @@ class _Pass:
         priority = classes.get(group.spec.priority_class_name, max(own, default=0))
         return (-(queue.spec.priority if queue else 0), -priority, group.created, *group.key)
 
-    def _starving(self, ruling: Ruling) -> bool:
+    def _starving(self, ruling: GroupDecision) -> bool:
         waited = self._now - waiting_since(ruling.gang, ruling.record)
         return waited.total_seconds() >= self._settings.starvation_seconds
 
-    def _consider(self, ruling: Ruling) -> Wait | None:
+    def _consider(self, ruling: GroupDecision) -> Wait | None:
         """Admit the gang, or say what it waits for."""
         gang, group = ruling.gang, ruling.gang.group
         if group.key in self._snapshot.unwritable:
@@ -179,21 +177,21 @@ class _Pass:
             or ruling.record.refusing
             or keys.VOLCANO in gang.schedulers
         )
-        unborn = gang.unborn + gang.imagined if refused else Counter[Shape]()
-        shapes = gang.unplaced + unborn
+        uncreated = gang.uncreated + gang.assumed if refused else Counter[Shape]()
+        shapes = gang.unplaced + uncreated
         floor = Counter(gang.floor) - total(gang.bound)
         usage = total(shapes) | floor
         if wait := unreachable(gang) or self._limits.queue_refusal(group.queue, usage):
             return wait
-        if wait := self._limits.quota_shortage(group.namespace, unborn or gang.unborn):
+        if wait := self._limits.quota_shortage(group.namespace, uncreated or gang.uncreated):
             if not refused:
                 yield_quota(ruling, now=self._now)
             elif self._starving(ruling) and not self._limits.quota_shortage(
-                group.namespace, unborn, without=self._ending[group.namespace]
+                group.namespace, uncreated, without=self._ending[group.namespace]
             ):
-                self._kept.namespaces.setdefault(group.namespace, gang)
+                self._starving_first.namespaces.setdefault(group.namespace, gang)
             return wait
-        if len(gang.core) + unborn.total() < gang.required:
+        if len(gang.core) + uncreated.total() < gang.required:
             return too_few(gang)
         if wait := self._contend(ruling, shapes, floor, usage):
             return wait
@@ -203,16 +201,16 @@ class _Pass:
             group.uid, "Inqueue", ruling.record.attempt + 1, self._now, released
         )
         ruling.notice = Notice("Admitted", f"All {group.min_member} members fit")
-        self._limits.charge(group.queue, usage, group.namespace, unborn)
+        self._limits.charge(group.queue, usage, group.namespace, uncreated)
         self._placing |= self._room.free.candidates(*shapes)
         if self._checks_nodes(gang):
             self._room.promised.update(floor - total(shapes))
         return None
 
     def _contend(
-        self, ruling: Ruling, shapes: Counter[Shape], floor: Usage, usage: Usage
+        self, ruling: GroupDecision, shapes: Counter[Shape], floor: Usage, usage: Usage
     ) -> Wait | None:
-        """The checks in which one gang's gain is another's loss."""
+        """Make the checks in which one gang's gain is another's loss."""
         gang, queue, room = ruling.gang, ruling.gang.group.queue, self._room
         on_nodes = self._checks_nodes(gang)
         short = room.free.shortage(shapes, floor, room.promised) if on_nodes else None
@@ -221,7 +219,7 @@ class _Pass:
         full = self._limits.queue_shortage(queue, usage)
         lands = room.free.candidates(*shapes) if on_nodes else 0
         wait = Wait("NotEnoughResources", short.describe("free")) if short else full
-        wait = wait or self._kept.wait(
+        wait = wait or self._starving_first.wait(
             gang, usage, lands, needs_quota=len(gang.core) < gang.required
         )
         if wait is None:
@@ -233,14 +231,19 @@ class _Pass:
             and not self._lasting.queue_shortage(queue, usage)
         ):
             if short:
-                self._kept.keep_nodes(gang, short.resources, room.eventually.candidates(*shapes))
+                self._starving_first.keep_nodes(
+                    gang, short.resources, room.eventually.candidates(*shapes)
+                )
             if full:
-                self._kept.queues.setdefault(queue, gang)
+                self._starving_first.queues.setdefault(queue, gang)
         return wait
 
 
 def _claim_on_room(gang: Gang) -> tuple[bool, datetime]:
-    """Pods that the scheduler has already cannot be called back, so they reserve first."""
+    """Return the key by which gangs reserve their room.
+
+    Pods that the scheduler has already cannot be called back, so they reserve first.
+    """
     record = gang.group.admission
     if record is None or record.phase != "Inqueue":
         return (False, EPOCH)

@@ -17,7 +17,10 @@ from podsteward.features.gang.settings import GangSettings
 def automatic_group(
     name: str, pods: Sequence[Pod], owners: Sequence[Owner], settings: GangSettings
 ) -> tuple[Json, Json] | None:
-    """The metadata and spec of the group to make. A template counts, as refused pods never exist."""
+    """Return the metadata and spec of the group to make.
+
+    A template counts, as refused pods never exist.
+    """
     active = [pod for pod in pods if pod.active]
     if owners and owners[0].wants:
         kind, workload = owners[0].kind, owners[0].workload
@@ -42,7 +45,10 @@ def automatic_group(
 
 
 def outdated_spec(gang: Gang, settings: GangSettings) -> Json | None:
-    """A StatefulSet keeps its group when its template changes. A waiting group follows."""
+    """Return the spec that an automatic group should have now, if it has another.
+
+    A StatefulSet keeps its group when its template changes. A waiting group follows.
+    """
     group = gang.group
     if group.labels.get(keys.MANAGED_BY) != keys.US or not group.waiting or not gang.owners:
         return None
@@ -52,7 +58,9 @@ def outdated_spec(gang: Gang, settings: GangSettings) -> Json | None:
 
 
 def obsolete(gang: Gang) -> bool:
-    """Ours, and its ReplicaSet or StatefulSet is scaled to 0. Garbage collection takes the others."""
+    """Return whether the group is ours and its owner is scaled to 0. The garbage collector takes the
+    others.
+    """
     return (
         gang.group.labels.get(keys.MANAGED_BY) == keys.US
         and not gang.active
@@ -61,7 +69,10 @@ def obsolete(gang: Gang) -> bool:
 
 
 def misplaced_min_member(workload: Workload) -> Notice | None:
-    """Volcano reads the annotation on the owner. We read it on the pod, where admission sees it."""
+    """Return a warning if the annotation is on a workload and not in its template.
+
+    Volcano reads the annotation on the owner. We read it on the pod, where admission sees it.
+    """
     above = workload.controller
     if (
         keys.MIN_MEMBER not in workload.annotations

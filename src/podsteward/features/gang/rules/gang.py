@@ -33,7 +33,7 @@ class Owner:
 
     @property
     def wants(self) -> int:
-        """How many pods it would keep active now."""
+        """Return how many pods it would keep active now."""
         spec, status = self.workload.spec, self.workload.status
         if self.finished or (spec.suspend and not self.suspended_by_us):
             return 0
@@ -57,7 +57,10 @@ def owned_by(pod: Pod, owner: Object) -> bool:
 
 
 def _shapes(unbound: Iterable[Pod]) -> Counter[Shape]:
-    """Members are mostly alike, and comparing specs is far cheaper than adding up requests."""
+    """Count the pods by their shape.
+
+    Members are mostly alike, and comparing specs is far cheaper than adding up requests.
+    """
     shapes: Counter[Shape] = Counter()
     for spec, alike in groupby(pod.spec for pod in unbound):
         shapes[shape_of(Pod(spec=spec))] += len(list(alike))
@@ -66,7 +69,10 @@ def _shapes(unbound: Iterable[Pod]) -> Counter[Shape]:
 
 @dataclass(frozen=True)
 class Gang:
-    """Everything here follows from its three fields, so a gang that has not changed is reused."""
+    """Gang is a PodGroup with its pods and their owners.
+
+    Everything here follows from its three fields, so a gang that has not changed is reused.
+    """
 
     group: PodGroup
     pods: Sequence[Pod] = ()
@@ -74,7 +80,7 @@ class Gang:
 
     @classmethod
     def gather(cls, group: PodGroup, pods: Iterable[Pod], owners: Iterable[Owner]) -> Self:
-        """Leave out what ended before the group was made: it belonged to an earlier namesake."""
+        """Build a gang, without what ended before the group was made and so belonged to an earlier one."""
 
         def earlier(conditions: Iterable[Condition], created: datetime) -> bool:
             changes = (each.last_transition_time or created for each in conditions)
@@ -92,7 +98,7 @@ class Gang:
 
     @cached_property
     def active(self) -> list[Pod]:
-        """In the order in which they count towards minMember."""
+        """List the active pods, in the order in which they count towards minMember."""
         return sorted(
             (pod for pod in self.pods if pod.active),
             key=lambda pod: (not pod.spec.node_name, gated(pod), pod.created, pod.name),
@@ -104,18 +110,24 @@ class Gang:
 
     @cached_property
     def succeeded(self) -> int:
-        """A Job remembers its successes after their pods are collected."""
+        """Count the members that have succeeded.
+
+        A Job remembers them after their pods are collected.
+        """
         counted = sum(owner.workload.status.succeeded for owner in self.owners)
         return max(self.phases["Succeeded"], counted)
 
     @cached_property
     def required(self) -> int:
-        """Active members that it takes to reach minMember."""
+        """Count the active members that it takes to reach minMember."""
         return max(0, self.group.min_member - self.succeeded)
 
     @cached_property
     def core(self) -> list[Pod]:
-        """The members that make up minMember. One under somebody else's gate cannot be placed."""
+        """Return the members that make up minMember.
+
+        One under somebody else's gate cannot be placed.
+        """
         free = (p for p in self.active if all(g.name == keys.GATE for g in p.spec.scheduling_gates))
         return list(free)[: self.required]
 
@@ -125,7 +137,7 @@ class Gang:
 
     @cached_property
     def lacking(self) -> list[tuple[Owner, int]]:
-        """Owners that have fewer pods than they want, and by how many."""
+        """List the owners that have fewer pods than they want, and by how many."""
         have = Counter(pod.controller.uid for pod in self.active if pod.controller)
         counts = ((owner, owner.wants - have[owner.workload.uid]) for owner in self.owners)
         return [(owner, count) for owner, count in counts if count > 0]
@@ -136,8 +148,8 @@ class Gang:
         return {name: n for name, n in asked.items() if not name.startswith(_NOT_ON_NODES)}
 
     @cached_property
-    def unborn(self) -> Counter[Shape]:
-        """The members still to be created, as their templates describe them."""
+    def uncreated(self) -> Counter[Shape]:
+        """Return the members still to be created, as their templates describe them."""
         shapes: Counter[Shape] = Counter()
         missing = self.required - len(self.core)
         for owner, count in self.lacking:
@@ -146,33 +158,33 @@ class Gang:
         return shapes
 
     @cached_property
-    def imagined(self) -> Counter[Shape]:
-        """With no pod and no owner yet, minResources is all that is known of the members."""
+    def assumed(self) -> Counter[Shape]:
+        """Return members that are assumed from minResources, while there is no pod and no owner."""
         if self.pods or self.owners or not self.floor:
             return Counter()
         return equal_shares(self.floor, among=self.group.min_member)
 
     @cached_property
     def unplaced(self) -> Counter[Shape]:
-        """The core members that have no node yet."""
+        """Return the core members that have no node yet."""
         return _shapes(pod for pod in self.core if not pod.spec.node_name)
 
     @cached_property
     def untried(self) -> bool:
-        """Is there a core member that the scheduler has neither placed nor given up on?"""
+        """Return whether the scheduler has neither placed nor given up on some core member."""
         verdicts = (pod.condition("PodScheduled") for pod in self.core if not pod.spec.node_name)
         return any(each is None or each.reason != "Unschedulable" for each in verdicts)
 
     @cached_property
     def scheduling(self) -> Counter[Shape]:
-        """Members beyond the core that the scheduler is free to place at any moment."""
+        """Return the members beyond the core that the scheduler may place at any moment."""
         core = {pod.uid for pod in self.core}
         loose = (p for p in self.active if not p.spec.node_name and not p.spec.scheduling_gates)
         return _shapes(pod for pod in loose if pod.uid not in core)
 
     @cached_property
     def surplus(self) -> Counter[Shape]:
-        """Members beyond the core that we still hold."""
+        """Return the members beyond the core that we still hold."""
         core = {pod.uid for pod in self.core}
         return _shapes(pod for pod in self.held if pod.uid not in core)
 
@@ -185,12 +197,12 @@ class Gang:
         return [pod for pod in self.active if gated(pod)]
 
     @cached_property
-    def is_service(self) -> bool:
+    def is_long_running(self) -> bool:
         return any(owner.kind != "Job" for owner in self.owners)
 
     @cached_property
     def idle(self) -> bool:
-        """It has no pod and wants none, and yet it has not finished."""
+        """Return whether it has no pod and wants none, and yet has not finished."""
         resting = (o for o in self.owners if o.kind != "Job" or o.workload.spec.suspend)
         return self.empty and any(not owner.finished for owner in resting)
 

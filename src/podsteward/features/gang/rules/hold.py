@@ -23,7 +23,7 @@ _INTEGER = re.compile(r"[-+]?0*[0-9]{1,10}")
 def admit_strictly(
     pod: Pod, group: PodGroup | None, settings: GangSettings, *, subject: str, failure: str = ""
 ) -> Verdict:
-    """Volcano's original rule, in its words. `failure` is why the group could not be read."""
+    """Apply Volcano's original rule, in its words. `failure` is why the group could not be read."""
     name = named_group(pod.metadata, settings)
     if name and group is None and not failure:
         failure = f"podgroups.scheduling.volcano.sh {quoted(name)} not found"
@@ -31,7 +31,7 @@ def admit_strictly(
         return Deny("GroupUnreadable", f"failed to get PodGroup for pod <{subject}>: {failure}")
     if group and group.status.phase == "Pending":
         message = f"failed to create pod <{subject}> as the podgroup phase is Pending"
-        return Deny("GroupPending", message)
+        return Deny("GroupPending", message, until_admitted=True)
     return Allow("GroupAdmitted" if group else "NoGroup")
 
 
@@ -105,6 +105,7 @@ def admit_member(
             "GroupPending",
             f"PodGroup {name} {state}; this pod's owner is woken when the group is admitted. "
             f"See `kubectl describe podgroups.scheduling.volcano.sh {name}`",
+            until_admitted=True,
         )
     if phase == "Completed":
         return allow(

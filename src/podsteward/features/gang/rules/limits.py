@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 
 from podsteward.core.quantity import BadQuantity, amounts
 from podsteward.core.text import quoted
-from podsteward.features.gang.rules.muster import Wait
+from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.objects import Queue, ResourceQuota
 from podsteward.features.gang.rules.shape import Shape, Usage
 from podsteward.features.gang.rules.shortage import needs_text
 
 
 class Limits:
-    """What queues and namespaces have left, as one pass gives it away."""
+    """Limits holds what queues and namespaces have left, as one pass gives it away."""
 
     def __init__(self, queues: Iterable[Queue], quotas: Iterable[ResourceQuota]) -> None:
         self.queues = {"default": Queue()} | {queue.name: queue for queue in queues}
@@ -23,12 +23,14 @@ class Limits:
             if not quota.spec.scopes and quota.spec.scope_selector is None:
                 self._quotas[quota.namespace].append(quota)
 
-    def charge(self, queue: str, usage: Usage, namespace: str, unborn: Mapping[Shape, int]) -> None:
+    def charge(
+        self, queue: str, usage: Usage, namespace: str, uncreated: Mapping[Shape, int]
+    ) -> None:
         self.allocated[queue].update(usage)
-        self._promised[namespace].update(_quota_usage(unborn))
+        self._promised[namespace].update(_quota_usage(uncreated))
 
     def queue_refusal(self, name: str, usage: Usage) -> Wait | None:
-        """A refusal that no amount of waiting for other gangs would end."""
+        """Return a refusal that no amount of waiting for other gangs would end, if there is one."""
         queue = self.queues.get(name)
         if queue is None:
             return Wait("QueueNotFound", f"Queue {quoted(name)} does not exist; create it", True)
@@ -46,11 +48,14 @@ class Limits:
         return Wait("QueueFull", f"{short} in Queue {name}") if short else None
 
     def quota_shortage(
-        self, namespace: str, unborn: Mapping[Shape, int], *, without: Mapping[Shape, int] = {}
+        self, namespace: str, uncreated: Mapping[Shape, int], *, without: Mapping[Shape, int] = {}
     ) -> Wait | None:
-        """Pods that exist, gated or not, have passed the quota already."""
-        for quota in self._quotas.get(namespace, ()) if unborn else ():
-            hard, needs = amounts(quota.spec.hard), _quota_usage(unborn)
+        """Say which quota has no room for the pods that are still to be created.
+
+        Pods that exist, gated or not, have passed the quota already.
+        """
+        for quota in self._quotas.get(namespace, ()) if uncreated else ():
+            hard, needs = amounts(quota.spec.hard), _quota_usage(uncreated)
             if short := _short(needs, hard, Counter(), "in all"):
                 return Wait("NeverFits", f"{short} in ResourceQuota {quota.name}", True)
             used = Counter(amounts(quota.status.used)) + self._promised[namespace]

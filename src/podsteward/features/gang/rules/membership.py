@@ -66,12 +66,15 @@ def gated(pod: Pod) -> bool:
 
 
 def releasing(pod: Pod) -> Json:
-    """The patch that removes our gate alone, from this very pod."""
+    """Return the patch that removes our gate alone, from this very pod."""
     others = [gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE]
-    return {"metadata": pod.unchanged, "spec": {"schedulingGates": others}}
+    return {"metadata": pod.preconditions, "spec": {"schedulingGates": others}}
 
 
 def suspending(job: Workload, suspended: bool) -> Json:
-    """The note and the switch change together, so we resume only what we suspended."""
-    metadata = job.unchanged | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
+    """Return the patch that suspends or resumes a Job.
+
+    The note and the switch change together, so we resume only what we suspended.
+    """
+    metadata = job.preconditions | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
     return {"metadata": metadata, "spec": {"suspend": suspended}}

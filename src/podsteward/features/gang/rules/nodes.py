@@ -12,7 +12,7 @@ from operator import and_, or_
 from typing import TypeAlias
 
 from podsteward.core.node import Node, Taint
-from podsteward.core.placement import repels
+from podsteward.core.placement import is_untolerated
 from podsteward.core.selector import NodeSelectorTerm, Requirement
 from podsteward.features.gang.rules.shape import Placement, Shape, total
 from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
@@ -29,7 +29,7 @@ def _members(nodes: NodeSet) -> Iterator[int]:
 
 
 class Eligibility:
-    """Selectors, required node affinity and taints."""
+    """Eligibility says which nodes a pod's selectors, required node affinity and tolerations allow."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.all: NodeSet = (1 << len(nodes)) - 1
@@ -52,7 +52,7 @@ class Eligibility:
         if placement.affinity:
             nodes &= reduce(or_, map(self._term, placement.affinity.node_selector_terms), 0)
         for taint, tainted in self._tainted.items():
-            if repels(taint, placement.tolerations):
+            if is_untolerated(taint, placement.tolerations):
                 nodes &= ~tainted
         self._known[placement] = nodes
         return nodes
@@ -74,7 +74,9 @@ class Eligibility:
 
 
 class _Column:
-    """One resource on every node, as binary digits: slice `b` is the nodes that have bit `b`."""
+    """_Column is one resource on every node, as binary digits: slice `b` is the nodes that have bit
+    `b`.
+    """
 
     def __init__(self, values: Sequence[int]) -> None:
         width = max(values, default=0).bit_length()
@@ -101,7 +103,7 @@ class Packing:
 
 
 class Pool:
-    """The room on each node."""
+    """Pool is the room on each node."""
 
     def __init__(self, eligibility: Eligibility, room: Sequence[Mapping[str, int]]) -> None:
         self._eligibility, self._room = eligibility, room
@@ -123,7 +125,7 @@ class Pool:
         return reduce(or_, (self._eligibility.of(shape.placement) for shape in shapes), 0)
 
     def candidates(self, *shapes: Shape) -> NodeSet:
-        """The nodes on which the scheduler could put one of these now."""
+        """Return the nodes on which the scheduler could put one of these now."""
         for shape in shapes:
             if shape not in self._candidates:
                 nodes = self._eligibility.of(shape.placement)
@@ -136,7 +138,7 @@ class Pool:
         return self._column(resource).sum(self._eligibility.all if among is None else among)
 
     def pack(self, shapes: Mapping[Shape, int], after: Mapping[int, Counter[str]] = {}) -> Packing:
-        """Largest first, and failing that the pickiest first. `after` is room already given away."""
+        """Place the pods largest first, or else pickiest first. `after` is room already given away."""
         if len(shapes) == 1:
             return self._first_fit(shapes, lambda _: 0, after)
         best = self._first_fit(shapes, lambda shape: -self._size(shape), after)
@@ -175,7 +177,10 @@ class Pool:
     def shortage(
         self, shapes: Mapping[Shape, int], floor: Mapping[str, int], promised: Mapping[str, int]
     ) -> TooLittle | Fragmented | None:
-        """`floor` is the group's minResources, and `promised` that of others, still unused."""
+        """Say why these pods do not fit, or return None if they do.
+
+        `floor` is the group's minResources, and `promised` that of others, still unused.
+        """
         needs, among = total(shapes), self.eligible(shapes)
         if not all(self._eligibility.of(shape.placement) for shape in shapes):
             return TooLittle()

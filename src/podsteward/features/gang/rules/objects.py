@@ -8,7 +8,10 @@ from podsteward.features.gang import keys
 
 
 class Admission(Record, frozen=True):
-    """Our record on a PodGroup. It is written together with the phase, and names that phase."""
+    """Admission is our record on a PodGroup.
+
+    It is written together with the phase, and names that phase.
+    """
 
     phase: str = "Pending"
     attempt: int = 0  # Admissions so far.
@@ -64,7 +67,7 @@ class PodGroup(Object, frozen=True):
 
     @property
     def admission(self) -> Admission | None:
-        """None if another writer admitted the group. It is then theirs, and we keep our hands off."""
+        """Read our record. None if another writer admitted the group, which is then theirs."""
         record = Admission.read(self, keys.ADMISSION) or Admission(self.uid)
         if self.status.phase in ("", record.phase):  # A PUT with no status erases the phase.
             return record

@@ -9,14 +9,14 @@ import msgspec
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.quantity import spell_amount
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.lifecycle import Ruling
+from podsteward.features.gang.rules.lifecycle import GroupDecision
 from podsteward.features.gang.rules.objects import GroupCondition, GroupStatus, PodGroup, Queue
 from podsteward.features.gang.rules.shape import Usage
 from podsteward.features.gang.settings import GangSettings
 
 
-def group_patch(ruling: Ruling, settings: GangSettings, *, now: datetime) -> Json | None:
-    """None if the group says all this already."""
+def group_patch(ruling: GroupDecision, settings: GangSettings, *, now: datetime) -> Json | None:
+    """Return the patch that brings a group up to date, or None if it is."""
     gang, old = ruling.gang, ruling.gang.group.status
     moved = ruling.record != gang.group.admission
     phase = ruling.record.phase
@@ -43,7 +43,7 @@ def group_patch(ruling: Ruling, settings: GangSettings, *, now: datetime) -> Jso
     if status == old and not moved:
         return None
     return {
-        "metadata": gang.group.unchanged
+        "metadata": gang.group.preconditions
         | {"annotations": {keys.ADMISSION: ruling.record.encode()}},
         "status": msgspec.to_builtins(status) | {"phase": phase or None},
     }
@@ -59,6 +59,6 @@ def queue_patch(queue: Queue, groups: Iterable[PodGroup], allocated: Usage) -> J
         return None
     status = counts | {"state": old.state or "Open"}
     return {
-        "metadata": queue.unchanged,
+        "metadata": queue.preconditions,
         "status": status | {"allocated": dict.fromkeys(old.allocated or ()) | spelled},
     }

@@ -82,7 +82,10 @@ def _limits(resources: Resources | None) -> Usage:
 
 
 def _requests(resources: Resources | None) -> Usage:
-    """A template is not defaulted. On the pod, a limit with no request becomes the request."""
+    """Return a container's requests.
+
+    A template is not defaulted. On the pod, a limit with no request becomes the request.
+    """
     return Counter({**_limits(resources), **amounts((resources or Resources()).requests)})
 
 
@@ -99,7 +102,7 @@ def total(shapes: Mapping[Shape, int]) -> Usage:
 
 
 def equal_shares(usage: Mapping[str, int], *, among: int) -> Counter[Shape]:
-    """Stand-ins for members known only by their sum. The first few carry the remainders."""
+    """Make up members that are known only by their sum. The first few carry the remainders."""
     cuts = sorted({0, among, *(number % among for number in usage.values())})
     shapes: Counter[Shape] = Counter()
     for first, end in pairwise(cuts):

@@ -16,7 +16,10 @@ def needs_text(resource: str, needed: int, there: int, word: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TooLittle:
-    """With no resource named, no node at all is open to one of the members."""
+    """TooLittle is a shortage in the totals.
+
+    With no resource named, no node at all is open to one of the members.
+    """
 
     numbers: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Needed, and there.
 

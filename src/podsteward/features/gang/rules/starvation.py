@@ -4,19 +4,25 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.muster import Wait
+from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.nodes import NodeSet
 from podsteward.features.gang.rules.objects import Admission
 
 
 def waiting_since(gang: Gang, record: Admission) -> datetime:
-    """A group may be made long before its pods, and has not been waiting meanwhile."""
+    """Return since when the gang has waited.
+
+    A group may be made long before its pods, and has not been waiting meanwhile.
+    """
     arrivals = [each.workload.created for each in gang.owners] or [p.created for p in gang.core]
     return max(gang.group.created, record.retry_at or gang.group.created, *arrivals)
 
 
-class Kept:
-    """Each entry remembers the first gang that it is kept for, to name it to those that wait."""
+class StarvationReservations:
+    """StarvationReservations holds the room that is kept for gangs that have waited too long.
+
+    Each entry remembers the first gang that it is kept for, to name it to those that wait.
+    """
 
     def __init__(self) -> None:
         self.queues: dict[str, Gang] = {}
@@ -31,7 +37,10 @@ class Kept:
     def wait(
         self, gang: Gang, resources: Iterable[str], nodes: NodeSet, *, needs_quota: bool
     ) -> Wait | None:
-        """A gang that needs none of what another lacks may pass it."""
+        """Say for whom the room that this gang needs is kept.
+
+        A gang that needs none of what another lacks may pass it.
+        """
         entries = filter(None, map(self._nodes.get, resources))
         ahead = (
             next((first for kept, first in entries if kept & nodes), None)

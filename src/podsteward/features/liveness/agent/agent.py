@@ -9,17 +9,17 @@ from prometheus_client import Gauge
 from podsteward.core.objects import Object
 from podsteward.core.verdict import Notice
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.agent.cri import Runtime
 from podsteward.features.liveness.agent.heartbeat import Heartbeat
-from podsteward.features.liveness.agent.load import LagMonitor
+from podsteward.features.liveness.agent.leaderless import LeaderlessFallback
+from podsteward.features.liveness.agent.local_faults import LagMonitor
 from podsteward.features.liveness.agent.prober import Prober
-from podsteward.features.liveness.agent.solitude import Solitude
-from podsteward.features.liveness.agent.worker import LASTING_ERRORS, Tools, Worker
+from podsteward.features.liveness.agent.worker import LASTING_ERRORS, Worker, WorkerServices
 from podsteward.features.liveness.rules.budget import involved
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
+from podsteward.kube.cri import Runtime
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.informer import Informer
@@ -35,6 +35,8 @@ def _stored(pod: NodePod) -> list[str | None]:
 
 
 class Agent:
+    """Agent probes the containers of one node, and restarts them when it may."""
+
     def __init__(
         self,
         settings: LivenessSettings,
@@ -65,13 +67,13 @@ class Agent:
             tell_version=lambda version: setattr(prober, "version", version),
             check_runtime=runtime.version,
         )
-        self._tools = Tools(
+        self._services = WorkerServices(
             settings,
             client,
             Recorder(client, "agent", rate=10),
             runtime,
             prober,
-            Solitude(settings, client, home, self._paused),
+            LeaderlessFallback(settings, client, home, self._paused),
             cut_off=lambda: self.pods.failure is not None,
         )
         self._workers: dict[str, dict[Worker, asyncio.Task[None]]] = {}  # By pod UID.
@@ -82,10 +84,10 @@ class Agent:
         _ERRORING.set_function(
             lambda: sum(w.errors >= LASTING_ERRORS for each in self._workers.values() for w in each)
         )
-        tools = self._tools
+        services = self._services
         async with self._tasks:
             self.pods.subscribe(self._pod_changed)
-            for part in (self.pods, self._paused, self._lag, tools.events, tools.solitude):
+            for part in (self.pods, self._paused, self._lag, services.events, services.leaderless):
                 self._tasks.create_task(part.run())
             await self.pods.synced.wait()
             await self.heartbeat.run()
@@ -98,7 +100,7 @@ class Agent:
                 notice = Notice(
                     "BadProbeAnnotation", "Stored probes were changed; that is ignored", True
                 )
-                self._tools.events.record(PODS, new, notice)
+                self._services.events.record(PODS, new, notice)
             for worker in self._workers[new.uid]:
                 worker.update(new)
             return
@@ -112,10 +114,12 @@ class Agent:
         found, faults = targets(pod)
         if faults:
             note = f"{'; '.join(faults)}. Mend the template and replace the pod"
-            self._tools.events.record(PODS, pod, Notice("BadProbeAnnotation", note, warning=True))
+            self._services.events.record(
+                PODS, pod, Notice("BadProbeAnnotation", note, warning=True)
+            )
         for target in found:
             # Pods found at start-up would all tick together. One with a restart open cannot wait.
             spread = not self.pods.synced.is_set() and not involved(pod)
             wait = random.random() * target.probe.period_seconds if spread else 0
-            worker = Worker(pod, target, self._tools)
+            worker = Worker(pod, target, self._services)
             workers[worker] = self._tasks.create_task(worker.run(first_wait=wait))

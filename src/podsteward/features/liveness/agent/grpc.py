@@ -5,9 +5,9 @@ import asyncio
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError
 
-from podsteward.features.liveness.agent.load import is_local_fault
-from podsteward.features.liveness.agent.messages import MESSAGES
+from podsteward.features.liveness.agent.local_faults import is_local_fault
 from podsteward.features.liveness.rules.kubelet import Result
+from podsteward.kube.grpc_messages import MESSAGES
 
 _CHECK = "/grpc.health.v1.Health/Check"
 _STATUSES = {0: "UNKNOWN", 1: "SERVING", 2: "NOT_SERVING", 3: "SERVICE_UNKNOWN"}
@@ -15,7 +15,10 @@ _RECONNECT_SECONDS = 0.25
 
 
 async def check_health(ip: str, port: int, service: str, seconds: float) -> Result:
-    """As in the kubelet, connecting keeps trying until the deadline, and only SERVING passes."""
+    """Run one gRPC health probe.
+
+    As in the kubelet, connecting keeps trying until the deadline, and only SERVING passes.
+    """
     request, reply = MESSAGES["HealthRequest"], MESSAGES["HealthResponse"]
     channel = Channel(ip, port)
     try:

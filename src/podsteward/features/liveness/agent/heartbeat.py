@@ -10,8 +10,8 @@ from podsteward.core.errors import Problem
 from podsteward.core.node import Node
 from podsteward.core.objects import Json, micro_timestamp
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.agent.cri import CriError
 from podsteward.kube.client import Client
+from podsteward.kube.cri import CriError
 from podsteward.kube.errors import ApiError, NotFound
 from podsteward.kube.pacing import jittered
 from podsteward.kube.resources import LEASES, NODES
@@ -19,12 +19,14 @@ from podsteward.runtime import clock
 from podsteward.runtime.logs import Log
 
 _RETRY_SECONDS = 2
-_FAREWELL_SECONDS = 15  # Enough for a rolling update to bring the next agent.
+_EXIT_SECONDS = 15  # Enough for a rolling update to bring the next agent.
 
 log = Log(__name__)
 
 
 class Heartbeat:
+    """Heartbeat renews the agent's Lease for as long as the agent can do its work."""
+
     def __init__(
         self,
         client: Client,
@@ -35,7 +37,10 @@ class Heartbeat:
         tell_version: Callable[[str], None],
         check_runtime: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """`check_runtime` raises CriError while containers cannot be stopped."""
+        """Set the heartbeat up.
+
+        `check_runtime` raises CriError while containers cannot be stopped.
+        """
         self.runtime_fault: str | None = (
             "the runtime has not answered yet" if check_runtime else None
         )
@@ -71,7 +76,7 @@ class Heartbeat:
             with suppress(ApiError, Problem, TimeoutError):
                 async with asyncio.timeout(_RETRY_SECONDS):
                     if not self.runtime_fault:
-                        await self._renew(min(duration, _FAREWELL_SECONDS))
+                        await self._renew(min(duration, _EXIT_SECONDS))
 
     async def _beat(self, duration: int) -> None:
         """Renew the Lease, or end it: an agent that can restart nothing must count as dead."""

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from yarl import URL
 
-from podsteward.features.liveness.agent.load import is_local_fault
+from podsteward.features.liveness.agent.local_faults import is_local_fault
 from podsteward.features.liveness.agent.wire import BadExchange, Reply, send_get
 from podsteward.features.liveness.rules.kubelet import Result
 
@@ -29,7 +29,10 @@ _KEPT = "/:@$&+,;="
 
 @lru_cache(maxsize=1024)  # A probe asks for the same one on every tick.
 def probe_url(scheme: str, ip: str, port: int, path: str) -> URL:
-    """The path is read as a URL, but whatever it says, the address dialled is the pod's."""
+    """Build a probe's URL.
+
+    The path is read as a URL, but whatever it says, the address dialled is the pod's.
+    """
     plain, mark, query = _SCHEME_AND_HOST.sub("", path).partition("#")[0].partition("?")
     if _BAD_ESCAPE.search(plain) or not path.isprintable():  # Go cannot parse it: a plain path.
         target = quote(path, safe=_KEPT)
@@ -42,7 +45,10 @@ def probe_url(scheme: str, ip: str, port: int, path: str) -> URL:
 
 
 def probe_headers(own: Iterable[tuple[str, str]], *, user_agent: str) -> Headers:
-    """The probe's own replace the defaults, and an empty one of those removes it."""
+    """Build a probe's headers.
+
+    The probe's own replace the defaults, and an empty one of those removes it.
+    """
     defaults = {"User-Agent": user_agent, "Accept": "*/*", "Host": ""}
     given: Headers = []
     for name, value in ((name.title(), value) for name, value in own):
@@ -55,7 +61,7 @@ def probe_headers(own: Iterable[tuple[str, str]], *, user_agent: str) -> Headers
 
 
 async def probe_http(url: URL, headers: Headers, seconds: float) -> Result:
-    """One deadline covers connecting, redirects and the body."""
+    """Run one HTTP probe. One deadline covers connecting, redirects and the body."""
     reply = None
     try:
         async with asyncio.timeout(seconds):
@@ -78,7 +84,10 @@ async def probe_http(url: URL, headers: Headers, seconds: float) -> Result:
 
 
 async def call_hook(url: URL, headers: Headers) -> bool:
-    """Any status will do. If HTTPS meets a plain server, try HTTP without credentials."""
+    """Call an HTTP preStop hook, and return whether it answered.
+
+    Any status will do. If HTTPS meets a plain server, try HTTP without credentials.
+    """
     try:
         (await _follow(url, headers)).close()
     except ssl.SSLError:
@@ -91,7 +100,10 @@ async def call_hook(url: URL, headers: Headers) -> bool:
 
 
 async def _follow(url: URL, headers: Headers) -> Reply:
-    """A redirect to any other host is the final answer, and that host is not contacted."""
+    """Send a GET, and follow its redirects.
+
+    A redirect to any other host is the final answer, and that host is not contacted.
+    """
     for _ in range(MAX_REQUESTS):
         reply = await send_get(url, headers)
         if reply.status not in _REDIRECTS or not reply.location:

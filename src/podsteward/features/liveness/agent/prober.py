@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from grpclib.const import Status
 
 from podsteward.core.pod import Pod
-from podsteward.features.liveness.agent.cri import CriError, Runtime, bare_id
 from podsteward.features.liveness.agent.grpc import check_health
 from podsteward.features.liveness.agent.http import (
     call_hook,
@@ -15,9 +14,10 @@ from podsteward.features.liveness.agent.http import (
     probe_http,
     probe_url,
 )
-from podsteward.features.liveness.agent.load import LagMonitor, is_local_fault
+from podsteward.features.liveness.agent.local_faults import LagMonitor, is_local_fault
 from podsteward.features.liveness.agent.wire import MAX_BODY_BYTES
 from podsteward.features.liveness.rules.kubelet import Action, Result, Target, expand, resolve_port
+from podsteward.kube.cri import CriError, Runtime, bare_id
 
 ATTEMPTS = 3  # For errors only, as in the kubelet.
 
@@ -27,12 +27,14 @@ class _CannotProbe(Exception):
 
 
 class Prober:
+    """Prober runs probes and preStop hooks as the kubelet does."""
+
     def __init__(self, runtime: Runtime, lag: LagMonitor) -> None:
         self.version = "1.30"  # The kubelet's major and minor, once the node has told us.
         self._runtime, self._lag = runtime, lag
 
     async def probe(self, pod: Pod, target: Target, container_id: str) -> Result | None:
-        """None if the container turns out to have exited: the API's status lags the runtime."""
+        """Probe once. None if the container has exited, which the API's status may not show yet."""
         for _ in range(ATTEMPTS):
             if (result := await self._attempt(pod, target, container_id)).outcome != "error":
                 break
@@ -113,7 +115,10 @@ class Prober:
 
 
 def _address(pod: Pod) -> str:
-    """An empty or unspecified address would reach the node itself, and a name could be anything."""
+    """Return the pod's IP, if it is safe to dial.
+
+    An empty or unspecified address would reach the node itself, and a name could be anything.
+    """
     try:
         if not ipaddress.ip_address(pod.status.pod_ip).is_unspecified:
             return pod.status.pod_ip

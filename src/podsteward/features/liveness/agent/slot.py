@@ -24,6 +24,8 @@ log = Log(__name__)
 
 
 class Slot:
+    """Slot reads and writes the restart request and the grant of one container."""
+
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._target = client, target
         self._request_key = keys.REQUEST_PREFIX + target.name
@@ -36,14 +38,14 @@ class Slot:
         return request if request and request.container_id == container_id else None
 
     def grant(self, pod: Pod, container_id: str, now: datetime) -> RestartGrant | None:
-        """A live grant for this very container."""
+        """Return the live grant for this very container, if there is one."""
         grant = RestartGrant.read(pod, self._grant_key)
         if grant is None or grant.container_id != container_id or grant == self._returned:
             return None
         return grant if now < grant.expires and not paused(pod) else None
 
     def usable_from(self, pod: Pod, container_id: str, now: datetime) -> datetime | None:
-        """When the stop may begin. None with no grant."""
+        """Return when the stop may begin. None with no grant."""
         if (grant := self.grant(pod, container_id, now)) is None:
             return None
         return now if grant.drain_until is None or traffic.withdrawn(pod) else grant.drain_until
@@ -53,7 +55,7 @@ class Slot:
         return RestartRequest(pod.uid, container_id, clock.now(), seconds)
 
     async def ask(self, pod: Pod, container_id: str) -> bool:
-        """Whether the request stands in the API."""
+        """Ask for a restart, and return whether the request stands in the API."""
         if self.request(pod, container_id):
             return True
         self._asked = True
@@ -68,7 +70,10 @@ class Slot:
         await self._write(pod, {self._request_key: stopping.encode()}, urgent=True)
 
     async def give_back(self, pod: Pod) -> None:
-        """A probe passed. If nothing was asked for, this writes nothing."""
+        """Remove the request and the grant, as a probe has passed.
+
+        With neither, this writes nothing.
+        """
         if (
             self._asked
             or self._request_key in pod.annotations
@@ -82,7 +87,10 @@ class Slot:
     async def _write(
         self, pod: Pod, annotations: dict[str, str | None], *, urgent: bool = False
     ) -> bool:
-        """A failure is tried again on the next tick. Probing goes on through an API outage."""
+        """Patch the pod's annotations, and return whether that worked.
+
+        A failure is tried again on the next tick. Probing goes on through an API outage.
+        """
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         client = self._client.unthrottled() if urgent else self._client  # The budget bounds stops.
         seconds = _STOP_NOTICE_SECONDS if urgent else _WRITE_SECONDS

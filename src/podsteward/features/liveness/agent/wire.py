@@ -22,7 +22,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class BadExchange(Exception):
-    """Its message never repeats a header or a body, which may hold secrets."""
+    """BadExchange is a reply that is not valid HTTP.
+
+    Its message never repeats a header or a body, which may hold secrets.
+    """
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class Reply:
         self._writer.transport.abort()  # Nothing is left to send, and a TLS goodbye could hang.
 
     async def read_some(self) -> None:
-        """As far as the kubelet would. Whatever follows is harmless."""
+        """Read as much of the body as the kubelet would."""
         left = MAX_BODY_BYTES
         try:
             if self.status in (204, 304) or self.status < 200:
@@ -72,7 +75,10 @@ def _unverified() -> ssl.SSLContext:
 
 
 async def send_get(url: URL, headers: Iterable[tuple[str, str]]) -> Reply:
-    """Returns once the reply's head is in. The caller sets the deadline, and closes the reply."""
+    """Send a GET, and return once the reply's head is in.
+
+    The caller sets the deadline, and closes it.
+    """
     fields = list(headers)
     if url.scheme not in ("http", "https") or any(_CONTROL.search(value) for _, value in fields):
         raise BadExchange("a header's value or a redirect's scheme is not valid")

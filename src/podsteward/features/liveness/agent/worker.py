@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from prometheus_client import Counter
 
 from podsteward.core.verdict import Notice
-from podsteward.features.liveness.agent.cri import CriError, Runtime, bare_id
+from podsteward.features.liveness.agent.leaderless import LeaderlessFallback
 from podsteward.features.liveness.agent.prober import Prober
 from podsteward.features.liveness.agent.slot import Slot
-from podsteward.features.liveness.agent.solitude import Solitude
 from podsteward.features.liveness.rules.budget import slot_time
 from podsteward.features.liveness.rules.kubelet import (
     NodePod,
@@ -22,6 +21,7 @@ from podsteward.features.liveness.rules.kubelet import (
 )
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
+from podsteward.kube.cri import CriError, Runtime, bare_id
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
@@ -38,23 +38,25 @@ log = Log(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Tools:
-    """What all of a node's workers share."""
+class WorkerServices:
+    """WorkerServices is what all of a node's workers share."""
 
     settings: LivenessSettings
     client: Client
     events: Recorder
     runtime: Runtime
     prober: Prober
-    solitude: Solitude
+    leaderless: LeaderlessFallback
     cut_off: Callable[[], bool]  # From the API server, so that the pods' status is stale.
 
 
 class Worker:
-    def __init__(self, pod: NodePod, target: Target, tools: Tools) -> None:
+    """Worker probes one container, and stops it when its restart is due."""
+
+    def __init__(self, pod: NodePod, target: Target, services: WorkerServices) -> None:
         self.errors = 0
-        self._pod, self._target, self._tools = pod, target, tools
-        self._slot = Slot(tools.client, target)
+        self._pod, self._target, self._services = pod, target, services
+        self._slot = Slot(services.client, target)
         self._container_id = ""
         self._failures = 0
         self._missing_since: float | None = None
@@ -99,7 +101,7 @@ class Worker:
                     log.fault("a probe crashed", object="/".join(self._pod.key))
                 due = max(due, loop.time())  # After an overrun, missed ticks are dropped.
         finally:
-            self._tools.solitude.release(self)
+            self._services.leaderless.release(self)
 
     async def _tick(self) -> None:
         container_id = await self._due_container()
@@ -110,7 +112,7 @@ class Worker:
         self._container_id = container_id
         if self._stopped:
             return
-        result = await self._tools.prober.probe(self._pod, self._target, container_id)
+        result = await self._services.prober.probe(self._pod, self._target, container_id)
         if (result := self._unless_exited(result)) is None:
             return
         self._report(result)
@@ -125,33 +127,36 @@ class Worker:
                 )
             self._failures = 0
             await self._slot.give_back(self._pod)  # First, or the API would show two stops at once.
-            self._tools.solitude.release(self)
+            self._services.leaderless.release(self)
 
     async def _due_container(self) -> str | None:
         now = clock.now()
         due = due_container(self._pod, self._target, now=now)
-        if not self._tools.cut_off():
+        if not self._services.cut_off():
             return due
         # The status is stale, but the runtime knows what runs. Nothing says whether a new container
         # has passed its startup probe, so it gets all the time that it could need.
         with suppress(CriError):
-            running = await self._tools.runtime.running(self._pod.uid, self._target.name)
+            running = await self._services.runtime.running(self._pod.uid, self._target.name)
             if running and running.id != bare_id(due or ""):
                 age = (now - running.created).total_seconds()
                 return running.id if age >= self._target.startup_seconds else None
         return due
 
     def _unless_exited(self, result: Result | None) -> Result | None:
-        """The API's status lags an exit by moments. If it stays behind, this is the wrong runtime."""
+        """Drop the result for a container that has exited, unless that lasts.
+
+        The API's status lags an exit by moments. If it stays behind, this is the wrong runtime.
+        """
         now = asyncio.get_running_loop().time()
-        if result or self._tools.cut_off():
+        if result or self._services.cut_off():
             self._missing_since = None
             return result
         self._missing_since = self._missing_since or now
         if now - self._missing_since < _STATUS_LAG_SECONDS:
             return None
         return Result(
-            "error", f"the runtime at {self._tools.runtime.socket} does not run this container"
+            "error", f"the runtime at {self._services.runtime.socket} does not run this container"
         )
 
     def _adopt(self, container_id: str) -> bool:
@@ -160,13 +165,16 @@ class Worker:
         self._container_id, self._stopped, self.errors = container_id, False, 0
         self._failures = self._target.probe.failure_threshold if request else 0
         self._missing_since = None
-        self._tools.solitude.forget(self)
+        self._services.leaderless.forget(self)
         return request is not None and request.stopping(clock.now())
 
     async def _resume_stop(self) -> None:
-        """The status may be behind, and an HTTP hook would then reach the replacement."""
+        """Finish a stop that an earlier agent began, if that container still runs.
+
+        The status may be behind, and an HTTP hook would then reach the replacement.
+        """
         with suppress(CriError):
-            running = await self._tools.runtime.running(self._pod.uid, self._target.name)
+            running = await self._services.runtime.running(self._pod.uid, self._target.name)
             self._stopped = running is None or running.id != bare_id(self._container_id)
         if not self._stopped:
             await self._stop("resumed")
@@ -175,7 +183,7 @@ class Worker:
         pod, container_id, now = self._pod, self._container_id, clock.now()
         if not pod.active:
             return
-        lasts = slot_time(self._slot.new_request(pod, container_id), self._tools.settings)
+        lasts = slot_time(self._slot.new_request(pod, container_id), self._services.settings)
         if usable := self._slot.usable_from(pod, container_id, now):
             if usable <= now:
                 await self._slot.announce_stop(pod, container_id, lasts)
@@ -185,7 +193,7 @@ class Worker:
             return
         heard = await self._slot.ask(pod, container_id)
         period = max(self._target.probe.period_seconds, self._target.probe.timeout_seconds)
-        if await self._tools.solitude.take_turn(
+        if await self._services.leaderless.take_turn(
             self, pod, heard=heard, period=period, seconds=lasts.total_seconds()
         ):
             note = (
@@ -198,7 +206,7 @@ class Worker:
     async def _stop(self, authority: str) -> None:
         loop, target, pod = asyncio.get_running_loop(), self._target, self._pod
         self._stopped = True
-        self._tools.solitude.forget(self)
+        self._services.leaderless.forget(self)
         _RESTARTS.labels(authority).inc()
         log.info("stopping", object="/".join(pod.key), container=target.name, authority=authority)
         if target.sidecar:
@@ -208,12 +216,12 @@ class Worker:
                 "Killing", f"Container {target.name} failed liveness probe, will be restarted"
             )
         started, grace = loop.time(), target.grace_seconds(pod)
-        if not await self._tools.prober.pre_stop(pod, target, self._container_id, grace):
+        if not await self._services.prober.pre_stop(pod, target, self._container_id, grace):
             self._record("FailedPreStopHook", "PreStopHook failed", warning=True)
         while True:
             seconds = stop_timeout(grace, hook_seconds=loop.time() - started)
             try:
-                return await self._tools.runtime.stop(self._container_id, seconds)
+                return await self._services.runtime.stop(self._container_id, seconds)
             except CriError as error:
                 log.warning("the stop failed; retrying", object="/".join(pod.key), error=str(error))
                 await asyncio.sleep(_RETRY_STOP_SECONDS)
@@ -237,6 +245,6 @@ class Worker:
 
     def _record(self, reason: str, note: str, *, warning: bool = False, once: bool = False) -> None:
         notice = Notice(reason, note, warning)
-        self._tools.events.record(
+        self._services.events.record(
             PODS, self._pod, notice, field_path=self._target.field_path, once=once
         )

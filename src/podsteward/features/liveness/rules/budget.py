@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from podsteward.core import traffic
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
-from podsteward.core.workload import share
+from podsteward.core.workload import int_or_percent
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest, limit_fault
 from podsteward.features.liveness.settings import LivenessSettings
@@ -20,7 +20,7 @@ _LONGEST_SECONDS = 365 * 86400  # A grace period can be any int64, and a time ca
 
 @dataclass(slots=True)
 class Ledger:
-    """One pod's requests and grants, by container name."""
+    """Ledger is one pod's requests and grants, by container name."""
 
     pod: Pod
     requests: dict[str, RestartRequest]
@@ -47,9 +47,14 @@ def slot_time(request: RestartRequest, settings: LivenessSettings) -> timedelta:
 
 
 def limit(pods: Sequence[Pod], settings: LivenessSettings, *, replicas: int) -> int:
-    """During a rollout pods may disagree; the smallest wins. It is never 0, or nothing would heal."""
-    default = share(settings.max_restarting, of=replicas) or 0
-    asked = (share(pod.annotations.get(keys.MAX_RESTARTING, ""), of=replicas) for pod in pods)
+    """Return how many containers may restart at once.
+
+    During a rollout pods may disagree; the smallest wins. It is never 0, or nothing would heal.
+    """
+    default = int_or_percent(settings.max_restarting, of=replicas) or 0
+    asked = (
+        int_or_percent(pod.annotations.get(keys.MAX_RESTARTING, ""), of=replicas) for pod in pods
+    )
     return max(1, min((default if each is None else each for each in asked), default=default))
 
 
@@ -62,7 +67,9 @@ def plan_budget(
     obstacle: Callable[[Pod], str | None],
     now: datetime,
 ) -> BudgetPlan:
-    """`pods` are the involved ones. `obstacle` says why a pod may not restart now, if it may not.
+    """Plan one workload's grants.
+
+    `pods` are the involved ones. `obstacle` says why a pod may not restart now, if it may not.
 
     Readiness plays no part: in a shared outage every replica is unready.
     """
@@ -112,7 +119,7 @@ def _open_ledger(pod: Pod, now: datetime) -> Ledger:
 
 
 def _slots(ledger: Ledger, now: datetime) -> dict[str, datetime]:
-    """The containers that hold a slot, and until when. A restart made alone counts too."""
+    """Return the containers that hold a slot, and until when. A restart made alone counts too."""
     alone = {
         name: request.stopping_until
         for name, request in ledger.requests.items()
@@ -143,7 +150,10 @@ def _grant(
 
 
 def _keep_withdrawal(ledger: Ledger) -> None:
-    """A pod stays out of traffic until the container is gone. Then its readiness rules again."""
+    """Keep the pod's claim to be out of traffic in step with its grants.
+
+    A pod stays out of traffic until the container is gone. Then its readiness rules again.
+    """
     pod = ledger.pod
     ends = [
         grant.expires

@@ -27,7 +27,7 @@ class NameValue(View, frozen=True):
 
 
 class Action(View, frozen=True):
-    """Any handler of a lifecycle hook. The API server has validated it."""
+    """Action is any handler of a lifecycle hook. The API server has validated it."""
 
     command: tuple[str, ...] = ()
     seconds: int = 0
@@ -68,7 +68,7 @@ class NodePodSpec(PodSpec, frozen=True):
 
 
 class NodePod(Pod, frozen=True):
-    """A pod with what it takes to probe and stop it. Only agents pay for these fields."""
+    """NodePod is a pod with what it takes to probe and stop it. Only agents pay for these fields."""
 
     metadata: ManagedMetadata = msgspec.field(default_factory=ManagedMetadata)
     spec: NodePodSpec = NodePodSpec()
@@ -76,7 +76,10 @@ class NodePod(Pod, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """An error is a probe that could not be carried out. It neither counts nor resets the count."""
+    """Result is the outcome of one probe.
+
+    An error is a probe that could not be carried out. It neither counts nor resets the count.
+    """
 
     outcome: Literal["success", "warning", "failure", "error"]
     output: str = ""
@@ -98,7 +101,7 @@ class Target:
 
     @property
     def startup_seconds(self) -> int:
-        """The longest from a container's start to its first liveness probe."""
+        """Return the longest from a container's start to its first liveness probe."""
         delay, startup = self.probe.initial_delay_seconds, self.container.startup_probe
         if startup is None:
             return delay
@@ -106,14 +109,20 @@ class Target:
         return max(delay, startup.initial_delay_seconds + startup.failure_threshold * each_try)
 
     def grace_seconds(self, pod: Pod) -> int:
-        """The probe's own wins even when it is longer. It never applies to a deletion."""
+        """Return the grace period for a restart.
+
+        The probe's own wins even when it is longer. It never applies to a deletion.
+        """
         return (
             self.probe.termination_grace_period_seconds or pod.spec.termination_grace_period_seconds
         )
 
 
 def targets(pod: NodePod) -> tuple[list[Target], list[str]]:
-    """What to probe, and what is wrong with the rest. The annotation is its author's word only."""
+    """Return what to probe, and what is wrong with the rest.
+
+    The annotation is its author's word only.
+    """
     if has_copied_probes(pod, pod.metadata):  # The copy was made while the webhook was down.
         return [], []
     try:
@@ -144,7 +153,7 @@ def _target(
 
 
 def due_container(pod: Pod, target: Target, *, now: datetime) -> str | None:
-    """The ID of the container to probe on this tick, or None to skip the tick."""
+    """Return the ID of the container to probe on this tick, or None to skip the tick."""
     status = pod.container_status(target.name)
     if not pod.active or status is None or status.state.running is None or not status.started:
         return None
@@ -166,7 +175,7 @@ def resolve_port(port: int | str, container: NodeContainer) -> int | None:
 
 
 def expand(argument: str, env: Iterable[NameValue]) -> str:
-    """One pass of `$(VAR)` over literal values. A `valueFrom` variable comes out empty."""
+    """Expand `$(VAR)` once, over literal values. A `valueFrom` variable comes out empty."""
     values = {each.name: each.value for each in env}
 
     def substitute(match: re.Match[str]) -> str:

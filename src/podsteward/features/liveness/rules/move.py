@@ -31,12 +31,18 @@ def opted_in(pod: Pod) -> bool:
 
 
 def always_restarts(pod: Pod, container: Container, *, init: bool) -> bool:
-    """Under any other policy, a stop from outside can end the container for good."""
+    """Return whether the kubelet always starts this container again.
+
+    Under any other policy, a stop from outside can end the container for good.
+    """
     return (container.restart_policy or ("" if init else pod.spec.restart_policy)) == "Always"
 
 
 def has_copied_probes(pod: Pod, metadata: ManagedMetadata) -> bool:
-    """Whether the stored probes are another pod's. They would kill a container that is debugged."""
+    """Return whether the stored probes are another pod's.
+
+    They would kill a container that is debugged.
+    """
     return has_stored_probes(pod) and (
         metadata.is_debug_copy or (metadata.is_copy and not opted_in(pod))
     )
@@ -89,7 +95,10 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
 
 
 def _has_linkerd(pod: Draft) -> bool:
-    """The proxy tells of an injection that a namespace asked for: our webhook runs after theirs."""
+    """Return whether Linkerd injects this pod.
+
+    The proxy tells of an injection that a namespace asked for: our webhook runs after theirs.
+    """
     return pod.annotations.get("linkerd.io/inject") in ("enabled", "ingress") or any(
         each.name == "linkerd-proxy" for each in (*pod.spec.containers, *pod.spec.init_containers)
     )
@@ -108,7 +117,10 @@ def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:
 def _merged(
     pod: Draft, moved: dict[str, Probe], warnings: list[str]
 ) -> dict[str, Probe | msgspec.Raw]:
-    """On reinvocation, a sidecar's probe joins those that we moved before."""
+    """Add the moved probes to the stored ones.
+
+    On reinvocation, a sidecar's joins those from before.
+    """
     probes: dict[str, Probe | msgspec.Raw] = {}
     try:
         probes |= stored_probes(pod)

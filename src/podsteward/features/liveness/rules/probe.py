@@ -26,7 +26,10 @@ class BadProbe(ValueError):
 
 
 class _Closed(View, frozen=True, forbid_unknown_fields=True):
-    """A field that we do not know may change what the probe means."""
+    """_Closed is a view that refuses unknown fields.
+
+    A field that we do not know may change what the probe means.
+    """
 
 
 class Exec(_Closed, frozen=True):
@@ -113,7 +116,10 @@ def has_stored_probes(pod: Pod) -> bool:
 
 
 def stored_probes(pod: Pod) -> dict[str, msgspec.Raw]:
-    """By container name, and not yet validated. Raises BadProbe if an annotation is unreadable."""
+    """Read the stored probes by container, unvalidated.
+
+    Raises BadProbe if an annotation is unreadable.
+    """
     stored: dict[str, msgspec.Raw] = {}
     for key in keys.PROBE_KEYS:
         if key in pod.annotations:

@@ -9,7 +9,7 @@ from datetime import datetime
 from podsteward.core.objects import Object, Record, Time
 from podsteward.core.pod import Pod
 from podsteward.core.text import quoted
-from podsteward.core.workload import share
+from podsteward.core.workload import int_or_percent
 from podsteward.features.liveness import keys
 
 
@@ -33,7 +33,10 @@ class RestartGrant(Record, frozen=True):
 
 
 def paused(holder: Object | None) -> bool:
-    """Whoever reaches for this switch is in a hurry, so a label or any spelling of yes will do."""
+    """Return whether this object pauses restarts.
+
+    Whoever reaches for this switch is in a hurry, so a label or any spelling of yes will do.
+    """
     if holder is None:
         return False
     value = holder.annotations.get(keys.PAUSE) or holder.labels.get(keys.PAUSE) or ""
@@ -42,7 +45,7 @@ def paused(holder: Object | None) -> bool:
 
 def limit_fault(pod: Pod) -> str | None:
     text = pod.annotations.get(keys.MAX_RESTARTING)
-    if text is None or share(text, of=1) is not None:
+    if text is None or int_or_percent(text, of=1) is not None:
         return None
     return (
         f"annotation {keys.MAX_RESTARTING} is {quoted(text)}, so the default applies; "

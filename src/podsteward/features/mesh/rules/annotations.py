@@ -23,6 +23,8 @@ _PATH = re.compile(r"/[-._~/A-Za-z0-9]{0,255}")
 
 
 class BadAnnotation(ValueError):
+    """BadAnnotation is an annotation whose value is not valid."""
+
     def __init__(self, name: str, value: str, expected: str, *, item: bool = False) -> None:
         has = "has the item" if item else "is"
         key = quoted(keys.PREFIX + name, limit=200).strip('"')
@@ -30,11 +32,11 @@ class BadAnnotation(ValueError):
 
 
 class Unsupported(ValueError):
-    """Well formed, but we cannot do it, and going on without it would not be safe."""
+    """Unsupported is a valid request that we cannot meet, and that would not be safe to ignore."""
 
 
 class Annotations:
-    """Names are given without Consul's prefix."""
+    """Annotations reads a pod's Consul annotations, by their names without the prefix."""
 
     def __init__(self, pod: Pod) -> None:
         self.pod = pod

@@ -11,7 +11,7 @@ CLUSTER_META, DIGEST_META = "podsteward-cluster", "podsteward-digest"
 
 
 class Entry(msgspec.Struct, frozen=True, rename="pascal"):
-    """A service, or its proxy."""
+    """Entry is a service, or its proxy."""
 
     id: str = msgspec.field(name="ID")
     service: str = ""
@@ -22,7 +22,10 @@ class Entry(msgspec.Struct, frozen=True, rename="pascal"):
         return (self.meta or {}).get(key, "")
 
     def ours(self, cluster: str) -> bool:
-        """Some of Consul's routes ignore a filter without a word, so we judge each entry here."""
+        """Return whether this cluster's podsteward wrote the entry.
+
+        Some of Consul's routes ignore a filter without a word, so we judge each entry here.
+        """
         return (self.get("managed-by"), self.get(CLUSTER_META)) == (keys.US, cluster)
 
     @property
@@ -51,7 +54,7 @@ class Node(msgspec.Struct, frozen=True, rename="pascal"):
 
 
 class Listing(msgspec.Struct, frozen=True, rename="pascal"):
-    """An entry as the servers show it to callers."""
+    """Listing is an entry as the servers show it to callers."""
 
     node: Node
     service: Entry
@@ -67,8 +70,8 @@ class Listing(msgspec.Struct, frozen=True, rename="pascal"):
 
 
 @dataclass(slots=True)
-class Holdings:
-    """Everything on one agent, or on one node of the catalog, by ID."""
+class Registrations:
+    """Registrations is everything on one agent, or on one node of the catalog, by ID."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
@@ -81,7 +84,7 @@ class Token(msgspec.Struct, frozen=True, rename="pascal"):
     description: str = ""
 
     def holder(self) -> tuple[Key, str] | None:
-        """The pod, and its UID, if one that we injected logged in for this token."""
+        """Return the pod, and its UID, if one that we injected logged in for this token."""
         text = self.description.removeprefix("token created via login: ")
         try:
             meta = msgspec.json.decode(text, type=dict[str, str])

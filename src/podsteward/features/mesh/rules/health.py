@@ -36,8 +36,8 @@ def health_of(pod: Pod) -> Health:
     return Health("passing", "Kubernetes health checks passing")
 
 
-def holding(pod: Pod, *, now: datetime) -> dict[str, str]:
-    """The annotation that places or renews the hold, if one is due."""
+def hold_annotations(pod: Pod, *, now: datetime) -> dict[str, str]:
+    """Return the annotation that places or renews the hold, if one is due."""
     if not (traffic.has_gate(pod) and health_of(pod).passing):
         return {}
     claim = Claim.read(pod, keys.HOLD)
@@ -50,11 +50,12 @@ def awaits_release(pod: Pod) -> bool:
     return keys.HOLD in pod.annotations and _gate_closed(pod) and pod.active
 
 
-def may_stand_in(pod: Pod, *, now: datetime) -> bool:
-    """Whether a pod that is leaving may stay passing, for a replacement that Consul has yet to see.
+def may_stay_passing(pod: Pod, *, now: datetime) -> bool:
+    """Return whether a pod that is leaving may stay passing, for a replacement that Consul has yet to
+    see.
 
-    A rollout closes the old pod's gate the moment that the new one is Ready. The hold keeps the
-    old one running meanwhile.
+    A rollout closes the old pod's gate the moment that the new one is Ready. The hold keeps the old
+    one running meanwhile.
     """
     gate = pod.condition(traffic.GATE)
     closed = gate.last_transition_time if gate else None
@@ -62,7 +63,10 @@ def may_stand_in(pod: Pod, *, now: datetime) -> bool:
 
 
 def releasing(pod: Pod) -> Json:
-    """It names the UID alone: the kubelet writes at this very moment, and would always conflict."""
+    """Return the patch that removes the hold.
+
+    It names the UID alone: the kubelet writes at this very moment, and would always conflict.
+    """
     return {"metadata": {"uid": pod.uid, "annotations": {keys.HOLD: None}}}
 
 

@@ -16,7 +16,7 @@ from podsteward.features.mesh.rules.member import (
     namespace_allowed,
     read_member,
 )
-from podsteward.features.mesh.rules.proxies import LAUNCHES, reaches
+from podsteward.features.mesh.rules.proxies import LAUNCHES, supports_upstream
 from podsteward.features.mesh.rules.sidecar import MOUNT, Sidecar
 from podsteward.features.mesh.settings import MeshSettings
 
@@ -29,6 +29,8 @@ _MARKS = (
 
 
 class Injector:
+    """Injector adds the Consul proxy to a new pod."""
+
     def __init__(self, settings: MeshSettings) -> None:
         self._settings, self._sidecar = settings, Sidecar(settings)
 
@@ -50,7 +52,10 @@ class Injector:
             return Deny("Unsupported", str(fault))
 
     def _again(self, pod: Draft, annotations: Annotations) -> Allow:
-        """Another webhook may have added a container since our first pass."""
+        """Admit a pod that is marked as injected already.
+
+        Another webhook may have added a container since our first pass.
+        """
         if injected_by_us(pod):
             edits = _bounded(
                 _variables(pod, read_member(annotations, self._settings), self._settings)
@@ -92,12 +97,12 @@ class Injector:
         if member.scrape_port:
             scrape = {"scrape": "true", "port": str(member.scrape_port), "path": launch.scrape_path}
             edits += [SetKey("annotations", f"prometheus.io/{k}", v) for k, v in scrape.items()]
-        warnings += [*launch.warnings, *support.leftovers(annotations)]
+        warnings += [*launch.warnings, *support.unread_warnings(annotations)]
         return Allow("Injected", tuple(edits), "inject the Consul proxy", tuple(warnings))
 
 
 def is_copy(pod: Draft) -> bool:
-    """Whether the pod has our containers without our label, so that nothing would register it."""
+    """Return whether the pod has our containers without our label, so that nothing would register it."""
     return not injected_by_us(pod) and any(
         each.name == keys.INIT_CONTAINER and b'"podsteward"' in bytes(each.command)
         for each in pod.spec.init_containers  # consul-k8s's has the same name.
@@ -116,7 +121,10 @@ def remove_proxy(pod: Draft) -> Allow:
 
 
 def _bounded(edits: Iterator[Edit]) -> tuple[Edit, ...]:
-    """Upstreams times containers can be millions. One edit past the limit gets the pod refused."""
+    """Take the edits, up to one past the limit.
+
+    Upstreams times containers can be millions. One edit past the limit gets the pod refused.
+    """
     return tuple(islice(edits, MAX_EDITS + 1))
 
 
@@ -136,9 +144,14 @@ def _own_containers(pod: Draft) -> Iterator[tuple[str, DraftContainer]]:
 
 
 def _variables(pod: Draft, member: Member, settings: MeshSettings) -> Iterator[Edit]:
-    """A variable that the container sets itself stays. Of two upstreams of one name, the first wins."""
+    """Yield the edits that tell each container where its upstreams are.
+
+    A variable that the container sets itself stays. Of two upstreams of one name, the first wins.
+    """
     values: dict[str, str] = {}
-    usable_first = sorted(member.upstreams.items(), key=lambda each: not reaches(each[1], settings))
+    usable_first = sorted(
+        member.upstreams.items(), key=lambda each: not supports_upstream(each[1], settings)
+    )
     for item, upstream in usable_first:
         if upstream.destination_type == "service":
             stem = item.partition(":")[0].strip().upper().replace("-", "_") + "_CONNECT_SERVICE"

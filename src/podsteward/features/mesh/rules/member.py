@@ -57,14 +57,14 @@ def injected_by_us(pod: Pod) -> bool:
 def read_member(
     annotations: Annotations, settings: MeshSettings, *, default_port: int = 0
 ) -> Member:
-    """Raises BadAnnotation or Unsupported."""
+    """Read a pod's place in the mesh. Raises BadAnnotation or Unsupported."""
     for name in ("connect-service", "connect-service-port"):
         if "," in annotations.values.get(name, ""):
             raise Unsupported(
                 f"annotation {keys.PREFIX}{name} is a list, and multi-port pods are not supported; "
                 "give the pod one service and one port"
             )
-    service, account = annotations.name("connect-service"), account_of(annotations.pod)
+    service, account = annotations.name("connect-service"), service_account_of(annotations.pod)
     if settings.auth_method and service not in ("", account):
         expected = f"{account}: under ACLs a service has the name of its pod's service account"
         raise BadAnnotation("connect-service", service, expected)
@@ -86,7 +86,7 @@ def read_member(
     )
 
 
-def account_of(pod: Pod) -> str:
+def service_account_of(pod: Pod) -> str:
     return pod.spec.service_account_name or "default"
 
 
@@ -107,7 +107,10 @@ def _tags(annotations: Annotations) -> list[str]:
 
 
 def _meta(annotations: Annotations) -> dict[str, str]:
-    """Consul's own limits. Its catalog answers a breach with a 500, as if that might pass."""
+    """Read the meta within Consul's limits.
+
+    Its catalog answers a breach with a 500, as if that might pass.
+    """
     meta: dict[str, str] = {}
     for name, value in annotations.under("service-meta-"):
         key = name.removeprefix("service-meta-")

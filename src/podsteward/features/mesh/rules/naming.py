@@ -8,8 +8,8 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import NAME, TRUE
-from podsteward.features.mesh.rules.entries import Entry, Holdings
-from podsteward.features.mesh.rules.member import Member, account_of
+from podsteward.features.mesh.rules.entries import Entry, Registrations
+from podsteward.features.mesh.rules.member import Member, service_account_of
 from podsteward.features.mesh.settings import MeshSettings
 
 PROXY_SUFFIX = "-sidecar-proxy"
@@ -27,7 +27,10 @@ class Service(Object, frozen=True):
 
 
 class Registered(Record, frozen=True):
-    """A proxy learns its name and its ID once. Under any other, calls to it would fail."""
+    """Registered is the record of the name and the ID under which a pod is in Consul.
+
+    A proxy learns its name and its ID once. Under any other, calls to it would fail.
+    """
 
     service: str
     id: str
@@ -46,7 +49,7 @@ def registered(pod: Pod) -> Registered | None:
 
 
 def _given_name(pod: Pod) -> str:
-    """The name that the pod's proxy may have learned: connect-init takes the first that it sees."""
+    """Return the name that the pod's proxy may have learned: connect-init takes the first that it sees."""
     statuses = map(pod.container_status, (keys.INIT_CONTAINER, *keys.PROXY_CONTAINERS.values()))
     record = registered(pod)
     return record.service if record and any(each and each.container_id for each in statuses) else ""
@@ -76,7 +79,7 @@ def _asked_name(
 ) -> Naming:
     selecting = [each for each in services if each.selects(pod)]
     wanted = member.kubernetes_service
-    required = member.service or (account_of(pod) if settings.auth_method else "")
+    required = member.service or (service_account_of(pod) if settings.auth_method else "")
     candidates = sorted(
         (
             each
@@ -107,8 +110,11 @@ def _asked_name(
     return Naming(member.service or chosen, chosen, notice)
 
 
-def choose_id(pod: Pod, name: str, own: list[Entry], held: Holdings) -> str:
-    """An ID has no namespace in it, so a namesake on this node may have the usual one."""
+def choose_id(pod: Pod, name: str, own: list[Entry], held: Registrations) -> str:
+    """Choose the ID of the pod's entry.
+
+    An ID has no namespace in it, so a pod of the same name on this node may have the usual one.
+    """
     usual = f"{pod.name}-{name}"
     unique, record = f"{usual}-{pod.uid[:8]}", registered(pod)
     others = {usual, usual + PROXY_SUFFIX} - {each.id for each in own}

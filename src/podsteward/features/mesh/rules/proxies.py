@@ -37,7 +37,10 @@ class Launch:
 
 
 def builtin(member: Member, annotations: Annotations, settings: MeshSettings) -> Launch:
-    """Its service's name may be unknown until the pod is registered, so our launcher adds that."""
+    """Describe how Consul's built-in proxy starts.
+
+    Its service's name may be unknown until the pod is registered, so our launcher adds that.
+    """
     command = ["podsteward", "connect-proxy", "--", CONSUL, "connect", "proxy"]
     launch = Launch(settings.init_image, command, [])
     if annotations.switch("enable-metrics", settings.metrics.enabled):
@@ -50,7 +53,7 @@ def builtin(member: Member, annotations: Annotations, settings: MeshSettings) ->
     if from_flags and member.proxy_config:
         launch.warnings.append(f"{keys.PREFIX}proxy-config-map has no effect without an agent")
     for item, upstream in member.upstreams.items():
-        if not reaches(upstream, settings):
+        if not supports_upstream(upstream, settings):
             launch.warnings.append(
                 f"{KEY}: the built-in proxy cannot reach {quoted(item)}; see docs/mesh.md"
             )
@@ -61,7 +64,7 @@ def builtin(member: Member, annotations: Annotations, settings: MeshSettings) ->
     return launch
 
 
-def reaches(upstream: Upstream, settings: MeshSettings) -> bool:
+def supports_upstream(upstream: Upstream, settings: MeshSettings) -> bool:
     if settings.proxy != "builtin":
         return True
     if upstream.needs_envoy:

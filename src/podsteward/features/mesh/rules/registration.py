@@ -15,7 +15,7 @@ from podsteward.features.mesh.rules.annotations import (
     BadAnnotation,
     Unsupported,
 )
-from podsteward.features.mesh.rules.entries import CLUSTER_META, DIGEST_META, Entry, Holdings
+from podsteward.features.mesh.rules.entries import CLUSTER_META, DIGEST_META, Entry, Registrations
 from podsteward.features.mesh.rules.member import (
     Member,
     injected_by_us,
@@ -36,7 +36,7 @@ from podsteward.features.mesh.settings import MeshSettings
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """A service and its proxy, in the fields that both of Consul's APIs share."""
+    """Pair is a service and its proxy, in the fields that both of Consul's APIs share."""
 
     name: str
     service: Json
@@ -55,7 +55,10 @@ class Plan:
 
 
 def belongs(pod: Pod, settings: MeshSettings) -> bool:
-    """An unready pod belongs too: its init container waits to be registered."""
+    """Return whether the pod belongs in Consul.
+
+    An unready pod belongs too: its init container waits to be registered.
+    """
     return (
         bool(pod.status.pod_ip)
         and not pod.finished
@@ -65,12 +68,17 @@ def belongs(pod: Pod, settings: MeshSettings) -> bool:
 
 
 def proxies_first(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """A proxy whose service has gone would stay passing."""
+    """Order entries for removal, proxies first: one whose service had gone would stay passing."""
     return tuple(sorted(entries, key=lambda entry: not entry.is_proxy))
 
 
 def plan_entries(
-    pod: Pod, services: Iterable[Service], held: Holdings, settings: MeshSettings, *, cluster: str
+    pod: Pod,
+    services: Iterable[Service],
+    held: Registrations,
+    settings: MeshSettings,
+    *,
+    cluster: str,
 ) -> Plan:
     own = [each for each in held.entries.values() if each.uid == pod.uid and each.ours(cluster)]
     try:
@@ -88,7 +96,7 @@ def plan_entries(
 
 
 def recording(pod: Pod, pair: Pair) -> dict[str, str]:
-    """The annotation to write before the pair is registered, unless the pod has it."""
+    """Return the annotation to write before the pair is registered, unless the pod has it."""
     record = Registered(pod.uid, pair.name, pair.service["ID"])
     return {} if record == registered(pod) else {keys.REGISTERED: record.encode()}
 

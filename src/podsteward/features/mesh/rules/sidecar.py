@@ -24,12 +24,15 @@ _FACTS = [
 
 
 def literal(text: str) -> str:
-    """Kubernetes expands $(VAR) in a command, its arguments and its variables."""
+    """Escape `$`, as Kubernetes expands $(VAR) in a command, its arguments and its variables."""
     return text.replace("$", "$$")
 
 
 class Sidecar:
-    """What the configuration alone decides is built once, and not for each pod."""
+    """Sidecar builds the containers and volumes that injection adds.
+
+    What the configuration alone decides is built once, and not for each pod.
+    """
 
     def __init__(self, settings: MeshSettings) -> None:
         self._settings = settings
@@ -98,7 +101,10 @@ class Sidecar:
         }
 
     def _startup_probe(self, annotations: Annotations) -> Json:
-        """It holds the app back until the proxy listens, and asks nothing of Consul's health."""
+        """Build the proxy's startup probe.
+
+        It holds the app back until the proxy listens, and asks nothing of Consul's health.
+        """
         patience = annotations.number("sidecar-proxy-startup-failure-seconds", 0) or 60
         handler: Json = {"tcpSocket": {"port": keys.PROXY_PORT}}
         if self._settings.proxy == "dataplane":

@@ -92,7 +92,10 @@ def check_pod(pod: Draft, annotations: Annotations) -> None:
 def check_transparency(
     annotations: Annotations, namespace_labels: Mapping[str, str], settings: MeshSettings
 ) -> list[str]:
-    """The pod's word beats its namespace's, and that beats the configuration's."""
+    """Refuse a pod that asks for transparent proxy, and warn one that may expect it.
+
+    The pod's word beats its namespace's, and that beats the configuration's.
+    """
     own = annotations.switch("transparent-proxy", None)
     label = namespace_labels.get(keys.TRANSPARENT_PROXY)
     if own is not None:
@@ -110,8 +113,8 @@ def check_transparency(
     return [] if False in (own, settings.transparent_proxy) else [PLAINTEXT]
 
 
-def leftovers(annotations: Annotations) -> Iterator[str]:
-    """Call it last."""
+def unread_warnings(annotations: Annotations) -> Iterator[str]:
+    """Yield a warning for each annotation that injection has not read. Call it after all reads."""
     unread = list(annotations.unread)
     for name in unread[:MAX_WARNINGS]:
         if name in _BOOLEANS and annotations.switch(name, None) == name.endswith("as-sidecar"):

@@ -29,7 +29,10 @@ _OPTION_FORM = "KEY=VALUE, once each, with the keys dc, local_bind_address, mesh
 
 
 class Upstream(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
-    """As Consul takes it. A Consul that does not know a field refuses it even when empty."""
+    """Upstream is one upstream in the form that Consul takes.
+
+    As Consul takes it. A Consul that does not know a field refuses it even when empty.
+    """
 
     destination_type: str
     destination_name: str
@@ -67,7 +70,7 @@ class _Expected(Exception):
 def read_upstreams(
     annotations: Annotations, *, enterprise: bool, taken: dict[int, str]
 ) -> dict[str, Upstream]:
-    """By the item as written. `taken` says what else in the pod listens on a port."""
+    """Parse the upstreams, each keyed by its text. `taken` says what else in the pod has a port."""
     items = annotations.items(KEY)
     if len(items) > MAX_UPSTREAMS:
         raise BadAnnotation(KEY, annotations.values[KEY], f"{MAX_UPSTREAMS} upstreams at most")

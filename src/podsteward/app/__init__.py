@@ -1,1 +1,0 @@
-"""Configuration, and the wiring of features into process roles."""

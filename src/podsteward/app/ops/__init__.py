@@ -1,1 +1,0 @@
-"""What an operator asks of a cluster: status, explain, check and uninstall."""

@@ -1,0 +1,1 @@
+"""The webhook's certificates: how they are made, rotated and kept."""

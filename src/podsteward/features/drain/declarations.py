@@ -1,0 +1,110 @@
+"""Drain's labels and annotations, its Events, and the rights that it needs."""
+
+from podsteward.core import traffic
+from podsteward.core.declarations import MetadataKey, Reason, Right
+from podsteward.features.drain import keys
+
+KEYS = (
+    MetadataKey(keys.OPT_IN, "labels", '`"true"` opts the pod in', "switch"),
+    MetadataKey(keys.KUSIONSTACK_OPT_IN, "labels", "The same, by KusionStack's name", "switch"),
+    MetadataKey(keys.SECONDS, "annotations", "The least time out of traffic", "setting"),
+    MetadataKey(keys.DEADLINE_SECONDS, "annotations", "The longest that a drain takes", "setting"),
+    MetadataKey(keys.TO_DELETE, "labels", "Add it to start a drain, and remove it to cancel one"),
+    MetadataKey(keys.COLLASET_TO_DELETE, "labels", "The same, by CollaSet's name"),
+    MetadataKey(keys.STAY_OFFLINE, "labels", "Keeps the pod out of traffic while it is there"),
+    MetadataKey(keys.MARK, "annotations", "Who asked for the deletion, and its deadline", "record"),
+    MetadataKey(keys.DELETION_COST, "annotations", "The lowest cost, while a pod drains", "record"),
+    MetadataKey(
+        f"{traffic.WITHDRAW_PREFIX}NAME",
+        "annotations",
+        "A feature keeps the pod out of traffic",
+        "record",
+    ),
+    MetadataKey(
+        f"{traffic.HOLD_PREFIX}NAME", "annotations", "A feature makes the drain wait", "record"
+    ),
+    MetadataKey(
+        keys.RESERVATIONS,
+        "annotations",
+        "The places under the cap on evictions",
+        "record",
+        on="Lease",
+    ),
+)
+
+EVENTS = (
+    Reason("Draining", "The pod is leaving traffic before its deletion"),
+    Reason("DrainCancelled", "The pod is back in service, as its deletion is no longer wanted"),
+    Reason("DrainDeadlineExceeded", "The pod was deleted while something still held it"),
+    Reason("DeleteRefused", "A policy refused the final DELETE, so the pod is back in service"),
+    Reason("BadDrainAnnotation", "An annotation is not valid, so the default applies"),
+    Reason("CopiedMark", "A to-delete label came with a new pod, and was dropped"),
+    Reason("NoGate", "A to-delete label does nothing, as the pod has no readiness gate"),
+)
+
+_ADMISSION, _LEASES = "admissionregistration.k8s.io", "coordination.k8s.io"
+RIGHTS = (
+    Right(
+        "webhook",
+        "",
+        "pods",
+        "get list watch patch delete",
+        "Marks a pod, and tries or ends its DELETE",
+    ),
+    Right("webhook", "podsteward.io", "drains", "write", "Passes the guard on marks"),
+    Right("webhook", "policy", "poddisruptionbudgets", "list", "Finds an evicted pod's budget"),
+    Right("webhook", "policy", "poddisruptionbudgets/status", "patch", "Takes a slot in it"),
+    Right(
+        "webhook",
+        "apps",
+        "daemonsets deployments statefulsets",
+        "get",
+        "Reads the cap on evictions",
+    ),
+    Right(
+        "webhook",
+        _LEASES,
+        "leases",
+        "get list watch create",
+        "Sees whether a controller leads",
+        own_namespace=True,
+    ),
+    Right(
+        "webhook",
+        _LEASES,
+        "leases",
+        "patch",
+        "Takes a place under the cap",
+        keys.EVICTIONS_LEASE,
+        own_namespace=True,
+    ),
+    Right("webhook", "", "nodes", "get", "Tells a StatefulSet's pod from its successor"),
+    Right("webhook", "", "namespaces", "list watch", "Lets a terminating namespace's pods go"),
+    Right(
+        "webhook",
+        _ADMISSION,
+        "validatingwebhookconfigurations",
+        "list watch",
+        "Looks for KusionStack",
+    ),
+    Right(
+        "controller",
+        "",
+        "pods",
+        "list watch patch delete",
+        "Marks a pod, and deletes a drained one",
+    ),
+    Right("controller", "", "pods/status", "patch", "Keeps the readiness gate"),
+    Right("controller", "podsteward.io", "drains", "write", "Passes the guard on marks and claims"),
+    Right("controller", "", "nodes", "list watch", "Counts a DaemonSet's pods"),
+    Right(
+        "controller",
+        _ADMISSION,
+        "validatingwebhookconfigurations",
+        "list watch",
+        "Looks for KusionStack",
+    ),
+    Right("uninstall", "", "pods", "patch delete", "Finishes or cancels drains"),
+    Right("uninstall", "", "pods/status", "patch", "Opens readiness gates"),
+    Right("uninstall", "podsteward.io", "drains", "write", "Passes the guard on marks"),
+)

@@ -1,0 +1,85 @@
+"""Drain's parts, put together as one value."""
+
+from functools import partial
+
+from podsteward.core.node import Node
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.features.drain import declarations, hooks, keys
+from podsteward.features.drain.controller import DrainController
+from podsteward.features.drain.kusionstack import WebhookConfiguration, has_kusionstack_webhook
+from podsteward.features.drain.ops import DrainCleanup, DrainExplainer, sample
+from podsteward.features.drain.settings import DrainSettings
+from podsteward.features.drain.stage import DrainStage
+from podsteward.kube.resources import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    VALIDATING_WEBHOOKS,
+)
+from podsteward.runtime.cluster import Cluster
+from podsteward.runtime.feature import Context, Controller, Feature
+from podsteward.runtime.leader_watch import LeaderWatch
+from podsteward.runtime.store import Store
+from podsteward.runtime.workloads import Workloads
+
+
+def _kusionstack(cluster: Cluster) -> Store[WebhookConfiguration]:
+    return cluster.store(VALIDATING_WEBHOOKS, WebhookConfiguration, keep=has_kusionstack_webhook)
+
+
+def _opted_in_pods(cluster: Cluster) -> list[Store[Pod]]:
+    """Return the stores in which an evicted pod is looked up. A webhook alone caches no other pod."""
+    if cluster.has(PODS, Pod):
+        return [cluster.store(PODS, Pod)]
+    return [cluster.store(PODS, Pod, labels=f"{key}=true") for key in keys.OPT_INS]
+
+
+def _stage(context: Context[DrainSettings]) -> DrainStage:
+    cluster, client = context.cluster, context.cluster.client
+    watches_leader = client is not None and not context.leads
+    return DrainStage(
+        context.settings,
+        client=client,
+        pods=_opted_in_pods(cluster) if client and context.settings.evictions else [],
+        namespaces=cluster.store(NAMESPACES, Object),
+        kusionstack=_kusionstack(cluster) if client else (),
+        home=context.home,
+        leader=LeaderWatch(cluster, context.client, home=context.home) if watches_leader else None,
+    )
+
+
+def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
+    cluster = context.cluster
+    build = partial(
+        DrainController,
+        context.settings,
+        client=context.client,
+        pods=cluster.store(PODS, Pod),
+        nodes=cluster.store(NODES, Node),
+        exempt=context.exempt,
+        workloads=Workloads(cluster),
+        kusionstack=_kusionstack(cluster),
+    )
+    return {"drain": lambda events: build(events=events).run()}
+
+
+def _withdrawal_seconds(settings: DrainSettings) -> int:
+    return settings.restart_deadline_seconds if settings.anywhere("enforce") else 0
+
+
+FEATURE = Feature(
+    name="drain",
+    settings=DrainSettings,
+    keys=declarations.KEYS,
+    events=declarations.EVENTS,
+    rights=declarations.RIGHTS,
+    hooks=hooks.hooks,
+    guards=lambda settings: [hooks.guard(settings)],
+    stage=_stage,
+    controllers=_controllers,
+    withdrawal_seconds=_withdrawal_seconds,
+    explainer=DrainExplainer,
+    sample=sample,
+    cleanup=lambda context, _: DrainCleanup(context),
+)

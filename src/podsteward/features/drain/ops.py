@@ -1,0 +1,77 @@
+"""Drain's part in `explain`, `status`, `check` and `uninstall`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+
+from podsteward.core import traffic
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus
+from podsteward.core.text import some_of
+from podsteward.features.drain import keys
+from podsteward.features.drain.effects import carry_out
+from podsteward.features.drain.kusionstack import WebhookConfiguration, has_kusionstack_webhook
+from podsteward.features.drain.rules.cleanup import cleanup_task, plan_cleanup
+from podsteward.features.drain.rules.creation import left_to_kusionstack
+from podsteward.features.drain.rules.mark import opted_in
+from podsteward.features.drain.rules.status import status_of
+from podsteward.features.drain.settings import DrainSettings
+from podsteward.kube.resources import (
+    VALIDATING_WEBHOOKS,
+)
+from podsteward.runtime import clock
+from podsteward.runtime.feature import Cleanup, CleanupStep, Context, Explainer, Sample
+
+
+class DrainExplainer(Explainer):
+    """DrainExplainer says where a pod stands with drain."""
+
+    def __init__(self, context: Context[DrainSettings]) -> None:
+        self._settings = context.settings
+
+    def status(self, pod: Pod, now: datetime) -> FeatureStatus:
+        return status_of(pod, self._settings, now=now)
+
+
+def sample(settings: DrainSettings, namespace: str) -> Sample:
+    def worked(pod: Pod, warnings: str) -> bool:
+        return traffic.has_gate(pod) or "no podsteward controller" in warnings
+
+    return Sample(labels={keys.OPT_IN: "true"}, worked=worked)
+
+
+class DrainCleanup(Cleanup):
+    """DrainCleanup finishes or cancels each drain, and opens each gate."""
+
+    loss = f"readiness, until {traffic.GATE} is out of its template"
+    mended_by_rollout = False
+
+    def __init__(self, context: Context[DrainSettings]) -> None:
+        self._settings, self._client = context.settings, context.client
+        self._kusionstack = context.cluster.store(
+            VALIDATING_WEBHOOKS, WebhookConfiguration, keep=has_kusionstack_webhook
+        )
+
+    def _is_ours(self, pod: Pod) -> bool:
+        return not left_to_kusionstack(pod, kusionstack_runs=len(self._kusionstack) > 0)
+
+    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
+        async def advance(pod: Pod, task: str) -> None:
+            plan = plan_cleanup(pod, task, self._settings, hurry=hurry, now=clock.now())
+            await carry_out(self._client, pod, plan)
+
+        return [
+            CleanupStep(task, f"{pod.namespace}/pod/{pod.name}", partial(advance, pod, task))
+            for pod in filter(self._is_ours, pods)
+            if (task := cleanup_task(pod, tended=tended))
+        ]
+
+    def is_needed_by(self, pod: Pod, template: Pod) -> bool:
+        return pod.active and traffic.has_gate(template) and traffic.can_withdraw(pod)
+
+    def is_needed_by_template(self, template: Pod) -> bool:
+        return traffic.has_gate(template) and opted_in(template) and self._is_ours(template)
+
+    def undone_by_leader(self, pods: Sequence[Pod]) -> str:
+        closed = ["/".join(pod.key) for pod in pods if pod.active and traffic.closed_by_us(pod)]
+        return f"a controller keeps {some_of(closed)} unready" if closed else ""

@@ -1,0 +1,74 @@
+"""Gang's parts, put together as one value."""
+
+from functools import partial
+
+from podsteward.core.node import Node
+from podsteward.core.pod import Pod
+from podsteward.features.gang import declarations, hooks
+from podsteward.features.gang.controller import Capacity, GangController
+from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
+from podsteward.features.gang.ops import GangCleanup, GangExplainer, check_crds
+from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
+from podsteward.features.gang.settings import GangSettings
+from podsteward.features.gang.stage import GangStage
+from podsteward.features.gang.volcano import VolcanoDetector
+from podsteward.kube.resources import (
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    RESOURCE_QUOTAS,
+)
+from podsteward.runtime.feature import (
+    Context,
+    Controller,
+    Feature,
+)
+from podsteward.runtime.workloads import Workloads
+
+
+def _stage(context: Context[GangSettings]) -> GangStage:
+    cluster = context.cluster
+    return GangStage(
+        context.settings,
+        client=cluster.client,
+        groups=cluster.store(POD_GROUPS, PodGroup, optional=True),
+        volcano=VolcanoDetector(context.settings, cluster) if cluster.client else None,
+    )
+
+
+def _controllers(context: Context[GangSettings]) -> dict[str, Controller]:
+    cluster = context.cluster
+    build = partial(
+        GangController,
+        context.settings,
+        client=context.client,
+        pods=cluster.store(PODS, Pod),
+        groups=cluster.store(POD_GROUPS, PodGroup, optional=True),
+        workloads=Workloads(cluster),
+        capacity=Capacity(
+            cluster.store(NODES, Node),
+            cluster.store(QUEUES, Queue, optional=True),
+            cluster.store(RESOURCE_QUOTAS, ResourceQuota),
+            cluster.store(PRIORITY_CLASSES, PriorityClass),
+        ),
+        volcano=VolcanoDetector(context.settings, cluster),
+        exempt=context.exempt,
+    )
+    return {"gang": lambda events: build(events=events).run()}
+
+
+FEATURE = Feature(
+    name="gang",
+    settings=GangSettings,
+    keys=declarations.KEYS,
+    events=declarations.EVENTS,
+    rights=declarations.RIGHTS,
+    crds=definitions,
+    group_kinds={POD_GROUPS: "pg"},
+    hooks=hooks.hooks,
+    stage=_stage,
+    controllers=_controllers,
+    explainer=GangExplainer,
+    checks={"crds": check_crds},
+    cleanup=lambda context, _: GangCleanup(context),
+)

@@ -1,0 +1,92 @@
+"""Gang's part in `explain`, `status`, `check` and `uninstall`."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import datetime
+from functools import partial
+
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus
+from podsteward.core.text import some_of
+from podsteward.core.workload import Workload
+from podsteward.features.gang import keys
+from podsteward.features.gang.crds import POD_GROUPS, definitions
+from podsteward.features.gang.rules.membership import (
+    gated,
+    group_of,
+    group_of_template,
+    releasing,
+    suspending,
+)
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.status import status_of, status_of_group
+from podsteward.features.gang.settings import GangSettings
+from podsteward.kube.resources import CRDS, JOBS, PODS
+from podsteward.runtime.feature import (
+    Cleanup,
+    CleanupStep,
+    Context,
+    Explainer,
+    Finding,
+    GroupStatus,
+)
+
+
+class GangExplainer(Explainer):
+    """GangExplainer says what a PodGroup and its members wait for."""
+
+    skipped_states = ("NotOptedIn", "LeftToOthers")
+    enforced_states = ("Missed", "Released")
+
+    def __init__(self, context: Context[GangSettings]) -> None:
+        self._settings = context.settings
+        self._groups = context.cluster.store(POD_GROUPS, PodGroup, optional=True)
+
+    def status(self, pod: Pod, now: datetime) -> FeatureStatus:
+        group = self._groups.get((pod.namespace, self.group_name(pod) or ""))
+        return status_of(pod, group, self._settings)
+
+    def groups(self) -> Iterable[GroupStatus]:
+        return (GroupStatus(POD_GROUPS, each, status_of_group(each)) for each in self._groups)
+
+    def group_name(self, member: Pod | Workload) -> str | None:
+        if isinstance(member, Pod):
+            return group_of(member, self._settings)
+        return group_of_template(member, self._settings)
+
+
+async def check_crds(context: Context[GangSettings]) -> AsyncIterator[Finding]:
+    names = [each["metadata"]["name"] for each in definitions()]
+    if not context.settings.on:
+        yield Finding("gang is off, so no CRD is needed")
+    elif absent := [n for n in names if not await context.client.find(CRDS.at(name=n), Object)]:
+        remedy = "restart the controllers, which create absent ones; or install Volcano's"
+        yield Finding(f"absent: {some_of(absent)}", remedy)
+    else:
+        yield Finding("PodGroup and Queue exist")
+
+
+class GangCleanup(Cleanup):
+    """GangCleanup removes our scheduling gates, and resumes the Jobs that we suspended."""
+
+    def __init__(self, context: Context[GangSettings]) -> None:
+        self._patch, self._jobs = context.client.patch, context.cluster.store(JOBS, Workload)
+
+    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
+        return [
+            CleanupStep(
+                "remove the scheduling gate of",
+                f"{pod.namespace}/pod/{pod.name}",
+                partial(self._patch, PODS.at(*pod.key), releasing(pod)),
+            )
+            for pod in pods
+            if gated(pod) and pod.active
+        ] + [
+            CleanupStep(
+                "resume",
+                f"{job.namespace}/job/{job.name}",
+                partial(self._patch, JOBS.at(*job.key), suspending(job, False)),
+            )
+            for job in self._jobs
+            if job.annotations.get(keys.SUSPENDED) == job.uid
+        ]

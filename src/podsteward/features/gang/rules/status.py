@@ -1,0 +1,56 @@
+"""Where a pod, or a group, stands with gang."""
+
+from podsteward.core.objects import timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus, missed
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.membership import gated, group_of
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.settings import GangSettings
+
+_NO_ADMITTER = "if this lasts, no admitter is at work: run `podsteward check`"
+
+
+def status_of_group(group: PodGroup) -> FeatureStatus:
+    phase, record = group.status.phase or "Pending", group.admission
+    summary = f"PodGroup {group.name} is {phase}, with minMember {group.min_member}, in queue {group.queue}"
+    why = next((each for each in group.status.conditions if each.type == "Unschedulable"), None)
+    if not group.waiting:
+        placing = phase == "Inqueue"
+        waits = (why.message if why else "its members to be placed",) if placing else ()
+        return FeatureStatus(
+            "gang", phase, summary, waits, record.admitted if record and placing else None
+        )
+    if record and record.retry_at:
+        summary += f"; it was rolled back, and is tried again from {timestamp(record.retry_at)}"
+    if why is None:
+        return FeatureStatus("gang", phase, summary, ("the admitter",), group.created, _NO_ADMITTER)
+    advice = "supply what it waits for, or ask for less; it is admitted as soon as it fits"
+    return FeatureStatus(
+        "gang", phase, summary, (why.message or why.reason,), group.created, advice
+    )
+
+
+def status_of(pod: Pod, group: PodGroup | None, settings: GangSettings) -> FeatureStatus:
+    name, held = group_of(pod, settings), gated(pod) and pod.active
+    if name is None and not held:
+        if any(key in pod.annotations for key in (keys.GROUP_NAME, keys.MIN_MEMBER)):
+            summary = "its scheduler is not in gang.schedulers, or another gang system has it"
+            return FeatureStatus("gang", "LeftToOthers", summary)
+        advice = f"to opt in, give the template the annotation {keys.MIN_MEMBER}"
+        return FeatureStatus("gang", "NotOptedIn", "it belongs to no group", advice=advice)
+    if not held and pod.active and (group is None or group.waiting):
+        return missed(
+            "gang", f"is not held, though PodGroup {name} is {'Pending' if group else 'absent'}"
+        )
+    if not held:
+        return FeatureStatus("gang", "Released", f"a member of PodGroup {name}, and not held")
+    summary = f"held by our scheduling gate, as a member of PodGroup {name}"
+    if group is None:
+        advice = f"create that PodGroup, or use {keys.MIN_MEMBER} to have one made"
+        return FeatureStatus(
+            "gang", "Held", summary, ("its PodGroup to exist",), pod.created, advice
+        )
+    whole = status_of_group(group)
+    waits = whole.waiting_for or ("the admitter",)
+    return FeatureStatus("gang", "Held", summary, waits, pod.created, whole.advice)

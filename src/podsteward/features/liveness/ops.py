@@ -1,0 +1,92 @@
+"""Liveness's part in `explain`, `status`, `check` and `uninstall`."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from podsteward.core.lease import Lease
+from podsteward.core.node import Node
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus
+from podsteward.core.text import some_of
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.rules.status import status_of
+from podsteward.features.liveness.settings import LivenessSettings
+from podsteward.kube.resources import (
+    LEASES,
+    NAMESPACES,
+    NODES,
+)
+from podsteward.runtime import clock
+from podsteward.runtime.feature import Cleanup, Context, Explainer, Finding, Sample, logs_command
+
+
+class LivenessExplainer(Explainer):
+    """LivenessExplainer says who runs a pod's probes, and what its restart waits for."""
+
+    skipped_states = ("NotOptedIn", "WithKubelet")
+
+    def __init__(self, context: Context[LivenessSettings]) -> None:
+        self._context = context
+        self._agents = Agents.of(context.cluster, context.home)
+        self._namespaces = context.cluster.store(NAMESPACES, Object)
+
+    def status(self, pod: Pod, now: datetime) -> FeatureStatus:
+        context = self._context
+        namespaces = (self._namespaces.get(("", name)) for name in (pod.namespace, context.home))
+        unknown = not context.cluster.may_list(LEASES)
+        return status_of(
+            pod,
+            context.settings,
+            agent_live=unknown or now < self._agents.live_until(pod.spec.node_name),
+            paused=context.settings.paused or any(map(paused, (pod, *namespaces))),
+            excluded=pod.namespace in context.exempt,
+            now=now,
+        )
+
+
+def sample(settings: LivenessSettings, namespace: str) -> Sample:
+    return Sample(
+        labels={keys.OPT_IN_LABEL: "true"},
+        container={"livenessProbe": {"tcpSocket": {"port": 8080}}},
+        worked=lambda pod, warnings: has_stored_probes(pod) or "stay with the kubelet" in warnings,
+    )
+
+
+async def check_agents(context: Context[LivenessSettings]) -> AsyncIterator[Finding]:
+    if not context.settings.anywhere("enforce"):
+        yield Finding("liveness is not enforced, so no agent is needed")
+        return
+    selector = {"labelSelector": keys.AGENT_LABEL}
+    leases = await context.client.list_all(LEASES.at(context.home), Lease, selector)
+    live = {each.holder(clock.now()) for each in leases}
+    nodes = [
+        node.name
+        for node in await context.client.list_all(NODES.at(), Node)
+        if node.ready and node.labels.get("kubernetes.io/os") != "windows"
+    ]
+    if bare := [name for name in nodes if name not in live]:
+        logs = logs_command(context.home, "agent")
+        yield Finding(
+            f"no agent runs on {some_of(bare)}, so moved probes are not run there",
+            f"start one there; check agent.criSocket and the taints: {logs}",
+        )
+    else:
+        yield Finding(f"one runs on every Ready Linux node ({len(nodes)})")
+
+
+class LivenessCleanup(Cleanup):
+    """LivenessCleanup names the pods whose probes we moved.
+
+    Nothing can put those back on a live pod.
+    """
+
+    loss = "liveness probes"
+    keeps_guards = True  # Agents run whatever a pod's annotation says.
+
+    def is_needed_by(self, pod: Pod, template: Pod) -> bool:
+        # Where the template itself has the annotation, we moved nothing.
+        return pod.active and has_stored_probes(pod) and not has_stored_probes(template)

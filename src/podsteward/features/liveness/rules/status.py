@@ -1,0 +1,79 @@
+"""Where a pod stands with liveness."""
+
+from datetime import datetime
+
+from podsteward.core import traffic
+from podsteward.core.objects import timestamp
+from podsteward.core.pod import Pod
+from podsteward.core.review import Draft
+from podsteward.core.status import FeatureStatus, missed
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.move import move_probes, opted_in
+from podsteward.features.liveness.rules.probe import BadProbe, has_stored_probes, stored_probes
+from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
+from podsteward.features.liveness.settings import LivenessSettings
+
+
+def status_of(
+    pod: Pod,
+    settings: LivenessSettings,
+    *,
+    agent_live: bool,
+    paused: bool,
+    now: datetime,
+    excluded: bool = False,
+) -> FeatureStatus:
+    if not has_stored_probes(pod):
+        return _unmoved(pod, settings)
+    try:
+        names = ", ".join(stored_probes(pod))
+    except BadProbe as cause:
+        return FeatureStatus("liveness", "Unreadable", str(cause), advice="replace the pod")
+    node = pod.spec.node_name
+    if not (node and pod.active):
+        return FeatureStatus(
+            "liveness", "Moved", f"the probe of {names} is moved; it is not running now"
+        )
+    if excluded:
+        summary = f"nothing runs the probe of {names}, as agents leave its namespace alone"
+        return FeatureStatus(
+            "liveness", "Unprobed", summary, ("its replacement",), None, "replace the pod"
+        )
+    if not agent_live:
+        summary, advice = f"nothing runs the probe of {names}", "run `podsteward check`"
+        return FeatureStatus(
+            "liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice
+        )
+    requests = RestartRequest.read_all(pod, keys.REQUEST_PREFIX)
+    if not requests:
+        summary = f"its node's agent runs the probe of {names}, and asks for no restart"
+        return FeatureStatus("liveness", "Probed", summary)
+    name, request = min(requests.items(), key=lambda each: each[1].since)
+    grant = RestartGrant.read(pod, keys.GRANT_PREFIX + name)
+    same = request.container_id == pod.running_id(name)
+    if (grant and now < grant.expires) or request.stopping(now) or not same:
+        drains = same and grant and grant.drain_until and not traffic.withdrawn(pod)
+        wait = "the drain" if drains else "the container to stop" if same else "a probe to pass"
+        slot = f", with a slot until {timestamp(grant.expires)}" if grant else ""
+        return FeatureStatus(
+            "liveness", "Restarting", f"restarting {name}{slot}", (wait,), request.since
+        )
+    summary = f"{name} fails its probe, and its restart is deferred"
+    if paused:
+        wait, advice = "the pause to end", f"remove {keys.PAUSE}, or liveness.paused"
+    else:
+        wait = "a slot in its workload's restart budget"
+        advice = "if many fail at once, look for a dependency that is down; or delete the pod"
+    return FeatureStatus("liveness", "Deferred", summary, (wait,), request.since, advice)
+
+
+def _unmoved(pod: Pod, settings: LivenessSettings) -> FeatureStatus:
+    if not opted_in(pod):
+        advice = f'to opt in, give the template the label {keys.OPT_IN_LABEL}: "true"'
+        return FeatureStatus("liveness", "NotOptedIn", "it has not opted in", advice=advice)
+    verdict = move_probes(pod, settings, agent_known=True) if isinstance(pod, Draft) else None
+    if verdict and not verdict.edits:
+        why = "; ".join(verdict.warnings) or "it has no liveness probe"
+        return FeatureStatus("liveness", "WithKubelet", why)
+    agent = " (as it does while no agent is known)" if settings.require_agent else ""
+    return missed("liveness", f"the kubelet has its probe{agent}")

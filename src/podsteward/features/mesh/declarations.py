@@ -1,0 +1,69 @@
+"""Mesh's labels and annotations, its Events, and the rights that it needs."""
+
+from podsteward.core.declarations import MetadataKey, Reason, Right
+from podsteward.features.mesh import keys
+
+KEYS = (
+    MetadataKey(
+        keys.INJECT,
+        "annotations",
+        '`"true"` adds the proxy',
+        "opt-in",
+        misspellings="consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$",
+    ),
+    MetadataKey(
+        f"{keys.PREFIX}*", "annotations", "The rest of [consul-k8s's](mesh.md) tune the proxy"
+    ),
+    MetadataKey(
+        keys.TRANSPARENT_PROXY,
+        "labels",
+        "Pods there are refused, unless it is false",
+        on="Namespace",
+    ),
+    MetadataKey(
+        keys.SERVICE_IGNORE, "labels", '`"true"` keeps pods from taking its name', on="Service"
+    ),
+    MetadataKey(keys.STATUS, "annotations", "The pod has its proxy. It is a label too", "record"),
+    MetadataKey(
+        keys.MANAGED_BY, "labels", "We register the pod, and consul-k8s does not", "record"
+    ),
+    MetadataKey(keys.REGISTERED, "annotations", "The pod's name and ID in Consul", "record"),
+    MetadataKey(
+        keys.FAULT, "annotations", "Why the leader cannot read Consul", "record", on="Lease"
+    ),
+)
+
+EVENTS = (
+    Reason("NotRegistered", "The pod has no name in Consul, and the note says why"),
+    Reason("NotRenamed", "The pod keeps the name that its proxy started with"),
+    Reason("SeveralServices", "More than one Service selects the pod, and one was chosen"),
+    Reason("BadConsulAnnotation", "An edit is not valid, so Consul is not updated"),
+    Reason("ConsulUnavailable", "Consul did not answer, and the write is retried"),
+    Reason("ConsulRefused", "Consul refused a write for this pod"),
+)
+
+_LEASES = "coordination.k8s.io"
+RIGHTS = (
+    Right("webhook", "", "namespaces", "get list watch", "Reads a namespace's Consul labels"),
+    Right(
+        "controller",
+        "",
+        "pods",
+        "get list watch patch",
+        "Records a pod's name, and holds its drain",
+    ),
+    Right("controller", "podsteward.io", "drains", "write", "Passes the guard on holds"),
+    Right("controller", "", "namespaces services", "list watch", "Names the cluster and the pods"),
+    Right("controller", _LEASES, "leases", "create", "Reports on Consul", own_namespace=True),
+    Right(
+        "controller",
+        _LEASES,
+        "leases",
+        "patch",
+        "Reports on Consul",
+        keys.LEASE,
+        own_namespace=True,
+    ),
+    Right("uninstall", "", "pods", "get", "Sees whether an entry's pod is gone"),
+    Right("uninstall", "", "namespaces", "get", "Names the cluster", "kube-system"),
+)

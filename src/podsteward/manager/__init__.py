@@ -1,0 +1,1 @@
+"""The configuration, the list of features, and the roles that run them."""

@@ -1,0 +1,69 @@
+"""What each feature says of pods and groups, for `status` and `explain`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus
+from podsteward.kube.client import Client
+from podsteward.kube.resources import PODS
+from podsteward.manager.config import Config
+from podsteward.manager.features import FEATURES
+from podsteward.runtime.cluster import ListedCluster
+from podsteward.runtime.feature import Explainer, GroupStatus
+
+
+class StatusReader:
+    """StatusReader reads the pods of one namespace, or of all, and asks each feature about them."""
+
+    def __init__(
+        self, client: Client, config: Config, namespace: str, view: type[Pod] = Pod
+    ) -> None:
+        self.config, self.cluster = config, ListedCluster(client, namespace)
+        self.pods = self.cluster.store(PODS, view)
+        self.explainers = {f.name: f.explainer(config.context(f, self.cluster)) for f in FEATURES}
+        self._settings, self._exempt = config.features, config.exempt
+
+    async def read(self) -> None:
+        """List everything. The other kinds may be forbidden, but the pods are needed."""
+        await self.cluster.read()
+        if refusal := self.cluster.forbidden.get(PODS.plural):
+            raise refusal
+
+    @property
+    def unread(self) -> list[str]:
+        """Return the kinds that this user may not list."""
+        return list(self.cluster.forbidden)
+
+    def statuses(self, pod: Pod, now: datetime) -> list[FeatureStatus]:
+        return [
+            self._by_mode(status, explainer, pod.namespace)
+            for explainer in self.explainers.values()
+            if (status := explainer.status(pod, now))
+        ]
+
+    def enforced_groups(self) -> Iterator[GroupStatus]:
+        for name, explainer in self.explainers.items():
+            for group in explainer.groups():
+                if self._settings[name].mode_in(group.object.namespace) == "enforce":
+                    yield group
+
+    def _by_mode(
+        self, status: FeatureStatus, explainer: Explainer, namespace: str
+    ) -> FeatureStatus:
+        """Replace a status by the feature's mode, where that says better why it did nothing."""
+        name, settings = status.feature, self._settings[status.feature]
+        mode, skipped = settings.mode_in(namespace), status.state in explainer.skipped_states
+        if not skipped and status.state not in explainer.enforced_states:
+            return status
+        if namespace in self._exempt:
+            return FeatureStatus(
+                name, "Exempt", f"podsteward leaves the namespace {namespace} alone"
+            )
+        if missing := settings.missing():
+            return FeatureStatus(name, "Off", missing)
+        if mode == "enforce" or (mode == "audit" and skipped):
+            return status
+        advice = f"set {name}.mode, or {name}.namespaceModes, to enforce"
+        summary = f"its mode is {mode} in this namespace"
+        return FeatureStatus(name, mode.title(), summary, advice=advice)

@@ -1,0 +1,197 @@
+"""The one place from which a feature reads objects, whether they come from watches, lists or files."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from podsteward.core.objects import Object
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Forbidden, NotFound
+from podsteward.kube.resources import Resource
+from podsteward.runtime.informer import Informer
+from podsteward.runtime.process import running
+from podsteward.runtime.store import Store
+
+T = TypeVar("T", bound=Object)
+
+
+def _everything(_: Object) -> bool:
+    return True
+
+
+@dataclass(frozen=True, slots=True)
+class Selection(Generic[T]):
+    """Selection is the objects that one store holds. Equal selections share a store."""
+
+    resource: Resource
+    view: type[T]
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    keep: Callable[[T], bool] = _everything
+    optional: bool = False  # Its CRD may be absent.
+
+    def informer(self, client: Client) -> Informer[T]:
+        return Informer(
+            client,
+            self.resource,
+            self.view,
+            namespace=self.namespace,
+            labels=self.labels,
+            fields=self.fields,
+            keep=self.keep,
+            optional=self.optional,
+        )
+
+
+class Cluster:
+    """Cluster is a cluster with no API server.
+
+    It has only the stores that it is given, as `preview` has.
+    """
+
+    client: Client | None = None
+
+    def __init__(
+        self, given: Callable[[Selection[Any]], Store[Any] | None] = lambda _: None
+    ) -> None:
+        self._given = given
+        self._stores: dict[Selection[Any], Store[Any]] = {}
+        self._asked: list[Store[Any]] = []
+
+    def store(
+        self,
+        resource: Resource,
+        view: type[T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep: Callable[[T], bool] = _everything,
+        optional: bool = False,
+    ) -> Store[T]:
+        """Return the store of these objects. Ask for it before the cluster is run or read."""
+        selection = Selection(resource, view, namespace, labels, fields, keep, optional)
+        if selection not in self._stores:
+            self._stores[selection] = self._open(selection)
+        self._asked.append(self._stores[selection])
+        return self._stores[selection]
+
+    def has(self, resource: Resource, view: type[Object]) -> bool:
+        """Return whether somebody has asked for all of these, so that a part of them costs nothing
+        more.
+        """
+        return Selection(resource, view) in self._stores
+
+    def may_list(self, resource: Resource) -> bool:
+        return True
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Store[Any]]]:
+        """Give the block a list, which gathers the stores that are asked for inside it."""
+        self._asked = []
+        try:
+            yield self._asked
+        finally:
+            self._asked = []
+
+    def _open(self, selection: Selection[T]) -> Store[T]:
+        given = self._given(selection)
+        return Store() if given is None else given
+
+
+class WatchedCluster(Cluster):
+    """WatchedCluster is a cluster whose stores are informers, for the roles."""
+
+    client: Client
+
+    def __init__(self, client: Client) -> None:
+        super().__init__()
+        self.client = client
+        self._informers: dict[Informer[Any], Selection[Any]] = {}
+
+    def _open(self, selection: Selection[T]) -> Store[T]:
+        self._informers[informer := selection.informer(self.client)] = selection
+        return informer
+
+    async def run(self) -> None:
+        async with running(*(informer.run for informer in self._informers)):
+            await asyncio.Future()
+
+    def unready(self) -> str | None:
+        """Say what is not listed yet. A CRD that somebody has broken concerns only its feature."""
+        waiting = [
+            informer.resource.plural
+            for informer, selection in self._informers.items()
+            if not (informer.listed or (selection.optional and informer.failure))
+        ]
+        return f"waiting for a list of {', '.join(waiting)}" if waiting else None
+
+    def relist(self) -> None:
+        for informer in self._informers:
+            informer.relist()
+
+    async def synced(self, stores: Collection[Store[Any]] | None = None) -> None:
+        """Wait until these stores, or all, hold their latest list."""
+        for informer in self._informers:
+            if stores is None or informer in stores:
+                await informer.synced.wait()
+
+
+class ListedCluster(Cluster):
+    """ListedCluster is a cluster whose stores are filled once, for a command.
+
+    It may be kept to one namespace.
+    """
+
+    client: Client
+
+    def __init__(self, client: Client, namespace: str = "") -> None:
+        super().__init__()
+        self.client, self._namespace = client, namespace
+        self.forbidden: dict[str, Forbidden] = {}  # By plural: what this user may not list.
+
+    def may_list(self, resource: Resource) -> bool:
+        return resource.plural not in self.forbidden
+
+    async def read(self) -> None:
+        await asyncio.gather(*(self._fill(*each) for each in self._scoped()))
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[Callable[[], Exception | None]]:
+        """Keep what `read` found up to date. The block gets a way to ask why it is not."""
+        pairs = [
+            (selection.informer(self.client), store)
+            for selection, store in self._scoped()
+            if self.may_list(selection.resource)
+        ]
+        async with running(*(informer.run for informer, _ in pairs)):
+            for informer, store in pairs:
+                await informer.synced.wait()
+                store.swap({})
+                informer.subscribe(partial(_mirror, store))
+            yield lambda: next((each.failure for each, _ in pairs if each.failure), None)
+
+    def _scoped(self) -> Iterator[tuple[Selection[Any], Store[Any]]]:
+        for selection, store in self._stores.items():
+            default = self._namespace if selection.resource.namespaced else ""
+            yield replace(selection, namespace=selection.namespace or default), store
+
+    async def _fill(self, selection: Selection[Any], store: Store[Any]) -> None:
+        path = selection.resource.at(selection.namespace)
+        query = {"labelSelector": selection.labels, "fieldSelector": selection.fields}
+        try:
+            found = await self.client.list_all(path, selection.view, query)
+        except NotFound:
+            return  # There is no such CRD.
+        except Forbidden as refusal:
+            self.forbidden[selection.resource.plural] = refusal
+            return
+        store.swap({each.key: each for each in found if selection.keep(each)})
+
+
+def _mirror(store: Store[Any], old: Object | None, new: Object | None) -> None:
+    store.put((new or old or Object()).key, new)

@@ -1,0 +1,170 @@
+"""A feature as one value. Roles and commands loop over such values, and know no feature by name."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from podsteward.core.declarations import MetadataKey, Reason, Right
+from podsteward.core.hooks import Guard, Hook
+from podsteward.core.objects import Json, Metadata, Object
+from podsteward.core.pod import Pod
+from podsteward.core.settings import FeatureSettings
+from podsteward.core.status import FeatureStatus
+from podsteward.core.workload import Workload
+from podsteward.kube.client import Client
+from podsteward.kube.errors import Unreachable
+from podsteward.kube.resources import Resource
+from podsteward.runtime.cluster import Cluster
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.pipeline import Stage
+
+S = TypeVar("S", bound=FeatureSettings)
+
+# It runs for one term as leader, and is called again for the next, or after a crash.
+Controller: TypeAlias = Callable[[Recorder], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Context(Generic[S]):
+    """Context is what a feature is given to build each of its parts."""
+
+    settings: S
+    cluster: Cluster
+    home: str  # podsteward's own namespace.
+    exempt: frozenset[str] = frozenset()  # The namespaces that we leave alone.
+    withdrawal_seconds: int = (
+        0  # How long a pod may take to leave traffic. 0 if nothing sees to it.
+    )
+    previewing: bool = False  # There is no cluster, so take every part of podsteward to run.
+    leads: bool = False  # This process runs the controllers too.
+
+    @property
+    def client(self) -> Client:
+        if self.cluster.client is None:
+            raise Unreachable("no cluster is configured")
+        return self.cluster.client
+
+
+class GroupStatus(NamedTuple):
+    """GroupStatus is the status of one of a feature's own objects that stands for several pods."""
+
+    resource: Resource
+    object: Object
+    status: FeatureStatus
+
+
+class Explainer:
+    """Explainer is a feature's part in `explain` and `status`."""
+
+    # These states say that the feature did nothing. Its mode, if off, is the better reason.
+    skipped_states: Sequence[str] = ("NotOptedIn",)
+    # These are true only where it enforces, so audit mode is a better reason too.
+    enforced_states: Sequence[str] = ("Missed",)
+
+    def status(self, pod: Pod, now: datetime) -> FeatureStatus | None:
+        return None
+
+    def groups(self) -> Iterable[GroupStatus]:
+        return ()
+
+    def group_name(self, member: Pod | Workload) -> str | None:
+        """Return the name of the group that a pod, or a workload's pods, belong to."""
+        return None
+
+
+class Finding(NamedTuple):
+    """Finding is one line of `podsteward check`. It has a remedy unless all is well."""
+
+    message: str
+    remedy: str = ""
+
+
+def logs_command(home: str, role: str) -> str:
+    return f"`kubectl -n {home} logs -l app.kubernetes.io/component={role}`"
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Sample is how the dry-run pod of `podsteward check` opts in, and how it shows that this worked."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    container: Json = field(default_factory=dict)
+    worked: Callable[[Pod, str], bool] = lambda pod, warnings: True
+
+
+@dataclass(frozen=True, slots=True)
+class CleanupStep:
+    """CleanupStep is something that `uninstall` does to one object.
+
+    It is advanced until it is no longer due.
+    """
+
+    task: str
+    subject: str
+    advance: Callable[[], Awaitable[None]]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.subject}"
+
+
+class Cleanup:
+    """Cleanup is a feature's part in `uninstall`, which must work with none of our processes alive."""
+
+    loss = ""  # What a pod that still needs the feature would lose.
+    mended_by_rollout = True  # False if the need is in the template, so that a new pod has it too.
+    keeps_guards = False  # Whether its guards must stay for as long as such pods do.
+    last_step = ""  # What `finish` will do, in words for the plan.
+
+    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
+        """List what is due. `tended` says that a leader stays, and `hurry` that time is up."""
+        return []
+
+    def is_needed_by(self, pod: Pod, template: Pod) -> bool:
+        return False
+
+    def is_needed_by_template(self, template: Pod) -> bool:
+        """Return whether the pods that a workload has yet to make would need the feature."""
+        return False
+
+    def undone_by_leader(self, pods: Sequence[Pod]) -> str:
+        """Say what a leader that still runs will undo. Empty if nothing."""
+        return ""
+
+    async def finish(self) -> str:
+        """Clean up outside Kubernetes, and say what was done. Raises Problem if that fails."""
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature(Generic[S]):
+    """Feature is all that the rest of podsteward knows of a feature.
+
+    CONTRIBUTING.md walks through one.
+
+    Each part that takes a Context asks `context.cluster` for its stores at once, as they are filled
+    afterwards.
+    """
+
+    name: str  # Also its section of the configuration.
+    settings: type[S]
+    keys: Sequence[MetadataKey] = ()
+    events: Sequence[Reason] = ()
+    rights: Sequence[Right] = ()
+    crds: Callable[[], Sequence[Json]] = tuple
+    group_kinds: Mapping[Resource, str] = field(default_factory=dict)  # With their short names.
+
+    hooks: Callable[[S], Sequence[tuple[Hook, str]]]  # Each with the CEL that selects for it.
+    guards: Callable[[S], Sequence[Guard]] = lambda _: ()
+    stage: Callable[[Context[S]], Stage]
+    controllers: Callable[[Context[S]], Mapping[str, Controller]] = lambda _: {}
+    withdrawal_seconds: Callable[[S], int] = lambda _: 0  # See core/traffic.py.
+
+    preview_warnings: Callable[[S, Metadata], Iterable[str]] = lambda settings, pod: ()
+    explainer: Callable[[Context[S]], Explainer] = lambda _: Explainer()
+    sample: Callable[[S, str], Sample] = lambda settings, namespace: Sample()
+    checks: Mapping[str, Callable[[Context[S]], AsyncIterator[Finding]]] = field(
+        default_factory=dict
+    )
+    cleanup: Callable[[Context[S], bool], Cleanup] = lambda context, force: Cleanup()

@@ -1,0 +1,1 @@
+"""Programs that write the chart's generated files and the reference. No role needs them."""

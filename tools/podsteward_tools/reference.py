@@ -1,0 +1,59 @@
+"""Writes docs/reference.md from what the features declare: `make chart`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from podsteward.certs.manager import ROTATE
+from podsteward.core import secret_path
+from podsteward.core.declarations import MetadataKey, Reason
+from podsteward.core.lease import STUCK
+from podsteward.manager.features import FEATURES
+from podsteward.manager.install import OWNER
+from podsteward.manager.manifests import HOME
+from podsteward.ops.uninstall import FORCE
+
+_INTRODUCTION = """\
+<!-- `make chart` writes this page from the features' declarations.py. -->
+# Labels, annotations and Events
+
+Put a pod's labels and annotations in its workload's template. Those that podsteward writes are for
+you to read; [guards](security.md#guards) keep others from changing some of them.
+"""
+_CONFIGURATION = "Webhook configuration"
+_OWN_KEYS = (
+    MetadataKey(
+        ROTATE, "annotations", "Replaces its key or secret now", on=f"Secret, {_CONFIGURATION}"
+    ),
+    MetadataKey(FORCE, "annotations", '`"true"` forces `helm uninstall`', on="ConfigMap"),
+    MetadataKey(STUCK, "annotations", "The work that keeps failing", "record", on="Lease"),
+    MetadataKey(HOME, "annotations", "Where podsteward is installed", "record", on=_CONFIGURATION),
+    MetadataKey(OWNER, "annotations", "Which `run` installed it", "record", on=_CONFIGURATION),
+    MetadataKey(
+        "podsteward.io/config", "annotations", "The configuration", "record", on="Our pods"
+    ),
+    MetadataKey(
+        secret_path.SUPPORTED, "annotations", "It takes a secret path", "record", on="Our pods"
+    ),
+)
+_OWN_EVENTS = (Reason("NearMiss", "A label or an annotation is almost right, and does nothing"),)
+
+
+def _section(title: str, keys: Iterable[MetadataKey], events: Iterable[Reason]) -> Iterator[str]:
+    yield f"\n## {title}\n\n| Key | Is | On | Written by | Meaning |\n|---|---|---|---|---|\n"
+    for key in keys:
+        writer = "podsteward" if key.use == "record" else "you"
+        yield f"| `{key.name}` | {key.section[:-1]} | {key.on} | {writer} | {key.meaning} |\n"
+    yield "\n| Event | On | Meaning |\n|---|---|---|\n"
+    for event in events:
+        yield f"| `{event.name}` | {event.on} | {event.meaning} |\n"
+
+
+def page() -> str:
+    sections = [(each.name.title(), each.keys, each.events) for each in FEATURES]
+    sections.append(("podsteward itself", _OWN_KEYS, _OWN_EVENTS))
+    return _INTRODUCTION + "".join(line for each in sections for line in _section(*each))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text(page())
