@@ -2,13 +2,25 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
+# One cluster runs at a time. Where its tests mostly wait, several workers share it.
+TIERS := unit cluster node chart sandbox
+TIER_unit := tests/unit
+TIER_cluster := tests/cluster -n 4
+TIER_node := tests/node -n 3
+TIER_chart := tests/chart
+TIER_sandbox := tests/sandbox
+
 .PHONY: demo test lint bench chaos upgrade image chart
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/podsteward demo
 
 test: $(VENV)/.sandbox $(VENV)/.test
+ifdef TESTS
 	$(BIN)/pytest $(TESTS)
+else
+	@status=0; $(foreach tier,$(TIERS),$(BIN)/pytest $(TIER_$(tier)) || status=1;) exit $$status
+endif
 
 lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check

@@ -4,6 +4,8 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.support.lanes"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from podsteward.sandbox.cluster import temporary_sandbox
+from podsteward.sandbox.consul import mesh_config
 from tests.support.fixtures import client, history, lab, other_lab  # noqa: F401
+from tests.support.lanes import shared_sandbox
 from tests.support.steward import Steward
 
 
@@ -13,11 +14,14 @@ from tests.support.steward import Steward
 def sandbox():
     if sys.platform != "linux":
         pytest.skip("the cluster tier needs Linux")
-    with temporary_sandbox(simulate=True) as sandbox:
+    with shared_sandbox(simulate=True) as sandbox:
         yield sandbox
 
 
 @pytest.fixture(scope="package")
 def steward(sandbox):
-    yield (steward := Steward(sandbox))
+    audited = {"namespaceModes": {"trial": "audit"}}
+    drain = {"seconds": 1, "handOffSeconds": 8} | audited
+    usual = {"drain": drain, "gang": audited, "mesh": mesh_config(sandbox.layout)}
+    yield (steward := Steward(sandbox, usual))
     assert steward.crashes() == []

@@ -16,6 +16,8 @@ from podsteward.sandbox import stewards
 from podsteward.sandbox.lab import Lab, until
 from tests.support.steward import free_port
 
+pytestmark = pytest.mark.xdist_group("certs")  # They share the names of their processes.
+
 
 class Certs:
     def __init__(self, sandbox, lab):

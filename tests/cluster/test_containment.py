@@ -51,6 +51,7 @@ async def admitted(lab, pod):
     return body, " ".join(warnings)
 
 
+@pytest.mark.alone
 async def test_a_forged_review_has_no_effect_and_the_secret_is_never_shown(steward, sandbox, lab):
     steward.run()
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=SLOW))
@@ -66,6 +67,7 @@ async def test_a_forged_review_has_no_effect_and_the_secret_is_never_shown(stewa
         assert secret not in await reply.text() + sandbox.daemons.log("podsteward").read_text()
 
 
+@pytest.mark.alone
 async def test_an_agent_with_no_runtime_counts_as_dead_and_skips_excluded_namespaces(
     steward, sandbox, lab, other_lab, tmp_path_factory
 ):
@@ -112,6 +114,7 @@ async def test_one_503_does_not_silence_an_event(sandbox, lab):
             await event(lab, "Lasting")
 
 
+@pytest.mark.alone
 async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
     opted = template(idle(), labels=DRAINED)
 
@@ -129,6 +132,7 @@ async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
         await until("the released Lease to count", ungated)
 
 
+@pytest.mark.alone
 async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, lab):
     steward.run()
     pods = [
@@ -174,6 +178,7 @@ def break_writes(proxy, ending):
     )
 
 
+@pytest.mark.alone
 async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox, lab, history):
     broken, gpu = ("fails-500", "fails-409", "undone"), f"{GPU}-{lab.namespace[-4:]}"
     room = {"capacity": {gpu: "1"}, "allocatable": {gpu: "1"}}

@@ -8,7 +8,6 @@ from podsteward.core.review import Draft
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
 from podsteward.kube.resources import PODS
-from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, PROBED, kubectl
@@ -20,8 +19,8 @@ PROBED_APP = idle(livenessProbe={"tcpSocket": {"port": 1}})
 
 
 @pytest.fixture(autouse=True)
-def running(steward, sandbox):
-    steward.run(mesh=mesh_config(sandbox.layout))
+def running(steward):
+    steward.run_as_usual()
 
 
 async def debug(sandbox, lab, pod, name, *flags):
@@ -69,6 +68,7 @@ async def test_a_pod_that_is_saved_and_made_again_keeps_its_probes(sandbox, lab,
         assert bool(targets(copy)[0]) == (PROBES in copy.annotations) == kept
 
 
+@pytest.mark.alone
 async def test_a_copy_that_got_past_the_webhook_turns_ready_and_is_not_probed(
     steward, sandbox, lab
 ):

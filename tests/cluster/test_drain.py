@@ -33,7 +33,7 @@ MARK = "podsteward.io/drain-mark"
 
 @pytest.fixture(autouse=True)
 def running(steward):
-    steward.run(drain={"seconds": 1})
+    steward.run_as_usual()
 
 
 async def serving(lab, name="p", *, protected=False, labels=DRAINED, **annotations):
@@ -172,6 +172,7 @@ async def test_a_copied_mark_is_dropped(lab, history):
     assert not marked(copy) and MARK not in copy.annotations
 
 
+@pytest.mark.alone
 async def test_a_mark_that_came_past_the_webhook_is_dropped_too(steward, lab):
     steward.stop()
     gated = template(
@@ -180,7 +181,7 @@ async def test_a_mark_that_came_past_the_webhook_is_dropped_too(steward, lab):
         readinessGates=[{"conditionType": traffic.GATE}],
     )
     await lab.create(PODS, "p", **gated)
-    steward.run(drain={"seconds": 1})
+    steward.run_as_usual()
     assert not marked((await lab.ready("p", 1))[0])
     await event(lab, "CopiedMark")
 
@@ -243,6 +244,7 @@ async def test_a_pod_that_may_not_be_deleted_stays_in_service_or_returns_to_it(l
         assert not marked((await lab.ready("p", 1))[0])
 
 
+@pytest.mark.alone
 async def test_where_kusionstack_runs_its_pods_are_left_to_it(lab, history):
     theirs = {"kusionstack.io/control": "true"}
     before = await serving(lab, "before", labels=theirs)

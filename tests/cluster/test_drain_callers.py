@@ -1,11 +1,7 @@
 """Everybody who deletes pods, each the real one."""
 
-import asyncio
-
 import pytest
 
-from podsteward.core.pod import Pod
-from podsteward.kube.client import Client
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -38,26 +34,7 @@ COST = "controller.kubernetes.io/pod-deletion-cost"
 
 @pytest.fixture(autouse=True)
 def running(steward):
-    steward.run(drain={"seconds": 1})
-
-
-@pytest.fixture(scope="module", autouse=True)
-def orphan(sandbox, steward):
-    """Pod GC waits for 40 s, so its pod is made before the other tests. A finalizer keeps it in view."""
-
-    async def create():
-        async with Client(sandbox.connection()) as client:
-            lab, pod = await Lab.open(client, "orphan"), drained(SLOW, nodeName="vanished")
-            pod["metadata"]["finalizers"] = ["example.com/look"]
-            await lab.create(PODS, "p", **pod)
-            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-            await client.patch(
-                PODS.at("orphan", "p", "status"), {"status": status}, "strategic-merge"
-            )
-
-    steward.run(drain={"seconds": 1})
-    asyncio.run(create())
-    return PODS.at("orphan", "p")
+    steward.run_as_usual()
 
 
 def drained(annotations=None, container=None, **spec):
@@ -67,6 +44,18 @@ def drained(annotations=None, container=None, **spec):
 def assert_all_drained(history, pods):
     assert history.ever(marked) >= {pod.uid for pod in pods}
     assert not history.ever(lambda pod: pod.terminating and pod.ready)
+
+
+async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
+    """It is first, as pod GC waits for 40 s. A finalizer keeps the pod in view."""
+    pod, path = drained(SLOW, nodeName="vanished"), PODS.at(lab.namespace, "p")
+    pod["metadata"]["finalizers"] = ["example.com/look"]
+    await lab.create(PODS, "p", **pod)
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    await lab.client.patch(f"{path}/status", {"status": status}, "strategic-merge")
+    await until("the pod's deletion", lambda: history.ever(lambda each: each.terminating))
+    assert not history.ever(marked)
+    await lab.client.patch(path, {"metadata": {"finalizers": None}})
 
 
 async def test_scaling_six_to_four_removes_exactly_two(lab, history):
@@ -222,6 +211,7 @@ async def test_preemption_is_let_through(lab, history):
     assert not history.ever(marked)
 
 
+@pytest.mark.alone
 async def test_taint_eviction_is_let_through(lab, history):
     pod = await ready_pod(lab, "p", drained(SLOW))
     node = NODES.at(name=pod.spec.node_name)
@@ -241,15 +231,7 @@ async def test_the_kubelets_own_delete_is_let_through(sandbox, lab, history):
     assert not history.ever(marked)
 
 
-async def test_pod_gc_clears_a_vanished_nodes_pods(client, orphan):
-    async def deleted():
-        pod = await client.get(orphan, Pod)
-        return pod if pod.terminating else None
-
-    assert not marked(await until("the pod's deletion", deleted))
-    await client.patch(orphan, {"metadata": {"finalizers": None}})
-
-
+@pytest.mark.alone
 async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_extra(
     steward, lab, history
 ):

@@ -10,12 +10,10 @@ from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, evict, fresh, gate, kubectl, marked, ready_pod, refused
 from tests.support.steward import HOME
 
-QUICK = {"seconds": 1, "handOffSeconds": 8}
-
 
 @pytest.fixture(autouse=True)
 async def running(steward, client):
-    steward.run(drain=QUICK)
+    steward.run_as_usual()
     yield
     for node in steward.sandbox.layout.node_names:
         await client.patch(NODES.at(name=node), {"spec": {"unschedulable": False}})
@@ -34,6 +32,7 @@ async def budget(lab, app, allows, **spec):
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
+@pytest.mark.alone
 async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history, version):
     """As cluster-autoscaler does, by name, and Karpenter, by UID."""
     steward.run(drain={"seconds": 1, "handOffSeconds": 900, "deadlineSeconds": 900})
@@ -84,6 +83,7 @@ async def test_dry_runs_and_wrong_preconditions_touch_nothing(sandbox, lab):
     assert not marked(now := await fresh(lab, pod)) and now.active
 
 
+@pytest.mark.alone
 async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor(
     sandbox, lab, history
 ):
@@ -99,6 +99,7 @@ async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor
     }
 
 
+@pytest.mark.alone
 async def test_a_late_retry_by_name_does_not_hit_the_successor(lab):
     hasty = {"podsteward.io/drain-deadline-seconds": "2"}
     await lab.deploy("db", template(idle(), labels=DRAINED, annotations=hasty), STATEFUL_SETS)
@@ -115,14 +116,16 @@ async def test_a_late_retry_by_name_does_not_hit_the_successor(lab):
     await refused(evict(lab.client, successor))  # Now its own node is being drained.
 
 
+@pytest.mark.alone
 async def test_eviction_handling_can_be_switched_off(steward, lab, history):
-    steward.run(drain=QUICK | {"evictions": False})
+    steward.run(drain={"evictions": False})
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
     await evict(lab.client, pod)
     await history.gone(pod)
     assert not history.ever(marked)
 
 
+@pytest.mark.alone
 async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab, history):
     async with steward.webhook_alone(lab.client):
         gates = [{"conditionType": "pod.kusionstack.io/service-ready"}]
@@ -164,6 +167,7 @@ async def test_an_eviction_with_bad_options_is_left_to_the_api_server(lab):
     assert not marked(await fresh(lab, pod))
 
 
+@pytest.mark.alone
 async def test_kubectl_drain_without_evictions_stops_at_the_first_refusal(sandbox, lab, history):
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
     flags = ("--pod-selector=app=p", "--force", "--disable-eviction")
@@ -204,6 +208,7 @@ async def test_replicas_of_the_webhook_share_one_cap(lab):
     assert Counter(each and each.reason for each in verdicts) == {None: 2, "EvictionCap": 6}
 
 
+@pytest.mark.alone
 async def test_kubectl_drain_completes_under_the_cap_though_no_replacement_fits(
     sandbox, lab, history
 ):

@@ -24,6 +24,7 @@ from podsteward.sandbox.lab import GPU, idle, template, until
 from tests.support.api import DRAINED, event, events, kubectl, marked, scale
 
 GROUP, MIN_MEMBER = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-min-member"
+IN_TURN = pytest.mark.xdist_group("gang")  # One test's waiting gang could go before another's.
 
 
 @pytest.fixture(autouse=True)
@@ -108,10 +109,11 @@ def placed(app):
 
 
 @pytest.mark.parametrize("creator", ["bare pods", "Jobs"])
+@IN_TURN
 async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neither(
     steward, sandbox, lab, history, creator
 ):
-    steward.run()
+    steward.run_as_usual()
     await bare_gang(lab, "huge", 1, gpus=3)
     await says(lab, "huge", "NeverFits", "split over nodes")
     for name in "ab":
@@ -144,8 +146,9 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
     await state(lab, first, "Completed")
 
 
+@IN_TURN
 async def test_priority_goes_first_and_a_small_gang_backfills(steward, lab, history):
-    steward.run()
+    steward.run_as_usual()
     await lab.client.create(
         PRIORITY_CLASSES.at(), PRIORITY_CLASSES.manifest({"name": lab.namespace}, value=10)
     )
@@ -161,8 +164,9 @@ async def test_priority_goes_first_and_a_small_gang_backfills(steward, lab, hist
     assert not history.ever(placed("older"))
 
 
+@IN_TURN
 async def test_a_queues_capability_and_state_and_its_columns(steward, sandbox, lab):
-    steward.run()
+    steward.run_as_usual()
     name = lab.namespace
     await bare_gang(lab, "a", 2, queue=name)
     await state(lab, "a", "Pending", "QueueNotFound")
@@ -185,8 +189,9 @@ async def test_a_queues_capability_and_state_and_its_columns(steward, sandbox, l
     await state(lab, "b", "Pending", "QueueClosed")
 
 
+@IN_TURN
 async def test_an_autoscaled_queue_releases_what_no_node_fits_yet(steward, lab, history):
-    steward.run()
+    steward.run_as_usual()
     metadata = {"name": lab.namespace, "annotations": {"podsteward.io/fit": "capability"}}
     await lab.client.create(QUEUES.at(), QUEUES.manifest(metadata, spec={}))
     await bare_gang(lab, "a", 2, gpus=8, queue=lab.namespace)
@@ -197,8 +202,9 @@ async def test_an_autoscaled_queue_releases_what_no_node_fits_yet(steward, lab, 
     )
 
 
+@IN_TURN
 async def test_an_automatic_group_comes_and_goes_with_its_owner(steward, lab, history):
-    steward.run()
+    steward.run_as_usual()
     await lab.deploy("web", member(lab, "web", annotations={MIN_MEMBER: "3"}), replicas=2)
     (group,) = await until(
         "the group", lambda: lab.client.list_all(POD_GROUPS.at(lab.namespace), PodGroup)
@@ -236,8 +242,9 @@ async def passes(lab, like):
     )
 
 
+@IN_TURN
 async def test_shapes_that_cannot_work_are_reported(steward, lab):
-    steward.run()
+    steward.run_as_usual()
     for name in ("ordered", "narrow"):
         await lab.create(POD_GROUPS, name, spec={"minMember": 3})
     await lab.deploy("ordered", member(lab, "ordered"), STATEFUL_SETS, replicas=3)
@@ -262,6 +269,7 @@ async def test_shapes_that_cannot_work_are_reported(steward, lab):
     await lab.ready("fine", 1)
 
 
+@pytest.mark.alone
 async def test_a_gang_that_ran_and_lost_a_member_is_only_reported(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await bare_gang(lab, "a", 2)
@@ -286,6 +294,7 @@ def antisocial(lab, name, **options):
     )
 
 
+@pytest.mark.alone
 async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
     steward, lab, history
 ):
@@ -300,6 +309,7 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
     assert (await event(lab, "RolledBack", "a"))["type"] == "Warning"
 
 
+@pytest.mark.alone
 async def test_other_members_are_rolled_back_through_the_drain(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
@@ -312,6 +322,7 @@ async def test_other_members_are_rolled_back_through_the_drain(steward, lab, his
     await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 4)
 
 
+@pytest.mark.alone
 async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
@@ -325,10 +336,11 @@ async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, la
     await history.gone(*pods)
 
 
+@pytest.mark.alone
 async def test_volcano_pods_are_never_gated_and_without_their_scheduler_reserve_nothing(
     steward, lab
 ):
-    steward.run()
+    steward.run_as_usual()
     await lab.create(POD_GROUPS, "v", spec={"minMember": 4})
     await lab.deploy("v", member(lab, "v", schedulerName="volcano"), REPLICA_SETS, replicas=4)
     await state(lab, "v", "Pending", "NoScheduler")
@@ -347,8 +359,9 @@ async def test_volcano_pods_are_never_gated_and_without_their_scheduler_reserve_
         )
 
 
+@pytest.mark.alone
 async def test_beside_volcano_the_admitter_is_passive_and_follows_its_phase(steward, lab):
-    steward.run()
+    steward.run_as_usual()
     await lab.deploy("scheduler", template(idle()))
     await lab.client.patch(
         DEPLOYMENTS.at(lab.namespace, "scheduler"),
@@ -375,14 +388,16 @@ async def test_beside_volcano_the_admitter_is_passive_and_follows_its_phase(stew
     await lab.ready("a", 2)
 
 
+@pytest.mark.alone
 async def test_switching_gang_off_opens_its_gates(steward, lab):
-    steward.run()
+    steward.run_as_usual()
     await lab.create(PODS, "p", **member(lab, "absent"))
     steward.run(gang={"mode": "off"})
     await lab.ready("absent", 1)
 
 
 @pytest.mark.parametrize("kind", [REPLICA_SETS, STATEFUL_SETS, JOBS], ids=lambda kind: kind.kind)
+@pytest.mark.alone
 async def test_deny_refuses_an_owner_and_wakes_it_on_admission(steward, lab, history, kind):
     steward.run(gang={"hold": "deny"})
     await bare_gang(lab, "first", 3)  # Bare pods would not retry, so they are gated.
@@ -416,6 +431,7 @@ async def test_deny_refuses_an_owner_and_wakes_it_on_admission(steward, lab, his
     await lab.ready("a", 3)
 
 
+@pytest.mark.alone
 async def test_deny_checks_the_quota_of_pods_that_do_not_exist_yet(steward, lab):
     steward.run(gang={"hold": "deny"})
     await quota_of(lab, "small", 2)
@@ -427,6 +443,7 @@ async def test_deny_checks_the_quota_of_pods_that_do_not_exist_yet(steward, lab)
     await lab.ready("a", 3)
 
 
+@pytest.mark.alone
 async def test_strict_is_volcanos_original_rule_and_wakes_owners_with_the_admitter_off(
     steward, lab
 ):
@@ -470,6 +487,7 @@ async def test_strict_is_volcanos_original_rule_and_wakes_owners_with_the_admitt
     await until("the wake-up", woken)
 
 
+@pytest.mark.alone
 async def test_a_leader_killed_after_every_write_overbooks_nothing(steward, lab, history):
     def here(method, path, body):
         return f"/{lab.namespace}/pod" in path
@@ -492,8 +510,9 @@ async def test_a_leader_killed_after_every_write_overbooks_nothing(steward, lab,
     assert len(deaths) >= 5
 
 
+@IN_TURN
 async def test_a_recreated_group_does_not_count_its_namesakes_finished_pods(steward, lab, history):
-    steward.run()
+    steward.run_as_usual()
     await bare_gang(lab, "a", 2)
     await lab.ready("a", 2)
     await finish(lab, "a")
@@ -507,8 +526,9 @@ async def test_a_recreated_group_does_not_count_its_namesakes_finished_pods(stew
 
 
 @pytest.mark.parametrize("kind", [JOBS, REPLICA_SETS], ids=lambda kind: kind.kind)
+@IN_TURN
 async def test_two_half_created_gangs_do_not_deadlock_on_a_quota(steward, lab, history, kind):
-    steward.run()
+    steward.run_as_usual()
     await quota_of(lab, "four", 4)
     size, policy = ("parallelism", "Never") if kind is JOBS else ("replicas", "Always")
     for name in "ab":
@@ -526,8 +546,9 @@ async def test_two_half_created_gangs_do_not_deadlock_on_a_quota(steward, lab, h
     await lab.ready(second, 3)
 
 
+@IN_TURN
 async def test_an_automatic_group_follows_its_template_or_says_why_it_cannot_be_made(steward, lab):
-    steward.run()
+    steward.run_as_usual()
     nameless = {MIN_MEMBER: "1", "scheduling.volcano.sh/queue-name": "q" * 300}
     await lab.deploy("bad", member(lab, "bad", annotations=nameless), REPLICA_SETS)
     assert "spec.queue" in (await event(lab, "GroupWriteRefused", "bad"))["note"]

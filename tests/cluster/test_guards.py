@@ -16,7 +16,7 @@ PATCHER = ("", "pods pods/status pods/binding", "get patch create")
 
 @pytest.fixture
 async def pod(steward, lab):
-    steward.run(drain={"seconds": 0})
+    steward.run_as_usual()
     container = idle(livenessProbe={"exec": {"command": ["true"]}})
     return await ready_pod(lab, "p", template(container, labels=DRAINED | PROBED))
 

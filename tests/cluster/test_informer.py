@@ -147,6 +147,7 @@ async def test_a_404_from_a_gateway_does_not_empty_the_cache(lab, proxy):
         assert len(informer) == 1
 
 
+@pytest.mark.alone
 async def test_it_outlives_a_killed_api_server(sandbox, lab):
     await add(lab, "before")
     async with watching(sandbox.connection(), lab) as informer:

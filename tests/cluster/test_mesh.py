@@ -48,6 +48,8 @@ from tests.support.consul import (
 from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME
 
+pytestmark = pytest.mark.alone
+
 HOLD = "hold.podsteward.io/consul"
 OFFLINE = "podopslifecycle.kusionstack.io/stay-offline"
 

@@ -42,9 +42,8 @@ PROBE = {"exec": {"command": ["true"]}}
 
 
 @pytest.fixture
-def running(steward, sandbox):
-    modes = {"namespaceModes": {"trial": "audit"}}
-    steward.run(mesh=mesh_config(sandbox.layout), drain={"seconds": 1} | modes, gang=modes)
+def running(steward):
+    steward.run_as_usual()
 
 
 async def free_the_lease(sandbox):
@@ -135,6 +134,7 @@ async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp
     assert "did you mean" in (await states(sandbox, lab, "deployment/typo"))[1]["warnings"][0]
 
 
+@pytest.mark.alone
 async def test_check_passes_and_then_names_each_failure_with_its_remedy(running, steward, sandbox):
     def failing(report):
         assert all(each["ok"] != bool(each["remedy"]) for each in report["checks"])
@@ -158,6 +158,7 @@ async def test_check_passes_and_then_names_each_failure_with_its_remedy(running,
     await free_the_lease(sandbox)
 
 
+@pytest.mark.alone
 async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history):
     ns, client = lab.namespace, lab.client
     slow = {"podsteward.io/drain-seconds": "3"}
@@ -219,6 +220,7 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
     await free_the_lease(sandbox)
 
 
+@pytest.mark.alone
 async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, lab, history):
     gated = {"readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}]}
     await lab.deploy("listed", template(idle(), labels=DRAINED, **gated))
@@ -252,6 +254,7 @@ async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, la
     assert f"{offline.name} unready; stop it" in report["failures"][0]
 
 
+@pytest.mark.alone
 async def test_what_force_tells_helms_hook_lapses_when_podsteward_is_back_on(steward, client):
     def noting(value):
         return InstalledConfig(Config(), Object(Metadata(annotations={FORCE: value})))

@@ -21,6 +21,8 @@ from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, PROBED, event, kubectl, metric, ready_pod, refused, writes
 from tests.support.steward import HOME, free_port
 
+pytestmark = pytest.mark.alone
+
 PROBES = "apps.kruise.io/container-probe-context"
 PROBE = {"exec": {"command": ["sh", "-c", "a && b <c >d"]}, "terminationGracePeriodSeconds": 7}
 STORED = (

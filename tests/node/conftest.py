@@ -14,5 +14,10 @@ def sandbox():
 
 @pytest.fixture(scope="package")
 def steward(sandbox):
-    yield (steward := Steward(sandbox))
+    yield (steward := Steward(sandbox, usual={}))
     assert steward.crashes() == []
+
+
+@pytest.fixture
+def agents(steward):
+    steward.agents()

@@ -23,7 +23,7 @@ def lag():
 
 @pytest.fixture(autouse=True)
 def running(steward):
-    steward.run()
+    steward.run_as_usual()
 
 
 def server(labels=DRAINED, **spec):
@@ -72,6 +72,7 @@ async def test_a_scale_down_of_six_to_four(lab, history):
     assert len(history.ever(lambda pod: gate(pod) == "False")) == 2
 
 
+@pytest.mark.alone
 async def test_kubectl_drain_with_disruption_budgets(sandbox, lab, history):
     apart = {
         "maxSkew": 1,
@@ -137,8 +138,7 @@ async def test_a_balancer_that_holds_a_finalizer_for_1_to_20_seconds_is_waited_f
         )
 
 
-async def test_a_liveness_restart(steward, sandbox, lab, history):
-    steward.agents()
+async def test_a_liveness_restart(agents, sandbox, lab, history):
     pod = server(DRAINED | PROBED)
     pod["spec"]["containers"][0]["livenessProbe"] = {
         "exec": {"command": ["test", "!", "-e", "/tmp/wedged"]},

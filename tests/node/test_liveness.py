@@ -41,9 +41,8 @@ ON_NODE1 = {"nodeSelector": {"kubernetes.io/hostname": "node1"}}
 
 
 @pytest.fixture(autouse=True)
-def running(steward):
-    steward.run()
-    steward.agents()
+def running(steward, agents):
+    steward.run_as_usual()
 
 
 @pytest.fixture
@@ -105,6 +104,7 @@ def assert_one_restart_at_a_time(history):
             assert has("grant")(pod)
 
 
+@pytest.mark.alone("agents")
 async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab, history):
     async with dependency_of(sandbox) as (dependency, server):
         await lab.deploy(
@@ -140,6 +140,7 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
     assert len(await events(lab, "RestartDeferred")) >= 9
 
 
+@pytest.mark.alone
 async def test_a_long_outage_makes_slow_progress_across_both_replicasets(
     steward, sandbox, lab, history
 ):
@@ -181,7 +182,9 @@ async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab
         await lab.client.delete(PODS.at(lab.namespace, name), {"gracePeriodSeconds": 1})
 
 
-@pytest.mark.parametrize("scope", ["pod", "namespace", "cluster"])
+@pytest.mark.parametrize(
+    "scope", ["pod", "namespace", pytest.param("cluster", marks=pytest.mark.alone("agents"))]
+)
 async def test_a_pause_holds_restarts_until_it_is_lifted(sandbox, lab, history, scope):
     path = {
         "pod": PODS.at(lab.namespace, "p"),
@@ -221,6 +224,7 @@ async def test_a_gated_pod_leaves_traffic_before_its_restart_and_then_returns(
     await history.reaches(pod, lambda each: restarts(each) == 1 and each.ready)
 
 
+@pytest.mark.alone
 async def test_a_balancer_that_never_lets_go_delays_a_restart_only_until_the_deadline(
     steward, lab, history
 ):
@@ -240,6 +244,7 @@ async def test_a_balancer_that_never_lets_go_delays_a_restart_only_until_the_dea
     assert history.ever(lambda each: gate(each) == "False") and not history.ever(traffic.withdrawn)
 
 
+@pytest.mark.alone
 async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab, history):
     steward.agents(liveness={"aloneAfterSeconds": 4})
     async with steward.webhook_alone(lab.client):
@@ -266,6 +271,7 @@ async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab
     assert len(await events(lab, "RestartingAlone")) == 2
 
 
+@pytest.mark.alone("agents")
 async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox, lab, history):
     steward.agents(liveness={"aloneAfterSeconds": 6})
     async with dependency_of(sandbox) as (dependency, server):
@@ -285,32 +291,7 @@ async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox,
     assert sum(map(restarts, history.pods)) == 1 and not await events(lab, "RestartingAlone")
 
 
-async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
-    steward, sandbox, lab, other_lab, witness
-):
-    steward.agents(liveness={"aloneAfterSeconds": 3})
-    probe = get("/status/500") | {"failureThreshold": 6}
-    await lab.client.patch(
-        NAMESPACES.at(name=other_lab.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
-    )
-    elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
-    await other_lab.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
-    await witness.sees("paused", "probe")
-    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
-    await witness.sees("p", "probe")
-    sandbox.daemons.kill("apiserver")
-    try:
-        paused = await witness.sees("paused", "probe")
-        enough = len(paused.all("probe")) + 12  # To be condemned, and to run out of patience.
-        await witness.sees("p", "start", life=1)
-        assert not (await witness.sees("paused", "probe", times=enough)).all("sigterm")
-    finally:
-        await asyncio.to_thread(sandbox.start_api_server)
-    agent = steward.metrics["node1-agent"]
-    assert await metric(agent, "podsteward_restarts_total", authority="alone") == 1
-    await witness.sees("p", "probe", life=1)
-
-
+@pytest.mark.alone
 async def test_killing_the_leader_after_every_write_keeps_the_budget_and_loses_no_restart(
     steward, lab, history
 ):
@@ -330,6 +311,7 @@ async def test_killing_the_leader_after_every_write_keeps_the_budget_and_loses_n
     assert [restarts(pod) for pod in history.pods] == [1, 1, 1]
 
 
+@pytest.mark.alone("agents")
 async def test_killing_the_agent_at_each_step_keeps_the_budget_and_loses_no_restart(
     steward, sandbox, lab, history
 ):
@@ -389,6 +371,7 @@ async def test_a_bad_annotation_affects_only_its_own_pod(lab, history):
     assert {pod.name for pod in history.pods if restarts(pod)} == {"good"}
 
 
+@pytest.mark.alone("agents")
 async def test_a_stalled_agent_blames_itself(steward, sandbox, lab, witness):
     probe = get("/slow") | {"timeoutSeconds": 2, "failureThreshold": 100}
     await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
@@ -407,6 +390,7 @@ async def test_a_stalled_agent_blames_itself(steward, sandbox, lab, witness):
     assert any("the agent itself was stalled" in note for note in await until("an Event", said))
 
 
+@pytest.mark.alone("agents")
 async def test_a_runtime_that_is_down_is_an_error_and_never_a_failure(
     steward, sandbox, lab, history, tmp_path
 ):
@@ -431,6 +415,7 @@ async def test_a_runtime_that_is_down_is_an_error_and_never_a_failure(
         sandbox.daemons.kill("blind-agent")
 
 
+@pytest.mark.alone("agents")
 async def test_a_node_whose_agent_dies_is_reported(steward, sandbox, lab):
     steward.agent("node1", liveness={"heartbeatSeconds": 2})
     await ready_pod(
@@ -444,6 +429,7 @@ async def test_a_node_whose_agent_dies_is_reported(steward, sandbox, lab):
     assert await metric(steward.metrics["podsteward"], "podsteward_unprobed_pods") >= 1
 
 
+@pytest.mark.alone("agents")
 async def test_an_agent_on_another_nodes_runtime_says_so(steward, sandbox, lab):
     steward.stop("node1-agent")
     flags = (
@@ -459,3 +445,30 @@ async def test_an_agent_on_another_nodes_runtime_says_so(steward, sandbox, lab):
         assert "does not run this container" in (await event(lab, "ProbeErroring"))["note"]
     finally:
         sandbox.daemons.kill("astray-agent")
+
+
+@pytest.mark.alone
+async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
+    steward, sandbox, lab, other_lab, witness
+):
+    steward.agents(liveness={"aloneAfterSeconds": 3})
+    probe = get("/status/500") | {"failureThreshold": 6}
+    await lab.client.patch(
+        NAMESPACES.at(name=other_lab.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
+    )
+    elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+    await other_lab.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
+    await witness.sees("paused", "probe")
+    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
+    await witness.sees("p", "probe")
+    sandbox.daemons.kill("apiserver")
+    try:
+        paused = await witness.sees("paused", "probe")
+        enough = len(paused.all("probe")) + 12  # To be condemned, and to run out of patience.
+        await witness.sees("p", "start", life=1)
+        assert not (await witness.sees("paused", "probe", times=enough)).all("sigterm")
+    finally:
+        await asyncio.to_thread(sandbox.start_api_server)
+    agent = steward.metrics["node1-agent"]
+    assert await metric(agent, "podsteward_restarts_total", authority="alone") == 1
+    await witness.sees("p", "probe", life=1)

@@ -16,6 +16,8 @@ from podsteward.sandbox.load import answers
 from tests.support.api import DRAINED
 from tests.support.consul import Admin, C, agent_config, secured_consul, service
 
+pytestmark = pytest.mark.alone
+
 
 @asynccontextmanager
 async def consul_with_agents(sandbox, lab):

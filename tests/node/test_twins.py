@@ -14,6 +14,8 @@ from tests.data.replies import ODD_REPLIES
 from tests.support.api import PROBED, events
 from tests.support.witness import Witness, get, run
 
+pytestmark = [pytest.mark.xdist_group("twins"), pytest.mark.usefixtures("agents")]
+
 AT_ONCE = 7  # Pairs. More would make two cores time probes out.
 LIVES, RESTARTS, ERRS = "lives", "restarts", "errs"
 FAILING = get("/status/500")
@@ -172,7 +174,7 @@ def _slowly(check):
 
 @pytest.fixture(scope="module")
 def fates(sandbox, steward):
-    steward.run()
+    steward.run_as_usual()
     steward.agents()
 
     async def everything():

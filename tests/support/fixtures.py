@@ -11,9 +11,9 @@ import pytest
 
 from podsteward.kube.client import Client
 from podsteward.sandbox import nodes
-from podsteward.sandbox.cluster import temporary_sandbox
 from podsteward.sandbox.lab import Lab
 from tests.support.history import History
+from tests.support.lanes import shared_sandbox
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def real_sandbox():
     linux = sys.platform == "linux"
     if why := nodes.obstacle(Path(tempfile.gettempdir())) if linux else "it needs Linux":
         pytest.skip(f"this tier cannot run: {why}")
-    with temporary_sandbox() as sandbox:
+    with shared_sandbox(simulate=False) as sandbox:
         assert sandbox.layout.real, sandbox.layout.simulated_because
         yield sandbox
 

@@ -51,19 +51,20 @@ def pod(name="p", *, spec=None, status=None, kind=Pod, **metadata):
     return view(kind, {"metadata": identity | metadata, "spec": spec or {}, "status": status or {}})
 
 
+def merge(old, new):
+    """Apply a JSON merge patch."""
+    if not isinstance(new, dict):
+        return new
+    old = old if isinstance(old, dict) else {}
+    return {
+        k: merge(old.get(k), new[k]) if k in new else old[k]
+        for k in old | new
+        if new.get(k, 0) is not None
+    }
+
+
 def merged(target, patch):
     """The view after a JSON merge patch."""
-
-    def merge(old, new):
-        if not isinstance(new, dict):
-            return new
-        old = old if isinstance(old, dict) else {}
-        return {
-            k: merge(old.get(k), new[k]) if k in new else old[k]
-            for k in old | new
-            if new.get(k, 0) is not None
-        }
-
     return view(type(target), merge(msgspec.to_builtins(target), patch))
 
 

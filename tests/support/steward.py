@@ -17,6 +17,7 @@ from podsteward.kube.resources import LEASES
 from podsteward.manager.config import load_config
 from podsteward.manager.install import Installation
 from podsteward.sandbox import stewards
+from tests.support import lanes
 from tests.support.proxy import FaultProxy
 
 HOME = "podsteward-system"
@@ -27,13 +28,28 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def _may_disturb(name):
+    return lanes.owns("agents" if name.endswith("agent") else "cluster")
+
+
 class Steward:
     """Keeps `podsteward run`, and agents, going from test to test while the settings are the same."""
 
-    def __init__(self, sandbox):
-        self.sandbox = sandbox
-        self.metrics = {}
-        self._configs = {}
+    def __init__(self, sandbox, usual=None):
+        self.sandbox, self._usual = sandbox, usual or {}
+
+    @property
+    def metrics(self):
+        """Each process's metrics address, by its name. It is on disk, for the other workers."""
+        return {file.stem: file.read_text() for file in self.sandbox.layout.state.glob("*.metrics")}
+
+    def _choose_metrics(self, name, host="127.0.0.1"):
+        (self.sandbox.layout.state / f"{name}.metrics").write_text(f"{host}:{free_port()}")
+        return self.metrics[name]
+
+    def run_as_usual(self):
+        """Run with the settings that the tier's tests share."""
+        self.run(**self._usual)
 
     def run(self, **config):
         self._ensure(
@@ -54,13 +70,19 @@ class Steward:
         )
 
     def _ensure(self, name, config, start, host="127.0.0.1"):
-        if self._configs.get(name) != config or not self.sandbox.daemons.pid(name):
-            self.stop(name)
-            self.metrics[name] = f"{host}:{free_port()}"
-            start("--metrics-listen", self.metrics[name])
-            self._configs[name] = config
+        usual = self._usual if name == "podsteward" else {}
+        assert config == usual or _may_disturb(name), "mark this test `alone`"
+        file = self.sandbox.layout.state / f"{name}.json"
+        with lanes.locked(name):
+            if not self.sandbox.daemons.pid(name) or file.read_text() != json.dumps(config):
+                self._end(name)
+                start("--metrics-listen", self._choose_metrics(name, host))
 
     def stop(self, name="podsteward"):
+        assert _may_disturb(name), "mark this test `alone`"
+        self._end(name)
+
+    def _end(self, name):
         daemons = self.sandbox.daemons
         if pid := daemons.pid(name):
             os.kill(pid, signal.SIGTERM)
@@ -110,13 +132,12 @@ class Steward:
     async def controller_behind_proxy(self, **config):
         """`podsteward controller`, whose every call passes the FaultProxy that the block gets."""
         name = "podsteward-controller"
-        self.metrics[name] = f"127.0.0.1:{free_port()}"
         async with FaultProxy.before(self.sandbox) as proxy:
             flags = (
                 "--kubeconfig",
                 str(proxy.kubeconfig()),
                 "--metrics-listen",
-                self.metrics[name],
+                self._choose_metrics(name),
             )
             start = partial(stewards.start_role, self.sandbox, name, "controller", *flags)
             try:

@@ -99,6 +99,9 @@ class Leader:
                     try:
                         await self._term(fresh=fresh)
                     except LeadershipLost:
+                        # Before Python 3.13, a task group's failure hides a cancel that came with it.
+                        if (task := asyncio.current_task()) and task.cancelling():
+                            raise asyncio.CancelledError from None
                         log.warning("lost the Lease; the controllers have stopped, and stand by")
                     fresh = False
         finally:

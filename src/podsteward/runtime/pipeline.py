@@ -187,7 +187,7 @@ def _counter(feature: str, decision: str, reason: str) -> Counter:
 
 def _report(feature: str, verdict: Verdict, request: Request, *, enforcing: bool) -> None:
     decision = "deny" if isinstance(verdict, Deny) else "mutate" if verdict.edits else "allow"
-    # GroupBackoff are rare and worth a line. Mutations come with every pod.
+    # Refusals are rare and worth a line. Mutations come with every pod.
     write = log.info if decision == "deny" else log.debug if log.debugging else None
     if not enforcing and decision != "allow":
         decision = f"would-{decision}"

@@ -132,7 +132,10 @@ class GangController:
             outcome = self._pass(gangs, now) if self._active else Outcome([], {})
             self._report(outcome, now)
             effects += self._carry_out(gangs, outcome.rulings, now)
-            moments += [self._effects.next_wake, *(decision.wake_at for decision in outcome.rulings)]
+            moments += [
+                self._effects.next_wake,
+                *(decision.wake_at for decision in outcome.rulings),
+            ]
             self._rest = max(_REST_SECONDS, 2 * (loop.time() - started))  # The loop has other work.
         for group in self._expectations.targets():
             effects.append(
@@ -193,7 +196,9 @@ class GangController:
         for decision in stored:
             group = decision.gang.group
             if (decision.release or decision.delete) and group.key not in self._backoff:
-                yield self._backoff.attempt(group.key, self._on_members(decision), POD_GROUPS, group)
+                yield self._backoff.attempt(
+                    group.key, self._on_members(decision), POD_GROUPS, group
+                )
         # A group with no decision is admitted by somebody else, or not at all.
         release = [
             p for g in gangs if g.group.uid not in decided and not g.group.waiting for p in g.held
@@ -215,7 +220,9 @@ class GangController:
 
     async def _on_members(self, decision: GroupDecision) -> None:
         effects = self._effects
-        await all_of((*map(effects.release, decision.release), *map(effects.delete, decision.delete)))
+        await all_of(
+            (*map(effects.release, decision.release), *map(effects.delete, decision.delete))
+        )
 
     def _nothing_to_wait_for(self, pod: Pod) -> bool:
         """Return whether a gate has outlived its reason: the feature is off, or nobody will make the
