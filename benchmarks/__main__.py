@@ -8,6 +8,7 @@ from benchmarks import (
     agent,
     consul_agent,
     gangs,
+    owner_cap,
     requests,
     restarts,
     scale,
@@ -27,7 +28,11 @@ ON_A_CONTROL_PLANE = {
     "consul": consul_agent.recovery,
     "scale": scale.big_cluster,
 }
-ON_NO_CLUSTER = {"help": start_up.help_time, "admitter": admitter.one_pass}
+ON_NO_CLUSTER = {
+    "help": start_up.help_time,
+    "admitter": admitter.one_pass,
+    "cap": owner_cap.scale_down,
+}
 ON_REAL_NODES = {
     "storm": restarts.storm,
     "reaction": restarts.reaction,

@@ -74,10 +74,12 @@ def seconds(groups, nodes, used):
     gc.collect()
     started = time.process_time()
     snapshot = Snapshot([Gang(*each) for each in groups], nodes, used, used)
-    rulings = admission_pass(snapshot, settings, now=NOW).rulings
-    patches = [group_patch(ruling, settings, now=NOW) for ruling in rulings]
+    decisions = admission_pass(snapshot, settings, now=NOW).decisions
+    patches = [group_patch(decision, settings, now=NOW) for decision in decisions]
     spent = time.process_time() - started
-    assert all(patches) and {ruling.wait.reason for ruling in rulings} == {"NotEnoughResources"}
+    assert all(patches) and {decision.wait.reason for decision in decisions} == {
+        "NotEnoughResources"
+    }
     return spent
 
 

@@ -19,8 +19,10 @@ from benchmarks import report
 from benchmarks.caller import ALL_FOUR, Caller, bodies
 from benchmarks.measuring import cpu_seconds, percentile
 from podsteward.certs import pki
+from podsteward.core.lease import LEADER_LEASE
 from podsteward.manager.config import Config
 from podsteward.manager.install import Installation
+from podsteward.runtime.election import Election
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
 from tests.support.steward import free_port
@@ -100,6 +102,8 @@ async def cost(lab, steward):
         sandbox.layout.state, "tls"
     )
     steward.agent("node1")
+    # A webhook adds the drain's gate only while a leader is alive.
+    await Election(lab.client, Config().namespace, LEADER_LEASE, duration=600).acquire()
     off = {"mode": "off"}
     alone = start_ours(sandbox, "podsteward-alone", {"gang": off, "drain": off})
     four = start_ours(sandbox, "podsteward-four", {"mesh": mesh_config(sandbox.layout)})

@@ -252,10 +252,11 @@ async def test_where_kusionstack_runs_its_pods_are_left_to_it(lab, history):
         "name": "validating-pod.apps.kusionstack.io",
         "clientConfig": {"url": "https://127.0.0.1:1"},
     }
+    # With no rules, it is never called.
     hook |= {
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
-    }  # With no rules, it is never called.
+    }
     await lab.client.create(
         VALIDATING_WEBHOOKS.at(),
         VALIDATING_WEBHOOKS.manifest({"name": "kuperator"}, webhooks=[hook]),

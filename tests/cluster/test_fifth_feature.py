@@ -62,7 +62,7 @@ def test_it_is_in_preview_with_its_settings(tmp_path):
     (config := tmp_path / "config.yaml").write_text("team: {fallback: platform}")
     argv = ("preview", "-f", "-", "--config", config, "-o", "json")
     shown = json.loads(run("podsteward", *argv, input=json.dumps(POD)))
-    assert shown["metadata"]["labels"]["team"] == "platform"
+    assert shown["items"][0]["metadata"]["labels"]["team"] == "platform"
 
 
 def test_it_is_in_the_charts_rights_rules_and_schema_and_in_the_reference(tmp_path):
@@ -75,5 +75,5 @@ def test_it_is_in_the_charts_rights_rules_and_schema_and_in_the_reference(tmp_pa
     found = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(done.stdout) if o}
     rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]}
     assert rule in found["ClusterRole", "podsteward-webhook"]["rules"]
-    assert OPT_IN in json.dumps(found["MutatingWebhookConfiguration", "podsteward"])
+    assert OPT_IN in json.dumps(found["MutatingWebhookConfiguration", "zz-podsteward"])
     assert f"`{OPT_IN}`" in (tmp_path / "reference.md").read_text()

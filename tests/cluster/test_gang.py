@@ -511,7 +511,9 @@ async def test_a_leader_killed_after_every_write_overbooks_nothing(steward, lab,
 
 
 @IN_TURN
-async def test_a_recreated_group_does_not_count_its_namesakes_finished_pods(steward, lab, history):
+async def test_a_recreated_group_does_not_count_its_predecessors_finished_pods(
+    steward, lab, history
+):
     steward.run_as_usual()
     await bare_gang(lab, "a", 2)
     await lab.ready("a", 2)

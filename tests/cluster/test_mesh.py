@@ -226,7 +226,7 @@ async def test_nothing_is_removed_on_a_caches_word_or_after_a_failed_read(
     assert await consul.entries(lab.namespace) == before
 
 
-async def test_namesakes_share_a_node_and_a_settled_mesh_causes_no_writes(
+async def test_pods_of_one_name_share_a_node_and_a_settled_mesh_causes_no_writes(
     steward, lab, other_lab, consul
 ):
     steward.run(mesh=consul.mesh)
@@ -325,7 +325,7 @@ async def test_a_pod_that_loses_its_address_leaves_consul_until_it_has_one(stewa
         await lab.client.delete(NODES.at(name="rebooting"))
 
 
-async def test_the_sweep_removes_our_ghosts_and_nobody_elses(steward, lab, consul):
+async def test_the_sweep_removes_our_orphans_and_nobody_elses(steward, lab, consul):
     steward.run(mesh=consul.mesh)
     await lab.client.create(NODES.at(), NODES.manifest({"name": "doomed"}))
     await ready_pod(lab, "stays", member(connect_service="api"))
@@ -333,7 +333,7 @@ async def test_the_sweep_removes_our_ghosts_and_nobody_elses(steward, lab, consu
     await lab.create(PODS, "far", **member("doomed", connect_service="api"))
     ready = {"podIP": "127.0.0.9", "conditions": [{"type": "Ready", "status": "True"}]}
     await lab.client.patch(PODS.at(lab.namespace, "far", "status"), {"status": ready})
-    ghost = (await consul.holds(lab.namespace, "stays-api", "goes-api", "far-api"))["goes-api"]
+    orphan = (await consul.holds(lab.namespace, "stays-api", "goes-api", "far-api"))["goes-api"]
 
     steward.stop()
     for name in (goes.name, "far"):
@@ -341,7 +341,7 @@ async def test_the_sweep_removes_our_ghosts_and_nobody_elses(steward, lab, consu
     await lab.client.delete(NODES.at(name="doomed"))
     foreign = {"a": {"podsteward-cluster": "another"}, "b": {"managed-by": "consul-k8s"}}
     for name, difference in foreign.items():
-        entry = {"ID": name, "Service": "api", "Meta": ghost["Meta"] | difference}
+        entry = {"ID": name, "Service": "api", "Meta": orphan["Meta"] | difference}
         entry["Meta"]["k8s-namespace"] = "foreign"
         node = {"Node": "node1-virtual", "Address": "127.0.0.1", "SkipNodeUpdate": True}
         await consul.put(route("catalog/register"), node | {"Service": entry})
@@ -472,10 +472,10 @@ async def test_tls_acls_login_and_token_cleanup(steward, sandbox, lab, tmp_path)
         await lab.client.delete(PODS.at(*first.key), {"gracePeriodSeconds": 0})
         second = await log_in()
 
-        async def only_the_namesakes():
+        async def only_the_successors():
             return [each["pod-uid"] for each in await logins()] == [second.uid]
 
-        await until("the first pod's token to go", only_the_namesakes)
+        await until("the first pod's token to go", only_the_successors)
         steward.stop()  # Or it might delete this login's token, which is a dead pod's.
         stale = await connect_init(first, tmp_path, consul.mesh, *flags, "--timeout=4")
         assert stale.returncode == 2 and "gave up after 4 s" in stale.stderr

@@ -85,14 +85,14 @@ def rule(*gangs, hold="gate", **facts):
     )
     return {
         r.gang.group.name: r
-        for r in admission_pass(snapshot, GangSettings(hold=hold), now=NOW).rulings
+        for r in admission_pass(snapshot, GangSettings(hold=hold), now=NOW).decisions
     }
 
 
 def outcome(*gangs, **facts):
     """Of the last gang."""
-    ruling = rule(*gangs, **facts)[gangs[-1].group.name]
-    return ruling.wait.reason if ruling.wait else ruling.record.phase
+    decision = rule(*gangs, **facts)[gangs[-1].group.name]
+    return decision.wait.reason if decision.wait else decision.record.phase
 
 
 def running(members=1, **options):
@@ -189,8 +189,8 @@ def test_a_half_created_gang_gives_its_quota_back(members, reason, lasted, yield
     whole = gang("a", members, kind="Job")
     said = {"status": {"conditions": [condition("Unschedulable", "True", -lasted, reason)]}}
     half = Gang(merged(whole.group, said), whole.pods[:4], whole.owners)
-    ruling = rule(half, quotas=full_quota(4, 4))["a"]
-    assert (ruling.wait.reason, ruling.record.refusing) == (reason, yields)
+    decision = rule(half, quotas=full_quota(4, 4))["a"]
+    assert (decision.wait.reason, decision.record.refusing) == (reason, yields)
 
 
 def test_a_suspended_job_with_past_successes_comes_to_rest():
@@ -211,12 +211,12 @@ def test_a_record_out_of_all_range_affects_only_its_group():
 
 
 def test_a_bare_pod_is_not_deleted_by_a_rollback_under_way():
-    ruling = rule(gang("a", 2, record={"rolling_back": True, "retry_at": at(9)}, state="loose"))[
+    decision = rule(gang("a", 2, record={"rolling_back": True, "retry_at": at(9)}, state="loose"))[
         "a"
     ]
-    assert (ruling.delete, ruling.record.rolling_back) == ([], False)
+    assert (decision.delete, decision.record.rolling_back) == ([], False)
 
 
 def test_new_pods_in_a_finished_group_are_reported():
-    ruling = rule(gang("a", 2, record={"phase": "Completed"}, state="loose"))["a"]
-    assert (ruling.record.phase, ruling.notice.reason) == ("Running", "GroupReused")
+    decision = rule(gang("a", 2, record={"phase": "Completed"}, state="loose"))["a"]
+    assert (decision.record.phase, decision.notice.reason) == ("Running", "GroupReused")

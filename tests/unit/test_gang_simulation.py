@@ -189,19 +189,19 @@ class World:
             [self.gang(job) for job in self.jobs.values()], nodes, used, used, [queue]
         )
         crashes = self.random.random() < 0.2
-        for ruling in admission_pass(snapshot, self.settings, now=at(self.now)).rulings:
-            job = self.jobs[ruling.gang.group.name]
-            stored = ruling.record == job.group.admission
+        for decision in admission_pass(snapshot, self.settings, now=at(self.now)).decisions:
+            job = self.jobs[decision.gang.group.name]
+            stored = decision.record == job.group.admission
 
             def lands(crashes=crashes):
                 return not crashes or self.random.random() < 0.5
 
-            if (patch := group_patch(ruling, self.settings, now=at(self.now))) and lands():
+            if (patch := group_patch(decision, self.settings, now=at(self.now))) and lands():
                 job.group = merged(job.group, patch)
             for member in list(job.members) if stored else ():
-                if member.name in {each.name for each in ruling.release} and lands():
+                if member.name in {each.name for each in decision.release} and lands():
                     member.gated = False
-                if ruling.suspend and not member.gated and lands():
+                if decision.suspend and not member.gated and lands():
                     job.members.remove(member)
         admitted = sum(sum(job.sizes) for job in self.jobs.values() if not job.group.waiting)
         assert admitted <= self.capability

@@ -114,7 +114,7 @@ def test_health_and_the_hold(ready, gate, terminating, passing, released):
     assert bool(hold_annotations(held, now=at(8e6))) == passing
 
 
-def registrar(consul, client, ghosts=None):
+def registrar(consul, client, orphans=None):
     return Registrar(
         MeshSettings("consul"),
         cluster="c",
@@ -123,16 +123,16 @@ def registrar(consul, client, ghosts=None):
         events=Mock(),
         services={"ns": []},
         serving={},
-        ghosts=ghosts,
+        orphans=orphans,
     )
 
 
-async def test_a_ghost_that_consul_will_not_drop_holds_up_no_other_pod():
+async def test_an_orphan_that_consul_will_not_drop_holds_up_no_other_pod():
     consul = AsyncMock(**{"call.return_value": b"null", "get.return_value": []})
-    ghosts = AsyncMock(**{"remove_entries.side_effect": ConsulError("denied", code=403)})
+    orphans = AsyncMock(**{"remove_entries.side_effect": ConsulError("denied", code=403)})
     member, _ = plan(connect_service="api")
     with pytest.raises(Refusal, match="denied"):
-        await registrar(consul, AsyncMock(), ghosts).sync(Site("catalog", "n"), [member])
+        await registrar(consul, AsyncMock(), orphans).sync(Site("catalog", "n"), [member])
     written = [call.args[1]["Service"]["ID"] for call in consul.put.call_args_list]
     assert written == ["p-api", "p-api-sidecar-proxy"]
 

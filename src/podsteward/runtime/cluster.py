@@ -48,9 +48,9 @@ class Selection(Generic[T]):
 
 
 class Cluster:
-    """Cluster is a cluster with no API server.
+    """Cluster hands out the stores from which features read objects.
 
-    It has only the stores that it is given, as `preview` has.
+    By itself it has no API server, and only the stores that it is given, as under `preview`.
     """
 
     client: Client | None = None

@@ -13,9 +13,8 @@ from typing import NamedTuple, cast
 import httptools
 
 MAX_BODY_BYTES = 7 << 20  # A review holds two objects of up to 3 MiB each.
-MAX_BUFFERED_BYTES = (
-    64 << 20
-)  # For all bodies together: 600 reviews of 100 KB, or 9 of the largest.
+# For all bodies together: 600 reviews of 100 KB, or 9 of the largest.
+MAX_BUFFERED_BYTES = 64 << 20
 MAX_HEAD_BYTES = 64 << 10  # Give or take one read from the socket.
 MAX_IN_FLIGHT = 1024  # Above the API server's own default limit of 600.
 BODY_SECONDS = 10  # From a request's first byte to its last.

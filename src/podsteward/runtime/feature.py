@@ -33,9 +33,8 @@ class Context(Generic[S]):
     cluster: Cluster
     home: str  # podsteward's own namespace.
     exempt: frozenset[str] = frozenset()  # The namespaces that we leave alone.
-    withdrawal_seconds: int = (
-        0  # How long a pod may take to leave traffic. 0 if nothing sees to it.
-    )
+    # How long a pod may take to leave traffic. 0 if nothing sees to it.
+    withdrawal_seconds: int = 0
     previewing: bool = False  # There is no cluster, so take every part of podsteward to run.
     leads: bool = False  # This process runs the controllers too.
 

@@ -14,8 +14,9 @@ _WAIT_SECONDS = 2  # A review has three.
 
 
 class LeaderWatch:
-    """LeaderWatch is the leader's Lease, timed on our own clock from each renewal, so that skew does
-    not matter.
+    """LeaderWatch follows the leader's Lease.
+
+    It times each renewal on our own clock, so that skew does not matter.
     """
 
     def __init__(self, cluster: Cluster, client: Client, *, home: str) -> None:

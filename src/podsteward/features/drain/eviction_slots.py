@@ -36,7 +36,9 @@ _ROLLING = {
 
 
 class EvictionSlots:
-    """EvictionSlots reserves slots.
+    """EvictionSlots gives an eviction its place in a disruption budget, or under the cap.
+
+
 
     Each reservation names a version, so two replicas never give the same one.
     """

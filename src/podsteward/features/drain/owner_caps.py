@@ -19,7 +19,7 @@ def _owner_uid(pod: Pod) -> str:
 
 
 class OwnerCaps:
-    """OwnerCaps is the caps by owner.
+    """OwnerCaps holds an OwnerCap for each workload that has asked for a drain.
 
     Each is built when first asked for, and lasts until its owner changes.
     """

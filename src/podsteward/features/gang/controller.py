@@ -131,10 +131,10 @@ class GangController:
             gangs = self._index.gangs() if self._settings.anywhere("enforce") else []
             outcome = self._pass(gangs, now) if self._active else Outcome([], {})
             self._report(outcome, now)
-            effects += self._carry_out(gangs, outcome.rulings, now)
+            effects += self._carry_out(gangs, outcome.decisions, now)
             moments += [
                 self._effects.next_wake,
-                *(decision.wake_at for decision in outcome.rulings),
+                *(decision.wake_at for decision in outcome.decisions),
             ]
             self._rest = max(_REST_SECONDS, 2 * (loop.time() - started))  # The loop has other work.
         for group in self._expectations.targets():
@@ -165,7 +165,7 @@ class GangController:
 
     def _report(self, outcome: Outcome, now: datetime) -> None:
         patches = {}
-        for decision in outcome.rulings:
+        for decision in outcome.decisions:
             group, wait = decision.gang.group, decision.wait
             patch = group_patch(decision, self._settings, now=now)
             if patch is None or group.key in self._backoff:

@@ -109,9 +109,8 @@ class Registrar:
         pair, entries, health = plan.pair, self._entries(pod, held), health_of(pod)
         notes = recording(pod, pair) if pair else {}
         if hold := hold_annotations(pod, now=clock.now()) if pair or entries else {}:
-            metadata = pod.preconditions | {
-                "annotations": notes | hold
-            }  # Unless its gate has closed.
+            # Unless its gate has closed.
+            metadata = pod.preconditions | {"annotations": notes | hold}
             await self._client.patch(PODS.at(*pod.key), {"metadata": metadata})
         elif notes:
             metadata = {"uid": pod.uid, "annotations": notes}

@@ -46,7 +46,7 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    rulings: list[GroupDecision]  # There is none for a group that another writer admitted.
+    decisions: list[GroupDecision]  # There is none for a group that another writer admitted.
     allocated: Mapping[str, Usage]  # By queue.
 
 
@@ -67,23 +67,23 @@ class _Pass:
         self._starving_first = StarvationReservations()
 
     def run(self) -> Outcome:
-        rulings = []
+        decisions = []
         for gang in sorted(self._snapshot.gangs, key=_claim_on_room):
             record = gang.group.admission
             try:
-                ruling = advance(gang, record, self._settings, now=self._now) if record else None
-                ruling = self._account(gang, ruling)
+                decision = advance(gang, record, self._settings, now=self._now) if record else None
+                decision = self._charge(gang, decision)
             except _MALFORMED as error:
-                ruling = GroupDecision(gang, record, _malformed(error)) if record else None
-            if ruling:
-                rulings.append(ruling)
-        line = [each for each in rulings if each.record.phase == "Pending" and each.wait is None]
-        for ruling in sorted(line, key=self._rank):
+                decision = GroupDecision(gang, record, _malformed(error)) if record else None
+            if decision:
+                decisions.append(decision)
+        line = [each for each in decisions if each.record.phase == "Pending" and each.wait is None]
+        for decision in sorted(line, key=self._rank):
             try:
-                ruling.wait = self._consider(ruling)
+                decision.wait = self._consider(decision)
             except _MALFORMED as error:
-                ruling.wait = _malformed(error)
-        return Outcome(rulings, self._limits.allocated)
+                decision.wait = _malformed(error)
+        return Outcome(decisions, self._limits.allocated)
 
     def _checks_nodes(self, gang: Gang) -> bool:
         queue = self._limits.queues.get(gang.group.queue)
@@ -93,11 +93,11 @@ class _Pass:
         only_volcano = self._settings.scheduler_names == (keys.VOLCANO,)
         return (only_volcano or keys.VOLCANO in gang.schedulers) and not self._snapshot.volcano_runs
 
-    def _account(self, gang: Gang, ruling: GroupDecision | None) -> GroupDecision | None:
+    def _charge(self, gang: Gang, decision: GroupDecision | None) -> GroupDecision | None:
         """Count what a gang holds, and reserve room for its members that are on their way."""
         group, stored = gang.group, gang.group.admission
         # Room is given back only once the stored record says so: this pass's write may be lost.
-        phases = {each.phase for each in (stored, ruling.record if ruling else None) if each}
+        phases = {each.phase for each in (stored, decision.record if decision else None) if each}
         admitted = bool(phases & {"Inqueue", "Running"}) if stored else not gang.group.completed
         placing = "Inqueue" in phases
         coming, uncreated = Counter[Shape](), Counter[Shape]()
@@ -108,7 +108,7 @@ class _Pass:
         elif stored and stored.rolling_back and not stored.refusing:
             coming = gang.unplaced
         elif not gang.bound:
-            return ruling
+            return decision
 
         usage = total(gang.bound + coming)
         # A driver's workers, say: the group has asked for their room before they exist.
@@ -124,48 +124,48 @@ class _Pass:
         if self._checks_nodes(gang):
             self._room.promised.update(unused)
         fits = not coming or self._room.reserve(coming).complete or not self._checks_nodes(gang)
-        if ruling is None or ruling.record.phase != "Inqueue":
-            return ruling
-        return self._take_turn(ruling, self._room.unbound.candidates(*coming), fits=fits)
+        if decision is None or decision.record.phase != "Inqueue":
+            return decision
+        return self._take_turn(decision, self._room.unbound.candidates(*coming), fits=fits)
 
-    def _take_turn(self, ruling: GroupDecision, lands: NodeSet, *, fits: bool) -> GroupDecision:
-        gang = ruling.gang
+    def _take_turn(self, decision: GroupDecision, lands: NodeSet, *, fits: bool) -> GroupDecision:
+        gang = decision.gang
         if gang.group.key in self._snapshot.unwritable:  # It keeps its room, and loses its turn.
-            return ruling
-        if not ruling.record.released and len(gang.core) == gang.required:
+            return decision
+        if not decision.record.released and len(gang.core) == gang.required:
             if not fits:  # It was sized from templates, and the pods may differ.
-                return requeue(gang, ruling.record, "its pods need more room than was reserved")
+                return requeue(gang, decision.record, "its pods need more room than was reserved")
             if not lands & self._placing:
-                ruling.record = replace(ruling.record, released=self._now)
-        record = ruling.record
+                decision.record = replace(decision.record, released=self._now)
+        record = decision.record
         ends = (
             record.released + TO_SCHEDULE
             if record.released
             else (record.admitted or EPOCH) + TO_CREATE
         )
-        if ruling.release or (self._now < ends and (gang.untried or not record.released)):
+        if decision.release or (self._now < ends and (gang.untried or not record.released)):
             self._placing |= lands
         if self._now < ends:
-            ruling.wake_at = min(ends, ruling.wake_at or ends)
-        return ruling
+            decision.wake_at = min(ends, decision.wake_at or ends)
+        return decision
 
-    def _rank(self, ruling: GroupDecision) -> tuple[int, int, datetime, str, str]:
-        group = ruling.gang.group
+    def _rank(self, decision: GroupDecision) -> tuple[int, int, datetime, str, str]:
+        group = decision.gang.group
         queue = self._limits.queues.get(group.queue)
-        specs = [pod.spec for pod in ruling.gang.core]
-        specs += [owner.workload.spec.template.spec for owner in ruling.gang.owners]
+        specs = [pod.spec for pod in decision.gang.core]
+        specs += [owner.workload.spec.template.spec for owner in decision.gang.owners]
         classes = self._snapshot.priorities
         own = (classes.get(spec.priority_class_name, spec.priority) for spec in specs)
         priority = classes.get(group.spec.priority_class_name, max(own, default=0))
         return (-(queue.spec.priority if queue else 0), -priority, group.created, *group.key)
 
-    def _starving(self, ruling: GroupDecision) -> bool:
-        waited = self._now - waiting_since(ruling.gang, ruling.record)
+    def _starving(self, decision: GroupDecision) -> bool:
+        waited = self._now - waiting_since(decision.gang, decision.record)
         return waited.total_seconds() >= self._settings.starvation_seconds
 
-    def _consider(self, ruling: GroupDecision) -> Wait | None:
+    def _consider(self, decision: GroupDecision) -> Wait | None:
         """Admit the gang, or say what it waits for."""
-        gang, group = ruling.gang, ruling.gang.group
+        gang, group = decision.gang, decision.gang.group
         if group.key in self._snapshot.unwritable:
             return Wait("Unwritable", "our writes to this group fail; see its Events", True)
         if self._no_scheduler(gang):
@@ -174,7 +174,7 @@ class _Pass:
         # Where pods are refused, waiting for them to exist would be a deadlock.
         refused = (
             self._settings.hold != "gate"
-            or ruling.record.refusing
+            or decision.record.refusing
             or keys.VOLCANO in gang.schedulers
         )
         uncreated = gang.uncreated + gang.assumed if refused else Counter[Shape]()
@@ -185,22 +185,22 @@ class _Pass:
             return wait
         if wait := self._limits.quota_shortage(group.namespace, uncreated or gang.uncreated):
             if not refused:
-                yield_quota(ruling, now=self._now)
-            elif self._starving(ruling) and not self._limits.quota_shortage(
+                yield_quota(decision, now=self._now)
+            elif self._starving(decision) and not self._limits.quota_shortage(
                 group.namespace, uncreated, without=self._ending[group.namespace]
             ):
                 self._starving_first.namespaces.setdefault(group.namespace, gang)
             return wait
         if len(gang.core) + uncreated.total() < gang.required:
             return too_few(gang)
-        if wait := self._contend(ruling, shapes, floor, usage):
+        if wait := self._contend(decision, shapes, floor, usage):
             return wait
 
         released = self._now if len(gang.core) == gang.required else None
-        ruling.record = Admission(
-            group.uid, "Inqueue", ruling.record.attempt + 1, self._now, released
+        decision.record = Admission(
+            group.uid, "Inqueue", decision.record.attempt + 1, self._now, released
         )
-        ruling.notice = Notice("Admitted", f"All {group.min_member} members fit")
+        decision.notice = Notice("Admitted", f"All {group.min_member} members fit")
         self._limits.charge(group.queue, usage, group.namespace, uncreated)
         self._placing |= self._room.free.candidates(*shapes)
         if self._checks_nodes(gang):
@@ -208,10 +208,10 @@ class _Pass:
         return None
 
     def _contend(
-        self, ruling: GroupDecision, shapes: Counter[Shape], floor: Usage, usage: Usage
+        self, decision: GroupDecision, shapes: Counter[Shape], floor: Usage, usage: Usage
     ) -> Wait | None:
         """Make the checks in which one gang's gain is another's loss."""
-        gang, queue, room = ruling.gang, ruling.gang.group.queue, self._room
+        gang, queue, room = decision.gang, decision.gang.group.queue, self._room
         on_nodes = self._checks_nodes(gang)
         short = room.free.shortage(shapes, floor, room.promised) if on_nodes else None
         if short and (never := room.empty.shortage(shapes, floor, {})):
@@ -226,7 +226,7 @@ class _Pass:
             return WAITING_FOR_TURN if lands & self._placing else None
         # Holding others back helps only if all that is in the way will end.
         if (
-            self._starving(ruling)
+            self._starving(decision)
             and not (short and room.eventually.shortage(shapes, floor, self._lasting_promises))
             and not self._lasting.queue_shortage(queue, usage)
         ):

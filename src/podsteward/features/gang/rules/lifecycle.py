@@ -63,14 +63,14 @@ def requeue(gang: Gang, record: Admission, why: str) -> GroupDecision:
     return GroupDecision(gang, pending, Wait("NotEnoughTasks", why), Notice("Requeued", why))
 
 
-def yield_quota(ruling: GroupDecision, *, now: datetime) -> None:
+def yield_quota(decision: GroupDecision, *, now: datetime) -> None:
     """Have a gang give back its gated pods if the quota cannot take the rest.
 
     Half-created gangs can use up a quota between them, and then wait for each other for ever.
 
     Such a gang gives its gated pods back, and is refused new ones until it is admitted whole.
     """
-    gang = ruling.gang
+    gang = decision.gang
     stated = (
         c.last_transition_time
         for c in gang.group.status.conditions
@@ -83,10 +83,10 @@ def yield_quota(ruling: GroupDecision, *, now: datetime) -> None:
     if not recreated or not (since := next(stated, None)):
         return
     if now < (due := datetime.fromisoformat(since).astimezone(UTC) + QUOTA_PATIENCE):
-        ruling.wake_at = due
+        decision.wake_at = due
     else:
-        ruling.record = replace(ruling.record, refusing=True, rolling_back=True, retry_at=None)
-        ruling.notice = Notice(
+        decision.record = replace(decision.record, refusing=True, rolling_back=True, retry_at=None)
+        decision.notice = Notice(
             "YieldedQuota", "Its pods are refused until the quota has room for all"
         )
 

@@ -15,16 +15,16 @@ from podsteward.features.gang.rules.shape import Usage
 from podsteward.features.gang.settings import GangSettings
 
 
-def group_patch(ruling: GroupDecision, settings: GangSettings, *, now: datetime) -> Json | None:
+def group_patch(decision: GroupDecision, settings: GangSettings, *, now: datetime) -> Json | None:
     """Return the patch that brings a group up to date, or None if it is."""
-    gang, old = ruling.gang, ruling.gang.group.status
-    moved = ruling.record != gang.group.admission
-    phase = ruling.record.phase
+    gang, old = decision.gang, decision.gang.group.status
+    moved = decision.record != gang.group.admission
+    phase = decision.record.phase
     if settings.hold == "strict" and phase == "Pending" and not old.phase:
         phase = ""  # There an empty phase lets pods in, and that is not ours to change.
     conditions = []
-    if ruling.wait:
-        conditions.append(("Unschedulable", ruling.wait.reason, ruling.wait.message))
+    if decision.wait:
+        conditions.append(("Unschedulable", decision.wait.reason, decision.wait.message))
     elif phase in ("Running", "Completed"):
         conditions.append(("Scheduled", "MinMemberPlaced", ""))
     since = {(each.type, each.reason): each.last_transition_time for each in old.conditions}
@@ -44,7 +44,7 @@ def group_patch(ruling: GroupDecision, settings: GangSettings, *, now: datetime)
         return None
     return {
         "metadata": gang.group.preconditions
-        | {"annotations": {keys.ADMISSION: ruling.record.encode()}},
+        | {"annotations": {keys.ADMISSION: decision.record.encode()}},
         "status": msgspec.to_builtins(status) | {"phase": phase or None},
     }
 

@@ -95,9 +95,8 @@ class Worker:
                 try:
                     await self._tick()
                 except Exception:  # One pod's oddity must not end the probing of the others.
-                    self._stopped = (
-                        False  # If it was a stop that broke off, it must be tried again.
-                    )
+                    # If it was a stop that broke off, it must be tried again.
+                    self._stopped = False
                     log.fault("a probe crashed", object="/".join(self._pod.key))
                 due = max(due, loop.time())  # After an overrun, missed ticks are dropped.
         finally:

@@ -27,9 +27,8 @@ class RestartRequest(Record, frozen=True):
 class RestartGrant(Record, frozen=True):
     container_id: str
     expires: Time
-    drain_until: Time | None = (
-        None  # The longest that the agent waits for the pod to leave traffic.
-    )
+    # The longest that the agent waits for the pod to leave traffic.
+    drain_until: Time | None = None
 
 
 def paused(holder: Object | None) -> bool:

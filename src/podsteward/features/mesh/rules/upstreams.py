@@ -31,7 +31,7 @@ _OPTION_FORM = "KEY=VALUE, once each, with the keys dc, local_bind_address, mesh
 class Upstream(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
     """Upstream is one upstream in the form that Consul takes.
 
-    As Consul takes it. A Consul that does not know a field refuses it even when empty.
+    A Consul that does not know a field refuses it even when empty.
     """
 
     destination_type: str

@@ -23,18 +23,18 @@ class Node:
 
     def __init__(self):
         client = Mock(unthrottled=lambda: Mock(find=AsyncMock(return_value=None)))
-        self.solitude = LeaderlessFallback(LivenessSettings(), client, "home", Store())
+        self.fallback = LeaderlessFallback(LivenessSettings(), client, "home", Store())
         self.restarts = []
 
     async def wedged(self, name, *, period, since=0, until=7000, **metadata):
         loop, subject = asyncio.get_running_loop(), pod(name, **metadata)
         await asyncio.sleep(since)
         for _ in range((until - since) // period):
-            if await self.solitude.take_turn(
+            if await self.fallback.take_turn(
                 name, subject, heard=False, period=period, seconds=TURN
             ):
                 self.restarts.append((name, loop.time()))
-                self.solitude.forget(name)
+                self.fallback.forget(name)
             await asyncio.sleep(period)
 
     def times(self, name):
