@@ -166,3 +166,8 @@ async def test_the_cap_on_evictions_works_under_the_charts_rights(release, lab):
         *(refused(evict(lab.client, p)) for p in await lab.ready("web", 3))
     )
     assert sum("under way" in each for each in answers) == 1
+
+
+async def test_the_image_has_no_sandbox(sandbox, release):
+    argv = ("-n", HOME, "exec", "deploy/podsteward-webhook", "--", "podsteward", "demo")
+    assert "the image has no sandbox" in (await kubectl(sandbox, *argv, check=False)).stderr
