@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,8 @@ import yaml
 
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.sandbox.lab import idle, until
-from tests.data.team_feature import OPT_IN
-from tests.support.helm import CHART, helm
+from tests.data.team_feature import FEATURE, OPT_IN
+from tests.support.helm import CHART, helm, render
 
 ROOT = Path(__file__).parents[2]
 POD = PODS.manifest({"name": "p", "labels": {OPT_IN: "true"}}, spec={"containers": [idle()]})
@@ -73,7 +74,14 @@ def test_it_is_in_the_charts_rights_rules_and_schema_and_in_the_reference(tmp_pa
     done = helm("template", "podsteward", chart, "--kube-version=1.30", values=values)
     assert done.returncode == 0, done.stderr
     found = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(done.stdout) if o}
-    rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]}
-    assert rule in found["ClusterRole", "podsteward-webhook"]["rules"]
+    rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    role = ("ClusterRole", "podsteward-webhook")
+    (before,) = (each for each in render() if (each["kind"], each["metadata"]["name"]) == role)
+    assert found[role]["rules"] == [*before["rules"], rule]
     assert OPT_IN in json.dumps(found["MutatingWebhookConfiguration", "zz-podsteward"])
     assert f"`{OPT_IN}`" in (tmp_path / "reference.md").read_text()
+
+
+def test_a_name_that_the_chart_would_spell_differently_is_refused():
+    with pytest.raises(ValueError, match="one word"):
+        replace(FEATURE, name="team_label")

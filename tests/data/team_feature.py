@@ -44,7 +44,7 @@ FEATURE = Feature(
     name="team",
     settings=TeamSettings,
     keys=[MetadataKey(OPT_IN, "labels", '`"true"` opts the pod in', "switch")],
-    rights=[Right("webhook", "", "namespaces", "get list watch", "Reads each namespace's team")],
+    rights=[Right("webhook", "", "namespaces", "list watch", "Reads each namespace's team")],
     hooks=lambda settings: [(MUTATE, f'{lookup("labels", OPT_IN)} == "true"')],
     stage=TeamStage,
     explainer=lambda context: TeamExplainer(),

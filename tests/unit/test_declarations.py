@@ -26,7 +26,7 @@ def test_the_reference_is_current():
 def test_each_event_is_declared_and_each_declared_one_is_in_the_code(feature):
     source, declared = source_of(feature), {each.name for each in feature.events}
     recorded = set(re.findall(r'Notice\(\s*"(\w+)"', source))
-    assert recorded and recorded <= declared
+    assert bool(recorded) == bool(declared) and recorded <= declared
     assert {name for name in declared if f'"{name}"' not in source} == set()
 
 

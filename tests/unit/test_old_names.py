@@ -98,3 +98,11 @@ def test_the_old_chart_module_still_runs(tmp_path):
     (tmp_path / "files").mkdir()
     subprocess.run([sys.executable, "-m", "podsteward.app.chart", tmp_path], check=True)
     assert (tmp_path / "files/admission.yaml").exists()
+
+
+def test_a_star_import_brings_the_old_names():
+    for module, *items in LINES:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            exec(f"from podsteward.{module} import *", found := {})
+        assert {re.match(r"\w+", item)[0] for item in items} - found.keys() == set(), module

@@ -62,7 +62,10 @@ def check(
     timeout: Timeout = 300,
     only: Annotated[
         list[str] | None,
-        Option(metavar="PART", help="Such as admission, leader or agents. It repeats."),
+        Option(
+            metavar="PART",
+            help="admission, certificates, leader, agents, crds or consul. It repeats.",
+        ),
     ] = None,
     namespace: Namespace = None,
     output: Output = "text",

@@ -83,6 +83,9 @@ def _forward_names(module: ModuleType) -> None:
     names, successor = NAMES.get(old, {}), MODULES.get(old)
 
     def look_up(name: str) -> object:
+        if name == "__all__":  # For `import *`.
+            today = importlib.import_module(_absolute(successor)) if successor else module
+            return [*(each for each in vars(today) if not each.startswith("_")), *names]
         if name.startswith("__") or not (successor or name in names):
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         place, _, new = names.get(name, name).rpartition(":")

@@ -206,7 +206,7 @@ async def find_chores(
 ) -> list[CleanupStep]:
     cleanups = Cleanups(client, config, force=False)
     await cleanups.read()
-    return await cleanups.steps(list(pods), tended=tended, hurry=hurry)
+    return await cleanups.steps(list(pods), leader_stays=tended, overdue=hurry)
 
 
 async def find_dependents(client: Client, pods: Iterable[Pod]) -> list[Dependent]:

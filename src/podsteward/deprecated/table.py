@@ -143,6 +143,8 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
 
 # By today's function: from an old keyword to today's. None marks one that is no longer needed.
 KEYWORDS: dict[str, dict[str, str | None]] = {
+    "features.drain.rules.cleanup:cleanup_task": {"tended": "leader_stays"},
+    "features.drain.rules.cleanup:plan_cleanup": {"hurry": "overdue"},
     "features.gang.controller:GangController.__init__": {"presence": "volcano"},
     "features.gang.effects:Effects.__init__": {"workloads": None},
     "features.gang.groups:GroupKeeper.__init__": {

@@ -165,7 +165,8 @@ def _value(document: Document, path: documents.Path, value: Any, kind: Any) -> A
         if isinstance(value, list) and (item := re.search(r"`\$\[(\d+)\]`", str(error))):
             path, value = (*path, int(item[1])), value[int(item[1])]
         if not choices:
-            expected = get_args(kind)[1].description
+            metas = (each for each in get_args(kind) if isinstance(each, msgspec.Meta))
+            expected = next(metas, msgspec.Meta()).description or getattr(kind, "__name__", kind)
         elif close := nearest(str(value), choices):
             expected = f"one of {', '.join(choices)}; did you mean {close}?"
         else:

@@ -1,4 +1,4 @@
-"""The list of features. No other place outside a feature names it."""
+"""The list of features. The roles and the commands know the features through it alone."""
 
 from typing import Any
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NoReturn
 
 from cryptography import x509
 
@@ -25,7 +26,7 @@ from podsteward.manager.config import Config, in_file_order
 from podsteward.manager.install import OWNER
 from podsteward.ops.dry_run import dry_run
 from podsteward.runtime import clock
-from podsteward.runtime.cluster import ListedCluster
+from podsteward.runtime.cluster import ListedCluster, Selection
 from podsteward.runtime.feature import logs_command
 
 # As in the chart.
@@ -46,6 +47,13 @@ class Result:
 _Verdicts = AsyncIterator[tuple[str, str]]
 
 
+class _WithoutStores(ListedCluster):
+    """_WithoutStores is a check's cluster. Nothing would fill a store, so it refuses to make one."""
+
+    def _open(self, selection: Selection[Any]) -> NoReturn:
+        raise TypeError("a check reads through context.client, and has no stores")
+
+
 class Checks:
     """Checks runs the parts of `podsteward check`."""
 
@@ -59,7 +67,7 @@ class Checks:
             "leader": self._leader,
         }
         for feature in in_file_order():
-            context = self._config.context(feature, ListedCluster(self._client))
+            context = self._config.context(feature, _WithoutStores(self._client))
             categories |= {name: partial(check, context) for name, check in feature.checks.items()}
         if unknown := [name for name in only if name not in categories]:
             raise Problem(

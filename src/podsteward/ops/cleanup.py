@@ -28,10 +28,10 @@ class Cleanups:
         return list(self._pods)
 
     async def steps(
-        self, pods: list[Pod], *, tended: bool, hurry: bool = False
+        self, pods: list[Pod], *, leader_stays: bool, overdue: bool = False
     ) -> list[CleanupStep]:
         return [
             step
             for cleanup in self.by_feature.values()
-            for step in await cleanup.steps(pods, tended=tended, hurry=hurry)
+            for step in await cleanup.steps(pods, leader_stays=leader_stays, overdue=overdue)
         ]

@@ -54,7 +54,8 @@ class StatusReader:
         """Replace a status by the feature's mode, where that says better why it did nothing."""
         name, settings = status.feature, self._settings[status.feature]
         mode, skipped = settings.mode_in(namespace), status.state in explainer.skipped_states
-        if not skipped and status.state not in explainer.enforced_states:
+        doubtful = status.state in explainer.assumed_states and mode != "enforce"
+        if not (skipped or doubtful or status.state == "Missed"):
             return status
         if namespace in self._exempt:
             return FeatureStatus(

@@ -66,7 +66,7 @@ class Uninstall:
     async def plan(self, *, rolling: bool) -> Report:
         pods = await self._cleanups.read()
         dependents = await list_dependents(self._client, pods, self._each)
-        due = await self._cleanups.steps(pods, tended=False)
+        due = await self._cleanups.steps(pods, leader_stays=False)
         steps = [f"delete {kind.kind} {name}" for kind, name in await self._installed(_WEBHOOKS)]
         steps += [_FORCE_THE_HOOK, "stop the controllers"] if self._chart and self._force else []
         steps += map(str, due)
@@ -92,13 +92,13 @@ class Uninstall:
             self._did(_FORCE_THE_HOOK)
         if self._chart and (last_word or self._force):
             await self._stop_controllers()
-        await self._settle(tended=(tended := await self._led()))
+        await self._settle(leader_stays=(leader_stays := await self._led()))
         if roll_seconds is not None:
             await self._roll(roll_seconds)
         report.dependents = await list_dependents(
             self._client, pods := await self._cleanups.read(), self._each
         )
-        if tended:
+        if leader_stays:
             self._name_what_a_leader_undoes(pods)
         for cleanup in self._each:
             try:
@@ -173,7 +173,7 @@ class Uninstall:
                 while await self._led():
                     await asyncio.sleep(0.5)
 
-    async def _settle(self, *, tended: bool) -> None:
+    async def _settle(self, *, leader_stays: bool) -> None:
         loop = asyncio.get_running_loop()
         started, late_passes = loop.time(), 0
         refusals: dict[str, str] = {}
@@ -190,12 +190,12 @@ class Uninstall:
 
         while True:
             elapsed = loop.time() - started
-            hurry = elapsed > PATIENCE_SECONDS
+            overdue = elapsed > PATIENCE_SECONDS
             pods = await self._cleanups.read()
-            due = await self._cleanups.steps(pods, tended=tended, hurry=hurry)
+            due = await self._cleanups.steps(pods, leader_stays=leader_stays, overdue=overdue)
             if not due and elapsed > _QUIET_SECONDS:
                 return
-            if (late_passes := late_passes + hurry) > 10:
+            if (late_passes := late_passes + overdue) > 10:
                 self._report.failures += [f"cannot {c}{refusals.get(str(c), '')}" for c in due]
                 return
             for step in due:

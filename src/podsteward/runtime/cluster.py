@@ -81,9 +81,7 @@ class Cluster:
         return self._stores[selection]
 
     def has(self, resource: Resource, view: type[Object]) -> bool:
-        """Return whether somebody has asked for all of these, so that a part of them costs nothing
-        more.
-        """
+        """Return whether an unfiltered store of this resource is open already."""
         return Selection(resource, view) in self._stores
 
     def may_list(self, resource: Resource) -> bool:

@@ -1,5 +1,6 @@
 """A feature as one value. Roles and commands loop over such values, and know no feature by name."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -58,8 +59,8 @@ class Explainer:
 
     # These states say that the feature did nothing. Its mode, if off, is the better reason.
     skipped_states: Sequence[str] = ("NotOptedIn",)
-    # These are true only where it enforces, so audit mode is a better reason too.
-    enforced_states: Sequence[str] = ("Missed",)
+    # These say that it did something, which a pod cannot show. They hold only where it enforces.
+    assumed_states: Sequence[str] = ()
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus | None:
         return None
@@ -116,8 +117,10 @@ class Cleanup:
     keeps_guards = False  # Whether its guards must stay for as long as such pods do.
     last_step = ""  # What `finish` will do, in words for the plan.
 
-    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
-        """List what is due. `tended` says that a leader stays, and `hurry` that time is up."""
+    async def steps(
+        self, pods: Sequence[Pod], *, leader_stays: bool, overdue: bool
+    ) -> list[CleanupStep]:
+        """List what is due. Once `overdue`, no step may wait for anything."""
         return []
 
     def is_needed_by(self, pod: Pod, template: Pod) -> bool:
@@ -142,8 +145,8 @@ class Feature(Generic[S]):
 
     CONTRIBUTING.md walks through one.
 
-    Each part that takes a Context asks `context.cluster` for its stores at once, as they are filled
-    afterwards.
+    A stage, a controller or an explainer asks `context.cluster` for its stores when it is built, as
+    they are filled afterwards. A check has no stores, and reads through `context.client`.
     """
 
     name: str  # Also its section of the configuration.
@@ -167,3 +170,7 @@ class Feature(Generic[S]):
         default_factory=dict
     )
     cleanup: Callable[[Context[S], bool], Cleanup] = lambda context, force: Cleanup()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[a-z]+", self.name):  # Python, YAML and the chart must spell it alike.
+            raise ValueError(f"a feature's name is one word in lower case, not {self.name!r}")

@@ -35,10 +35,7 @@ class AdmissionServer(ServerState):
     """AdmissionServer answers AdmissionReviews over HTTPS."""
 
     def __init__(self, pipeline: Pipeline, callers: Callers | None = None) -> None:
-        """Set the server up.
-
-        Without `callers`, every review is taken to come from the API server.
-        """
+        """Without `callers`, every review is taken to come from the API server."""
         super().__init__()
         self._pipeline, self._callers = pipeline, callers
         self._seconds = {

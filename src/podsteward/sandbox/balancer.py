@@ -49,10 +49,7 @@ class Balancer:
         lag: Callable[[], float],
         hold: bool,
     ) -> None:
-        """Set the balancer up.
-
-        `lag` gives the seconds that it takes to drop a backend. With `hold`, it says when it has.
-        """
+        """`lag` gives the seconds that it takes to drop a backend. With `hold`, it says when it has."""
         self.address = ("127.0.0.1", 0)
         self.backends: dict[str, str] = {}  # Pod UID to IP.
         self.released: dict[str, datetime] = {}  # When each pod's finalizer came off.

@@ -55,15 +55,17 @@ class DrainCleanup(Cleanup):
     def _is_ours(self, pod: Pod) -> bool:
         return not left_to_kusionstack(pod, kusionstack_runs=len(self._kusionstack) > 0)
 
-    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
+    async def steps(
+        self, pods: Sequence[Pod], *, leader_stays: bool, overdue: bool
+    ) -> list[CleanupStep]:
         async def advance(pod: Pod, task: str) -> None:
-            plan = plan_cleanup(pod, task, self._settings, hurry=hurry, now=clock.now())
+            plan = plan_cleanup(pod, task, self._settings, overdue=overdue, now=clock.now())
             await carry_out(self._client, pod, plan)
 
         return [
             CleanupStep(task, f"{pod.namespace}/pod/{pod.name}", partial(advance, pod, task))
             for pod in filter(self._is_ours, pods)
-            if (task := cleanup_task(pod, tended=tended))
+            if (task := cleanup_task(pod, leader_stays=leader_stays))
         ]
 
     def is_needed_by(self, pod: Pod, template: Pod) -> bool:

@@ -45,10 +45,7 @@ class DrainStage(Stage):
         home: str = "podsteward-system",
         leader: LeaderWatch | None = None,
     ) -> None:
-        """Set the stage up.
-
-        With no `leader` to ask, as in `preview` and `run`, a controller is taken to run.
-        """
+        """With no `leader` to ask, as in `preview` and `run`, a controller is taken to run."""
         self._settings, self._pods = settings, pods
         self._namespaces, self._kusionstack = namespaces, kusionstack
         # The API server already paces these calls, and a mark that queued would time out.

@@ -6,7 +6,7 @@ from podsteward.features.gang.crds import GROUP
 
 KEYS = (
     MetadataKey(
-        keys.MIN_MEMBER, "annotations", "So many of the owner's pods start together", "opt-in"
+        keys.MIN_MEMBER, "annotations", "How many of the owner's pods start together", "opt-in"
     ),
     MetadataKey(keys.GROUP_NAME, "annotations", "The pod belongs to this PodGroup", "opt-in"),
     MetadataKey(keys.VOLCANO_GROUP_NAME, "annotations", "The same, by Volcano's name", "opt-in"),

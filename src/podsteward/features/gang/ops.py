@@ -36,7 +36,7 @@ class GangExplainer(Explainer):
     """GangExplainer says what a PodGroup and its members wait for."""
 
     skipped_states = ("NotOptedIn", "LeftToOthers")
-    enforced_states = ("Missed", "Released")
+    assumed_states = ("Released",)
 
     def __init__(self, context: Context[GangSettings]) -> None:
         self._settings = context.settings
@@ -72,7 +72,9 @@ class GangCleanup(Cleanup):
     def __init__(self, context: Context[GangSettings]) -> None:
         self._patch, self._jobs = context.client.patch, context.cluster.store(JOBS, Workload)
 
-    async def steps(self, pods: Sequence[Pod], *, tended: bool, hurry: bool) -> list[CleanupStep]:
+    async def steps(
+        self, pods: Sequence[Pod], *, leader_stays: bool, overdue: bool
+    ) -> list[CleanupStep]:
         return [
             CleanupStep(
                 "remove the scheduling gate of",

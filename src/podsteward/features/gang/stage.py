@@ -39,10 +39,7 @@ class GangStage(Stage):
         groups: Store[PodGroup],
         volcano: VolcanoDetector | None,
     ) -> None:
-        """Set the stage up.
-
-        With no `client`, as in `preview`, `groups` is all that there is.
-        """
+        """With no `client`, as in `preview`, `groups` is all that there is."""
         self._settings, self._groups, self._volcano = settings, groups, volcano
         self._client = client.unthrottled() if client else None
 

@@ -52,7 +52,7 @@ def sample(settings: LivenessSettings, namespace: str) -> Sample:
     return Sample(
         labels={keys.OPT_IN_LABEL: "true"},
         container={"livenessProbe": {"tcpSocket": {"port": 8080}}},
-        worked=lambda pod, warnings: has_stored_probes(pod) or "stay with the kubelet" in warnings,
+        worked=lambda pod, warnings: has_stored_probes(pod) or "no podsteward agent" in warnings,
     )
 
 

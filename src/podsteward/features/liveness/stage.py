@@ -15,10 +15,7 @@ class LivenessStage(Stage):
     name = "liveness"
 
     def __init__(self, settings: LivenessSettings, agents: Agents | None) -> None:
-        """Set the stage up.
-
-        With no `agents` to ask, as in `preview`, one is taken to run.
-        """
+        """With no `agents` to ask, as in `preview`, one is taken to run."""
         self._settings, self._agents = settings, agents
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:

@@ -17,7 +17,7 @@ KEYS = (
     MetadataKey(
         keys.TRANSPARENT_PROXY,
         "labels",
-        "Pods there are refused, unless it is false",
+        "If true, a mesh pod there is refused unless its own annotation says false",
         on="Namespace",
     ),
     MetadataKey(

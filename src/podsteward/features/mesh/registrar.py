@@ -49,10 +49,7 @@ class Registrar:
         serving: Index[Pod],
         orphans: OrphanCollector,
     ) -> None:
-        """Set the registrar up.
-
-        `services` are by namespace, and the pods that are `serving` by their name in Consul.
-        """
+        """`services` are by namespace, and the pods that are `serving` by their name in Consul."""
         self._settings, self._cluster, self._consul = settings, cluster, consul
         self._serving = serving
         self._client, self._events, self._services, self._orphans = (

@@ -20,10 +20,10 @@ from podsteward.features.drain.settings import DrainSettings
 FINISH, CANCEL, OPEN = "finish the drain of", "cancel the drain of", "open the readiness gate of"
 
 
-def cleanup_task(pod: Pod, *, tended: bool) -> str | None:
+def cleanup_task(pod: Pod, *, leader_stays: bool) -> str | None:
     """Return what is left to do for a pod.
 
-    `tended` says that a controller stays, and keeps its gates.
+    A leader that stays keeps its gates itself.
     """
     if not (pod.active and managed(pod) and traffic.has_gate(pod)):
         return None
@@ -33,15 +33,15 @@ def cleanup_task(pod: Pod, *, tended: bool) -> str | None:
         return FINISH
     if marks.labelled(pod):
         return CANCEL
-    return OPEN if pod.condition(traffic.GATE) is None or (closed and not tended) else None
+    return OPEN if pod.condition(traffic.GATE) is None or (closed and not leader_stays) else None
 
 
 def plan_cleanup(
-    pod: Pod, task: str, settings: DrainSettings, *, hurry: bool, now: datetime
+    pod: Pod, task: str, settings: DrainSettings, *, overdue: bool, now: datetime
 ) -> Plan:
     if task == OPEN:
         return Plan(SetGate(True, gate_patch(pod, traffic.SERVING, now)))
     if task == FINISH and (mark := marks.mark_of(pod)):
-        moment = max(now, mark.deadline) if hurry else now
+        moment = max(now, mark.deadline) if overdue else now
         return plan_drain(pod, replace(settings, hand_off_seconds=0), now=moment)
     return Plan(Annotate(marks.unmarking(pod)))

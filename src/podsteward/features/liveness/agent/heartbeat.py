@@ -37,10 +37,7 @@ class Heartbeat:
         tell_version: Callable[[str], None],
         check_runtime: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """Set the heartbeat up.
-
-        `check_runtime` raises CriError while containers cannot be stopped.
-        """
+        """`check_runtime` raises CriError while containers cannot be stopped."""
         self.runtime_fault: str | None = (
             "the runtime has not answered yet" if check_runtime else None
         )
