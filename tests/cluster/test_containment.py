@@ -9,7 +9,7 @@ from aiohttp import web
 
 from podsteward.core import traffic
 from podsteward.core.hooks import Hook
-from podsteward.core.lease import Lease
+from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.objects import micro_timestamp
 from podsteward.core.verdict import Notice
 from podsteward.features.gang.crds import POD_GROUPS
@@ -30,6 +30,7 @@ from tests.support.api import (
     edit,
     event,
     fresh,
+    kubectl,
     marked,
     metric,
     post_review,
@@ -133,13 +134,31 @@ async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
 
 
 @pytest.mark.alone
+async def test_with_no_leader_to_finish_a_drain_a_delete_is_let_through(
+    steward, sandbox, lab, history
+):
+    steward.run_as_usual()
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=SLOW))
+    steward.stop()
+    await lab.client.delete(LEASES.at(HOME, LEADER_LEASE))
+    async with steward.webhook_alone(lab.client):
+        done = await kubectl(sandbox, "-n", lab.namespace, "delete", "pod", "p")
+    assert "no podsteward controller is alive" in done.stderr
+    await history.gone(pod)
+    assert not history.ever(marked)
+
+
+@pytest.mark.alone
 async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, lab):
     steward.run()
     pods = [
         await ready_pod(lab, n, template(idle(), labels=DRAINED, annotations=SLOW)) for n in "ab"
     ]
     mine = VALIDATING_WEBHOOKS.at(name="by-hand")
-    async with steward.webhook_alone(lab.client) as (address, bundle):
+    async with (
+        steward.webhook_alone(lab.client) as (address, bundle),
+        steward.controller_behind_proxy(),
+    ):
 
         def wired(secret):
             target = {"url": f"https://{address}/validate/secret-{secret * 32}", "caBundle": bundle}

@@ -13,8 +13,9 @@ import msgspec
 
 from podsteward.core.objects import timestamp
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Conflict, NotFound, ServerError, Unreachable
+from podsteward.kube.errors import Conflict, NotFound, ServerError, TimedOut, Unreachable
 from podsteward.runtime import clock
+from podsteward.runtime.expectations import WRITE_SECONDS
 from tests.support.objects import merge, view
 
 
@@ -101,7 +102,9 @@ class Link:
     def __init__(self):
         self.lag = 0  # Seconds by which its watches are behind.
         self.down = False
-        # Given a write's method and path, it returns "fails", "loses the reply", or None.
+        self.unlistable = ""  # A plural.
+        # Given a write's method and path, it returns "fails", "conflicts", "hangs", "is undone",
+        # "loses the reply", or None.
         self.fault = lambda method, path: None
         self.writes = []  # The loop time and the path of each that landed.
 
@@ -118,9 +121,18 @@ class MemoryClient(Client):
         link, body = self.link, json.loads(msgspec.json.encode(body))
         if link.down or isinstance(body, list):  # A JSON Patch only hands the Lease back.
             raise Unreachable("the link is down")
+        if _parse(path)[0] == link.unlistable:
+            raise ServerError("its storage is unwell", code=500)
         fault = method != "GET" and link.fault(method, path)
         if fault == "fails":
             raise ServerError("etcd is unwell", code=500)
+        if fault == "conflicts":
+            raise Conflict("a webhook says so", code=409)
+        if fault == "hangs":
+            await asyncio.sleep(WRITE_SECONDS)
+            raise TimedOut("no answer")
+        if fault == "is undone":
+            return await self.call("GET", path)
         strategic = "strategic" in content_type
         answer = await self.api.handle(method, path, body, query or {}, strategic=strategic)
         if method != "GET":

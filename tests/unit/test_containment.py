@@ -1,6 +1,7 @@
 """One pod, one object or one feature that goes wrong costs only itself."""
 
 import asyncio
+import json
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ from prometheus_client import REGISTRY
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Metadata
+from podsteward.core.review import decode_review
 from podsteward.features.drain.stage import DrainStage
 from podsteward.features.gang.stage import GangStage
 from podsteward.features.liveness.stage import LivenessStage
@@ -18,7 +20,7 @@ from podsteward.runtime import stuck
 from podsteward.runtime.process import running, supervised
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
-from tests.support.objects import admit, pod
+from tests.support.objects import admit, pod, review
 
 C = "consul.hashicorp.com/"
 MESH = {"consulAddress": "consul", "transparentProxy": False}
@@ -179,3 +181,42 @@ async def test_a_controller_that_cannot_start_ends_no_other():
     async with running(lambda: supervised("broken", crash), sound):
         await asyncio.sleep(100)
         assert "broken-start: 'a bug'" in stuck.summary()
+
+
+def test_a_large_review_with_a_null_is_refused_and_a_small_one_is_read():
+    def body(values):
+        return json.dumps(review({"metadata": {"labels": None}, "more": [[]] * values})).encode()
+
+    assert decode_review(body(1000)).request.new_pod.labels == {}
+    with pytest.raises(ValueError, match="null"):
+        decode_review(body(100_000))
+
+
+def copied(pod, manager="kubectl", keep=()):
+    sent = {"manager": manager, "operation": "Update", "fieldsV1": {"f:spec": {"f:priority": {}}}}
+    metadata = {section: pod["metadata"][section] for section in keep}
+    return {"metadata": metadata | {"managedFields": [sent]}, "spec": dict(pod["spec"])}
+
+
+async def test_a_debugging_copy_is_admitted_where_mesh_injects_by_default():
+    mesh = {"consulAddress": "consul", "transparentProxy": False, "defaultInject": True}
+    original, _ = await admit({"metadata": {}, "spec": {"containers": [{"name": "a"}]}}, mesh=mesh)
+    labelled, outcome = await admit(copied(original, keep=["labels"]), mesh=mesh)
+    assert outcome.denial is None and labelled["spec"] == original["spec"]
+
+    del (bare := copied(original))["spec"]["initContainers"]
+    admitted, outcome = await admit(bare, mesh=mesh)
+    assert outcome.denial is None and admitted["spec"] == bare["spec"]
+
+
+@pytest.mark.parametrize(
+    ("manager", "debugs"),
+    [("kubectl1.34.3", True), ("kubectl-1.34", True), ("kubectl.1.34", True), ("k", True),
+     ("oc.exe", True), ("kubectl-create", False), ("velero", False)],
+)  # fmt: skip
+async def test_a_debugging_copy_loses_its_probes_whatever_kubectls_version(manager, debugs):
+    kruise = {"annotations": {"apps.kruise.io/using-enhanced-liveness": "true"}}
+    probed = {"containers": [{"name": "a", "livenessProbe": {"tcpSocket": {"port": 1}}}]}
+    original, _ = await admit({"metadata": kruise, "spec": probed})
+    copy, _ = await admit(copied(original, manager, keep=["annotations"]))
+    assert ("apps.kruise.io/container-probe-context" in copy["metadata"]["annotations"]) != debugs

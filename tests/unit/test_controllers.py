@@ -22,6 +22,7 @@ from podsteward.manager.leader import Leader
 from podsteward.runtime import clock
 from podsteward.runtime.cluster import WatchedCluster
 from podsteward.runtime.election import Election, LeadershipLost
+from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.sandbox.lab import Lab, until
 from tests.support.memory_api import MemoryApi, MemoryClient
 from tests.support.objects import NOW, condition, owner
@@ -31,6 +32,7 @@ pytestmark = pytest.mark.looptime
 
 GRANT = liveness.GRANT_PREFIX + "c"
 SEEDS = range(5)
+LASTING_FAULTS = ["fails", "conflicts", "hangs", "is undone"]
 
 
 def seconds():
@@ -69,12 +71,12 @@ class World:
         metadata = {"name": "agent", "labels": {liveness.AGENT_LABEL: "true"}}
         await self.client.create(LEASES.at(HOME), {"metadata": metadata, "spec": beat})
 
-    async def candidate(self):
+    async def candidate(self, *, unlistable=""):
         """Start a controller process, and return its link once it has listed everything."""
         client = MemoryClient(self.api)
-        cluster = WatchedCluster(client)
+        client.link.unlistable, cluster = unlistable, WatchedCluster(client)
         self.candidates.append(asyncio.create_task(Leader(Config(), cluster).run()))
-        await cluster.synced()
+        await cluster.synced([] if unlistable else None)
         return client.link
 
     @property
@@ -191,9 +193,10 @@ async def test_a_drain_that_was_cancelled_is_not_finished_from_a_stale_cache(wor
     assert deletes and drain.MARK not in world.pods[0].annotations
 
 
-async def test_a_write_that_keeps_failing_is_reported_and_holds_up_no_other_pod(world):
+@pytest.mark.parametrize("fault", LASTING_FAULTS)
+async def test_a_write_that_keeps_failing_is_reported_and_holds_up_no_other_pod(world, fault):
     link = await world.candidate()
-    link.fault = lambda _, path: "/pods/broken" in path and "fails"
+    link.fault = lambda _, path: "/pods/broken" in path and fault
     await world.marked_pod("broken")
     await world.marked_pod("sound")
     await until("the sound pod to go", lambda: len(world.pods) == 1, 10)
@@ -222,6 +225,54 @@ async def test_room_for_one_gang_is_never_given_to_two(world, seed):
     await until("a whole gang", lambda: sum(map(released, world.pods)) >= 3, 600)
     await asyncio.sleep(30)
     assert len({name[0] for names in world.ever(released) for name in names}) == 1
+
+
+@pytest.mark.parametrize("fault", LASTING_FAULTS)
+async def test_a_member_whose_release_fails_is_reported_and_released_later(world, fault):
+    link = await world.candidate()
+    link.fault = lambda _, path: path.endswith("/pods/a0") and fault
+    await world.gang_of_three("a")
+    await until("the report", lambda: "ns/a" in world.lease.annotations.get(STUCK, ""), 100)
+    link.fault = lambda *_: None
+    await until("the whole gang", lambda: all(map(released, world.pods)), 40)
+
+
+@pytest.mark.parametrize("fault", LASTING_FAULTS)
+async def test_many_broken_groups_do_not_keep_a_sound_one_out(world, fault):
+    for name in "bcde":
+        await world.gang_of_three(f"bad-{name}", waited=100)
+    await world.gang_of_three("sound")
+    (await world.candidate()).fault = lambda _, path: "/podgroups/bad-" in path and fault
+    await until("the sound gang", lambda: sum(map(released, world.pods)) == 3, 30)
+
+
+@pytest.fixture
+async def watch(world):
+    """What a webhook replica knows of drain's controller."""
+    cluster = WatchedCluster(client := MemoryClient(world.api))
+    watch = LeaderWatch(cluster, client, home=HOME, controller="drain")
+    world.candidates.append(asyncio.create_task(cluster.run()))
+    return watch
+
+
+async def test_a_leader_that_cannot_start_drain_does_not_count_as_alive(world, watch):
+    link = await world.candidate(unlistable="daemonsets")
+    await asyncio.sleep(10)
+    assert world.lease.holder(clock.now())
+    assert not await watch.is_alive() and not await watch.is_expected()
+    link.unlistable = ""
+    await until("it to count", watch.is_alive, 60)
+
+
+async def test_a_dead_leaders_successor_is_expected_for_thirty_seconds(world, watch):
+    assert not await watch.is_expected()
+    link = await world.candidate()
+    await asyncio.sleep(10)
+    link.down = True
+    await asyncio.sleep(20)
+    assert not await watch.is_alive() and await watch.is_expected()
+    await asyncio.sleep(11)
+    assert not await watch.is_expected()
 
 
 async def test_a_new_leader_whose_cache_lacks_the_last_grant_gives_no_second(world):

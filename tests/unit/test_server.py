@@ -281,6 +281,7 @@ async def test_uploads_count_towards_the_bound_and_a_caller_that_leaves_is_forgo
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr("podsteward.runtime.connection.MAX_IN_FLIGHT", 1)
+    monkeypatch.setattr("podsteward.runtime.connection.STALLED_SECONDS", 600)
     async with raw_connection(tmp_path) as (reader, writer):
         writer.write(call(extra="Expect: 100-continue\r\n", body=BODY[:10]))
         assert await status_of(reader) == 100
@@ -292,6 +293,17 @@ async def test_uploads_count_towards_the_bound_and_a_caller_that_leaves_is_forgo
             return (await post(port))[0] == 200
 
         await until("room for another", served)
+
+
+async def test_a_stalled_request_gives_its_place_to_a_review(tmp_path, monkeypatch):
+    monkeypatch.setattr("podsteward.runtime.connection.MAX_IN_FLIGHT", 1)
+    monkeypatch.setattr("podsteward.runtime.connection.STALLED_SECONDS", 0.01)
+    async with raw_connection(tmp_path) as (reader, writer):
+        writer.write(call(extra="Expect: 100-continue\r\n", body=BODY[:10]))
+        assert await status_of(reader) == 100
+        await asyncio.sleep(0.02)  # The stall itself.
+        assert (await post(writer.get_extra_info("peername")[1]))[0] == 200
+        assert await status_of(reader) == 503
 
 
 async def test_unfinished_bodies_share_one_limit_and_a_usual_review_still_passes(tmp_path):

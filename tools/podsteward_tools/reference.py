@@ -7,7 +7,7 @@ from pathlib import Path
 from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.declarations import MetadataKey, Reason
-from podsteward.core.lease import STUCK
+from podsteward.core.lease import BLOCKED, STUCK
 from podsteward.manager.features import FEATURES
 from podsteward.manager.install import OWNER
 from podsteward.manager.manifests import HOME
@@ -27,6 +27,7 @@ _OWN_KEYS = (
     ),
     MetadataKey(FORCE, "annotations", '`"true"` forces `helm uninstall`', on="ConfigMap"),
     MetadataKey(STUCK, "annotations", "The work that keeps failing", "record", on="Lease"),
+    MetadataKey(BLOCKED, "annotations", "The controllers that cannot start", "record", on="Lease"),
     MetadataKey(HOME, "annotations", "Where podsteward is installed", "record", on=_CONFIGURATION),
     MetadataKey(OWNER, "annotations", "Which `run` installed it", "record", on=_CONFIGURATION),
     MetadataKey(

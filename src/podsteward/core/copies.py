@@ -5,12 +5,15 @@ they list what its creator sent, and nobody but a copier sends `spec.priority`, 
 server fills in by itself.
 """
 
+import re
+
 import msgspec
 
 from podsteward.core.objects import Metadata, View
 
 # The subcommands that create from a file name themselves, as in kubectl-create. Debug does not.
-_DEBUGGERS = ("kubectl", "kubectl.exe", "kubectl-debug", "oc", "oc.exe")
+# It goes by the name of its binary, which may end in a version.
+_DEBUGGER = re.compile(r"(kubectl|kubectl-debug|oc|k)([-_.]?v?[0-9][0-9.]*)?(\.exe)?")
 
 
 class _SpecFields(View, frozen=True):
@@ -40,7 +43,7 @@ class ManagedMetadata(Metadata, frozen=True):
     def is_debug_copy(self) -> bool:
         return any(
             each.fields_v1.spec.priority is not None
-            and each.manager.partition(".1.")[0] in _DEBUGGERS  # Some kubectls add their version.
+            and _DEBUGGER.fullmatch(each.manager.partition(".1.")[0])
             and each.operation == "Update"
             for each in self.managed_fields
         )

@@ -6,6 +6,7 @@ from podsteward.core.objects import EPOCH, Object, Time, View
 
 LEADER_LEASE = "podsteward-controller"
 STUCK = "podsteward.io/stuck"  # On that Lease: the work that keeps failing, if there is any.
+BLOCKED = "podsteward.io/blocked"  # There too: the controllers that cannot start, as a list fails.
 
 
 class LeaseSpec(View, frozen=True):

@@ -143,6 +143,7 @@ class Review(View, frozen=True):
 
 
 _DECODER = msgspec.json.Decoder(Review)
+_MAX_SLOW_VALUES = 50_000  # A 113 KB review has about a tenth of that.
 
 
 def decode_review(body: bytes | bytearray) -> Review:
@@ -151,7 +152,7 @@ def decode_review(body: bytes | bytearray) -> Review:
         try:
             return _DECODER.decode(body)
         except msgspec.ValidationError as error:
-            if "got `null`" not in str(error):
+            if "got `null`" not in str(error) or body.count(b",") > _MAX_SLOW_VALUES:
                 raise
             # The API server leaves empty fields out. Other callers may take the slow way.
             return _DECODER.decode(msgspec.json.encode(without_nulls(msgspec.json.decode(body))))

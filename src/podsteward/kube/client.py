@@ -146,9 +146,9 @@ class Client:
     async def patch(self, path: str, body: Json | list[Json], kind: PatchType = "merge") -> None:
         await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
 
-    async def patched(self, path: str, body: Json) -> Object:
-        """Send a merge patch, and return the metadata that it left."""
-        answer = await self.call("PATCH", path, body, content_type="application/merge-patch+json")
+    async def patched(self, path: str, body: Json, kind: PatchType = "merge") -> Object:
+        """Send a patch, and return the metadata that it left."""
+        answer = await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
         return _decode(answer, Object)
 
     async def delete(self, path: str, options: Json | None = None) -> None:

@@ -35,6 +35,7 @@ class Controllers:
     def __init__(self, config: Config, cluster: WatchedCluster) -> None:
         self._cluster = cluster
         self._all: dict[str, tuple[Controller, list[Store[Any]]]] = {}
+        self._started: set[str] = set()
         self._add(partial(_own_controllers, config, cluster))
         for feature in FEATURES:
             self._add(partial(feature.controllers, config.context(feature, cluster, leads=True)))
@@ -43,6 +44,11 @@ class Controllers:
         with self._cluster.recording() as stores:
             self._all |= {name: (controller, stores) for name, controller in build().items()}
 
+    def blocked(self) -> list[str]:
+        """Name the controllers that cannot start, because a list that they need fails."""
+        waiting = (name for name in self._all if name not in self._started)
+        return [name for name in waiting if self._cluster.cannot_list(self._all[name][1])]
+
     async def run(self) -> None:
         """Run one term. Each waits only for its own stores, and is started again if it fails."""
         events = Recorder(self._cluster.client, "controller")
@@ -50,7 +56,11 @@ class Controllers:
         async def run_one(name: str) -> None:
             controller, stores = self._all[name]
             await self._cluster.synced(stores)
-            await supervised(name, partial(controller, events))
+            self._started.add(name)
+            try:
+                await supervised(name, partial(controller, events))
+            finally:
+                self._started.discard(name)
 
         parts = (partial(run_one, name) for name in self._all)
         async with running(partial(supervised, "events", events.run), *parts):
@@ -89,7 +99,9 @@ class Leader:
     ) -> None:
         self._cluster, self._on_election = cluster, on_election
         self._controllers = Controllers(config, cluster)
-        self._election = Election(cluster.client, config.namespace, LEADER_LEASE)
+        self._election = Election(
+            cluster.client, config.namespace, LEADER_LEASE, blocked=self._controllers.blocked
+        )
 
     async def run(self) -> None:
         fresh = await self._election.try_acquire()  # If so, the lists come after any other leader.

@@ -19,6 +19,7 @@ from podsteward.ops.cleanup import Cleanups
 from podsteward.ops.dependents import Dependent, list_dependents, roll
 from podsteward.ops.installed_config import CHART_CONFIG_MAP, InstalledConfig
 from podsteward.runtime import clock
+from podsteward.runtime.expectations import NoEffect
 from podsteward.runtime.feature import CleanupStep
 
 # On the chart's ConfigMap, as `helm uninstall` takes no values.
@@ -183,7 +184,7 @@ class Uninstall:
                 await step.advance()
             except (Conflict, NotFound, TooManyRequests):
                 return  # The next pass sees what has become of it.
-            except (Forbidden, Invalid) as refusal:
+            except (Forbidden, Invalid, NoEffect) as refusal:
                 refusals[str(step)] = f": {refusal}"
             else:
                 self._did(str(step))

@@ -128,6 +128,9 @@ class WatchedCluster(Cluster):
         ]
         return f"waiting for a list of {', '.join(waiting)}" if waiting else None
 
+    def cannot_list(self, stores: Collection[Store[Any]]) -> bool:
+        return any(e.failure and not e.synced.is_set() for e in self._informers if e in stores)
+
     def relist(self) -> None:
         for informer in self._informers:
             informer.relist()

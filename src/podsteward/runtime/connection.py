@@ -18,6 +18,7 @@ MAX_BUFFERED_BYTES = 64 << 20
 MAX_HEAD_BYTES = 64 << 10  # Give or take one read from the socket.
 MAX_IN_FLIGHT = 1024  # Above the API server's own default limit of 600.
 BODY_SECONDS = 10  # From a request's first byte to its last.
+STALLED_SECONDS = 1  # The same, while we are crowded. The API server takes milliseconds.
 IDLE_SECONDS = 120  # The API server closes after 90 s. If we closed first, it could lose a call.
 
 
@@ -40,6 +41,7 @@ def refusal(status: int, message: str) -> Reply:
 
 _TOO_LARGE = refusal(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
 _NO_ROOM = refusal(503, f"the reviews in flight may be {MAX_BUFFERED_BYTES >> 20} MiB together")
+_CROWDED = refusal(503, "too many reviews at once")
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
 
 
@@ -69,7 +71,14 @@ class ServerState(ABC):
         Calls that are still arriving count too: each may hold megabytes.
         """
         many = len(self.connections) > MAX_IN_FLIGHT
-        return many and sum(each.busy for each in self.connections) > MAX_IN_FLIGHT
+        return many and sum(each.in_flight for each in self.connections) > MAX_IN_FLIGHT
+
+    def refuse_stalled(self, *, but: "Connection") -> None:
+        """Refuse the requests that have stopped arriving, so that they keep no review out."""
+        moment = time.monotonic() - STALLED_SECONDS
+        for each in self.connections:
+            if each is not but and each.arriving_since(moment):
+                each.refuse(_CROWDED)
 
     @abstractmethod
     async def answer(self, call: Call | Reply) -> Reply:
@@ -92,6 +101,13 @@ class Connection(asyncio.Protocol):
     @property
     def busy(self) -> bool:
         return bool(self._waiting) or (self._arriving and not self._refused)
+
+    @property
+    def in_flight(self) -> bool:
+        return self.busy and not self._refused
+
+    def arriving_since(self, moment: float) -> bool:
+        return self._arriving and self._since <= moment
 
     @property
     def unfinished_bytes(self) -> int:
@@ -160,7 +176,9 @@ class Connection(asyncio.Protocol):
         if not self._arriving:
             self._arriving, self._since = True, time.monotonic()
             if self._server.crowded:
-                self.refuse(refusal(503, "too many reviews at once"))
+                self._server.refuse_stalled(but=self)
+                if self._server.crowded:
+                    self.refuse(_CROWDED)
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:

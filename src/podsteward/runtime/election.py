@@ -3,10 +3,11 @@
 import asyncio
 import socket
 import uuid
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from podsteward.core.errors import Problem
-from podsteward.core.lease import STUCK, Lease
+from podsteward.core.lease import BLOCKED, STUCK, Lease
 from podsteward.core.objects import Json, micro_timestamp
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Conflict
@@ -25,7 +26,16 @@ class LeadershipLost(Exception):
 class Election:
     """Election takes, renews and releases the leader's Lease."""
 
-    def __init__(self, client: Client, namespace: str, name: str, *, duration: int = 15) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        *,
+        duration: int = 15,
+        blocked: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        self._blocked = blocked
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.leading = False
         self._client = client.unthrottled()
@@ -94,7 +104,8 @@ class Election:
             if lease.spec.holder_identity and not self._expired(lease):
                 return False
             spec |= {"acquireTime": stamp, "leaseTransitions": lease.spec.lease_transitions + 1}
-        metadata = lease.preconditions | {"annotations": {STUCK: stuck.summary() or None}}
+        notes = {STUCK: stuck.summary() or None, BLOCKED: " ".join(self._blocked()) or None}
+        metadata = lease.preconditions | {"annotations": notes}
         await self._client.patch(self._path, {"metadata": metadata, "spec": spec})
         return True
 

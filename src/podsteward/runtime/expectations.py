@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from podsteward.core.objects import Json, Key, Object
-from podsteward.kube.client import Client
+from podsteward.kube.client import Client, PatchType
 from podsteward.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
 from podsteward.kube.pacing import backoff
 from podsteward.kube.resources import Resource
@@ -25,6 +25,16 @@ MAX_BACKOFF_SECONDS = 30
 
 class NoEffect(ApiError):
     """NoEffect means that a write failed or was undone, and that its object is known to be as it was."""
+
+
+async def change(client: Client, path: str, patch: Json, kind: PatchType = "merge") -> None:
+    """Send a patch that names a version, and raise NoEffect if the object still has that version.
+
+    No watch event follows such a write, so nothing else would bring its key back.
+    """
+    after = await client.patched(path, patch, kind)
+    if after.metadata.resource_version == patch["metadata"]["resourceVersion"]:
+        raise NoEffect("the write changed nothing; see whether a webhook undoes it")
 
 
 @dataclass(slots=True)
@@ -77,8 +87,8 @@ class Expectations(Generic[T]):
         if write is None or write.patch is None:
             return
         try:
-            after = await self._client.patched(self._resource.at(*target.key), write.patch)
-        except (Forbidden, Invalid):
+            await change(self._client, self._resource.at(*target.key), write.patch)
+        except (Forbidden, Invalid, NoEffect):
             self._forget(target)
             raise
         except ApiError as error:
@@ -87,10 +97,6 @@ class Expectations(Generic[T]):
                 raise NoEffect(str(error), code=error.code) from None
             if not isinstance(error, Conflict | NotFound):  # Those mean that news is on its way.
                 raise
-        else:
-            if after.preconditions == target.preconditions:
-                self._forget(target)
-                raise NoEffect("the write changed nothing; see whether a webhook undoes it")
         write.patch = None
 
     async def _is_unchanged(self, target: T) -> bool:
@@ -114,7 +120,7 @@ class WriteBackoff:
     """WriteBackoff holds the objects whose last write failed. Plans leave each out for a while."""
 
     def __init__(self, controller: str) -> None:
-        self._failures: Failures[Key] = Failures(controller)
+        self.failures: Failures[Key] = Failures(controller)  # These outlast a back-off.
         self._until: dict[Key, datetime] = {}
 
     def __contains__(self, key: object) -> bool:
@@ -130,11 +136,11 @@ class WriteBackoff:
         return min(self._until.values(), default=None)
 
     def failed(self, key: Key, error: ApiError) -> None:
-        seconds = backoff(self._failures.failed(key, error), first=1, limit=MAX_BACKOFF_SECONDS)
+        seconds = backoff(self.failures.failed(key, error), first=1, limit=MAX_BACKOFF_SECONDS)
         if isinstance(error, Forbidden | Invalid):  # The same write would get the same answer.
             seconds = MAX_BACKOFF_SECONDS
         self._until[key] = clock.now() + timedelta(seconds=seconds)
 
     def succeeded(self, key: Key) -> None:
         if key not in self._until:  # Else another write for this key has just failed.
-            self._failures.succeeded(key)
+            self.failures.succeeded(key)

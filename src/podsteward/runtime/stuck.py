@@ -45,6 +45,9 @@ class Failures(Generic[K]):
         metrics.STUCK_KEYS.labels(controller).set_function(partial(_count, controller))
         _ALL.add(self)
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._streaks
+
     def failed(self, key: K, error: BaseException) -> int:
         """Record a failure, and return how many came before it in a row."""
         now = asyncio.get_running_loop().time()

@@ -5,6 +5,7 @@ from podsteward.features.drain.rules.plan import Annotate, Delete, Plan, SetGate
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
+from podsteward.runtime.expectations import change
 
 
 async def carry_out(client: Client, pod: Pod, plan: Plan) -> Plan:
@@ -21,8 +22,8 @@ async def carry_out(client: Client, pod: Pod, plan: Plan) -> Plan:
 async def _take_step(client: Client, pod: Pod, plan: Plan) -> None:
     match plan.step:
         case Annotate(patch):
-            await client.patch(PODS.at(*pod.key), patch)
+            await change(client, PODS.at(*pod.key), patch)
         case SetGate(_, patch):
-            await client.patch(PODS.at(*pod.key, "status"), patch, "strategic-merge")
+            await change(client, PODS.at(*pod.key, "status"), patch, "strategic-merge")
         case Delete(options):
             await client.delete(PODS.at(*pod.key), options)

@@ -37,7 +37,9 @@ def _opted_in_pods(cluster: Cluster) -> list[Store[Pod]]:
 
 def _stage(context: Context[DrainSettings]) -> DrainStage:
     cluster, client = context.cluster, context.cluster.client
-    watches_leader = client is not None and not context.leads
+    leader = None
+    if client and not context.leads:
+        leader = LeaderWatch(cluster, client, home=context.home, controller="drain")
     return DrainStage(
         context.settings,
         client=client,
@@ -45,7 +47,7 @@ def _stage(context: Context[DrainSettings]) -> DrainStage:
         namespaces=cluster.store(NAMESPACES, Object),
         kusionstack=_kusionstack(cluster) if client else (),
         home=context.home,
-        leader=LeaderWatch(cluster, context.client, home=context.home) if watches_leader else None,
+        leader=leader,
     )
 
 

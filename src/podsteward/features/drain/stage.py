@@ -112,6 +112,10 @@ class DrainStage(Stage):
                 kusionstack_runs=len(self._kusionstack) > 0,
                 now=clock.now(),
             )
+            waits = isinstance(decision, Begin | Deny)
+            if waits and self._leader and not await self._leader.is_expected():
+                warning = f"pod {pod.name} was not drained, as no podsteward controller is alive"
+                return Allow("NoLeader", warnings=(warning,))
             if not isinstance(decision, Begin | Finish):
                 return decision
             if not act:

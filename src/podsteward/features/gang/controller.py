@@ -73,7 +73,9 @@ class GangController:
         self._workloads, self._capacity, self._volcano = workloads, capacity, volcano
         self._exempt = Unenforced(settings, exempt)
         self._index = GangIndex(settings, pods, groups, workloads, self._exempt)
-        self._effects = Effects(client.within(WRITE_SECONDS), pods)
+        self._effects = Effects(
+            client.within(WRITE_SECONDS), pods, on_expiry=lambda _: self._queue.add(None)
+        )
         self._expectations = Expectations(
             client, POD_GROUPS, groups, lambda _: self._queue.add(None)
         )
@@ -160,6 +162,7 @@ class GangController:
             priorities={each.name: each.value for each in capacity.priorities},
             volcano_runs=self._volcano.volcano_runs,
             unwritable=self._backoff,
+            failing=self._backoff.failures,
         )
         return admission_pass(snapshot, self._settings, now=now)
 

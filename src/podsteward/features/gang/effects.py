@@ -15,6 +15,7 @@ from podsteward.features.gang.rules.membership import releasing, suspending
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
 from podsteward.kube.resources import JOBS, PODS
+from podsteward.runtime.expectations import Expectations, change
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import KINDS
 
@@ -26,44 +27,42 @@ _AT_ONCE = 32
 class Effects:
     """Effects makes the admitter's writes to pods and their owners."""
 
-    def __init__(self, client: Client, pods: Store[Pod]) -> None:
+    def __init__(
+        self, client: Client, pods: Store[Pod], *, on_expiry: Callable[[Pod], None] = lambda _: None
+    ) -> None:
         self._client, self._pods = client, pods
-        self._done: dict[str, str] = {}  # The version of each pod that we have acted on, by UID.
+        # Later passes may come before the cache shows a write, and must not repeat it.
+        self._releases = Expectations(client, PODS, pods, on_expiry)
+        self._deleted: dict[str, str] = {}  # By UID: the version for which a DELETE succeeded.
         self._wakes: dict[str, tuple[int, datetime]] = {}  # By owner: how often, and when next.
         self._slots = asyncio.Semaphore(_AT_ONCE)
         pods.subscribe(lambda old, _: self._forget(old) if old else None)
 
     def _forget(self, pod: Pod) -> None:
-        self._done.pop(pod.uid, None)
+        self._deleted.pop(pod.uid, None)
 
     async def release(self, pod: Pod) -> None:
-        await self._once(pod, lambda path: self._client.patch(path, releasing(pod)))
+        if self._pods.get(pod.key) is not pod:
+            return  # It has changed, so another pass is due.
+        if pod not in self._releases:
+            self._releases.stage(pod, releasing(pod))
+        async with self._slots:
+            await self._releases.send(pod)
 
     async def delete(self, pod: Pod) -> None:
-        async def send(path: str) -> None:
-            try:
-                await self._client.delete(path, {"preconditions": {"uid": pod.uid}})
-            except TooManyRequests as refusal:
-                if traffic.UNDER_WAY not in str(refusal):
-                    raise
-
-        await self._once(pod, send)
-
-    async def _once(self, pod: Pod, send: Callable[[str], Awaitable[None]]) -> None:
-        """Send a write once for each version of the pod.
-
-        Later passes may come before the cache shows the write.
-        """
-        if self._done.get(pod.uid) != pod.metadata.resource_version:
+        if self._deleted.get(pod.uid) == pod.metadata.resource_version:
+            return
+        try:
             async with self._slots:
-                with suppress(NotFound, Conflict):
-                    await send(PODS.at(*pod.key))
-            if self._pods.get(pod.key) is pod:
-                self._done[pod.uid] = pod.metadata.resource_version
+                await self._client.delete(PODS.at(*pod.key), {"preconditions": {"uid": pod.uid}})
+        except TooManyRequests as refusal:
+            if traffic.UNDER_WAY not in str(refusal):
+                raise
+        if self._pods.get(pod.key) is pod:
+            self._deleted[pod.uid] = pod.metadata.resource_version
 
     async def set_suspended(self, job: Workload, suspended: bool) -> None:
-        with suppress(Conflict, NotFound):
-            await self._client.patch(JOBS.at(*job.key), suspending(job, suspended))
+        await change(self._client, JOBS.at(*job.key), suspending(job, suspended))
 
     def wake(self, owners: Iterable[Owner], now: datetime) -> Iterator[Awaitable[None]]:
         """Wake the owners that are due, with a back-off for each.

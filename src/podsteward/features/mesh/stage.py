@@ -9,7 +9,12 @@ from podsteward.core.verdict import PASS, Verdict
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.hooks import INJECT
 from podsteward.features.mesh.rules.annotations import FALSE
-from podsteward.features.mesh.rules.inject import Injector, is_copy, remove_proxy
+from podsteward.features.mesh.rules.inject import (
+    Injector,
+    is_copy,
+    is_copy_without_proxy,
+    remove_proxy,
+)
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.resources import NAMESPACES
@@ -37,6 +42,8 @@ class MeshStage(Stage):
             return remove_proxy(pod)
         if not self._injector.considers(pod, request.namespace):
             return PASS
+        if is_copy_without_proxy(pod):
+            return remove_proxy(pod)
         namespace = self._namespaces.get(("", request.namespace))
         if namespace is None and self._client and is_object_name(request.namespace):
             # It is newer than our cache. If this read fails, so does the review: mesh fails closed.

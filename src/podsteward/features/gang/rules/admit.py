@@ -42,6 +42,7 @@ class Snapshot:
     priorities: Mapping[str, int] = field(default_factory=dict)
     volcano_runs: bool = False
     unwritable: Container[tuple[str, str]] = ()  # Groups whose last write the API server refused.
+    failing: Container[tuple[str, str]] = ()  # Those, and the ones that are due another try.
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +150,7 @@ class _Pass:
             decision.wake_at = min(ends, decision.wake_at or ends)
         return decision
 
-    def _rank(self, decision: GroupDecision) -> tuple[int, int, datetime, str, str]:
+    def _rank(self, decision: GroupDecision) -> tuple[bool, int, int, datetime, str, str]:
         group = decision.gang.group
         queue = self._limits.queues.get(group.queue)
         specs = [pod.spec for pod in decision.gang.core]
@@ -157,7 +158,15 @@ class _Pass:
         classes = self._snapshot.priorities
         own = (classes.get(spec.priority_class_name, spec.priority) for spec in specs)
         priority = classes.get(group.spec.priority_class_name, max(own, default=0))
-        return (-(queue.spec.priority if queue else 0), -priority, group.created, *group.key)
+        # Each try at a failing group can take seconds, so several could keep a sound one out.
+        failing = group.key in self._snapshot.failing
+        return (
+            failing,
+            -(queue.spec.priority if queue else 0),
+            -priority,
+            group.created,
+            *group.key,
+        )
 
     def _starving(self, decision: GroupDecision) -> bool:
         waited = self._now - waiting_since(decision.gang, decision.record)

@@ -41,7 +41,7 @@ class Injector:
     def admit(self, pod: Draft, namespace_labels: Mapping[str, str]) -> Verdict:
         annotations = Annotations(pod)
         try:
-            if annotations.text("connect-inject-status"):
+            if annotations.text("connect-inject-status") or injected_by_us(pod):
                 return self._again(pod, annotations)
             if not annotations.switch("connect-inject", self._settings.default_inject):
                 return PASS
@@ -109,6 +109,17 @@ def is_copy(pod: Draft) -> bool:
     )
 
 
+def is_copy_without_proxy(pod: Draft) -> bool:
+    """Return whether the pod was copied from a mesh pod with its init containers left out."""
+    return (
+        pod.metadata.is_copy
+        and keys.VOLUME in names_in(pod.spec.volumes)
+        and not any(
+            each.name in _OURS for each in (*pod.spec.containers, *pod.spec.init_containers)
+        )
+    )
+
+
 def remove_proxy(pod: Draft) -> Allow:
     """Take a copy out of the mesh. It would wait for ever, or take its original's calls."""
     containers = enumerate(pod.spec.init_containers)
@@ -116,7 +127,7 @@ def remove_proxy(pod: Draft) -> Allow:
         RemoveItem("/spec/initContainers", n) for n, each in containers if each.name in _OURS
     ]
     edits += [SetKey("annotations", keys.INJECT, "false"), SetKey("annotations", keys.STATUS, None)]
-    warning = "this copy of a mesh pod has lost its labels, so it runs without a proxy"
+    warning = "this is a copy of a mesh pod, and it runs without a proxy"
     return Allow("Copy", tuple(edits), "remove the copied Consul proxy", (warning,))
 
 
