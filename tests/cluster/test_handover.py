@@ -39,7 +39,7 @@ async def start_the_first_release(sandbox, folder, config):
         sandbox.spawn(name, [*program, *argv, f"--config={file}"])
         log = sandbox.daemons.log(name)
         await until(name, lambda log=log, ready=ready: ready in log.read_text())
-        assert "podsteward.app." in log.read_text()  # Only that release has this package.
+    assert "podsteward.app.node" in log.read_text()  # Only that release has this module.
 
 
 async def test_pods_groups_and_drains_are_seen_out(sandbox, steward, lab, history, tmp_path):

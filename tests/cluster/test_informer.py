@@ -3,11 +3,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from podsteward.core.objects import Object, View
+from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import CONFIG_MAPS, Resource
+from podsteward.manager.config import Config
+from podsteward.manager.install import create_absent_crds
 from podsteward.runtime.informer import Informer
 from podsteward.runtime.process import running
 from podsteward.sandbox.lab import until
@@ -90,6 +94,7 @@ async def test_a_bookmark_moves_the_version_that_it_resumes_from(lab, proxy):
 
 async def test_a_real_410_brings_a_new_list_in_one_swap(lab, proxy, monkeypatch):
     monkeypatch.setattr("podsteward.kube.client.PAGE_SIZE", 1)
+    await create_absent_crds(lab.client, Config())
     for name in ("kept", "lost"):
         await add(lab, name)
     async with watching(proxy.connection(), lab, silence=3) as informer:
@@ -99,9 +104,11 @@ async def test_a_real_410_brings_a_new_list_in_one_swap(lab, proxy, monkeypatch)
         seen.clear()
         listed = len(lists(proxy))
 
-        def too_old(request):  # The server itself then says that this version is gone.
+        def too_old(request):
+            """Ask for version 1 of a kind that is younger. The server itself then says 410."""
             stale = "watch" in request.query and len(lists(proxy)) == listed
-            return request.rel_url.update_query(resourceVersion=1) if stale else request.rel_url
+            gone = URL(POD_GROUPS.at(lab.namespace)).with_query(watch="true", resourceVersion=1)
+            return gone if stale else request.rel_url
 
         proxy.rewrite = too_old
         proxy.fall_silent()

@@ -1,9 +1,10 @@
 """The demo's scene for mesh."""
 
 import asyncio
+import json
 from collections.abc import Awaitable
-from types import SimpleNamespace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import aiohttp
 
@@ -28,17 +29,29 @@ def meshed(container: Json, service: str, upstreams: str = "", **fields: Json) -
     return template(container, annotations=annotations | fields.pop("annotations", {}), **fields)
 
 
-async def set_intention(consul: Any, source: str, destination: str, action: str) -> None:
-    """Allow or deny calls between two services. `consul` is anything that has Consul's `url`."""
+class ConsulApi(Protocol):
+    """ConsulApi is a client for Consul's HTTP API, such as mesh's own."""
+
+    async def call(self, method: str, path: str, body: object = None) -> bytes: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _OpenConsul:
+    """_OpenConsul is a client for the sandbox's Consul, which has neither TLS nor ACLs."""
+
+    url: str
+
+    async def call(self, method: str, path: str, body: object = None) -> bytes:
+        async with aiohttp.request(method, self.url + path, json=body) as reply:
+            if not reply.ok:
+                raise Problem(f"Consul answers HTTP {reply.status}: {await reply.text()}")
+            return await reply.read()
+
+
+async def set_intention(consul: ConsulApi, source: str, destination: str, action: str) -> None:
+    """Allow or deny calls from one service to another."""
     rule = {"SourceName": source, "DestinationName": destination, "Action": action}
-    await _ask(consul.url, "POST", "connect/intentions", rule | {"SourceType": "consul"})
-
-
-async def _ask(url: str, method: str, route: str, body: Json | None = None) -> Any:
-    async with aiohttp.request(method, f"{url}/v1/{route}", json=body) as reply:
-        if not reply.ok:
-            raise Problem(f"Consul answers HTTP {reply.status}: {await reply.text()}")
-        return await reply.json()
+    await consul.call("POST", "/v1/connect/intentions", rule | {"SourceType": "consul"})
 
 
 async def _play(lab: Lab, layout: Layout) -> Finding:
@@ -50,10 +63,10 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
     (stock,), (api,), (shop,) = await asyncio.gather(
         *(lab.ready(app, 1) for app in ("stock", "api", "shop"))
     )
-    consul = SimpleNamespace(url=layout.consul_address)
+    consul = _OpenConsul(layout.consul_address)
 
     async def proxies(name: str) -> Any:
-        return await _ask(consul.url, "GET", f"health/connect/{name}?passing=1")
+        return json.loads(await consul.call("GET", f"/v1/health/connect/{name}?passing=1"))
 
     (listed,) = await until("api in Consul", lambda: proxies("api"))
     if not layout.real:
