@@ -336,7 +336,7 @@ async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, la
     await history.gone(*pods)
 
 
-@pytest.mark.alone
+@IN_TURN
 async def test_volcano_pods_are_never_gated_and_without_their_scheduler_reserve_nothing(
     steward, lab
 ):

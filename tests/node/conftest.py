@@ -2,6 +2,7 @@
 
 import pytest
 
+from podsteward.sandbox.consul import mesh_config
 from tests.support.fixtures import client, history, lab, other_lab, real_sandbox  # noqa: F401
 from tests.support.steward import Steward
 
@@ -14,7 +15,8 @@ def sandbox():
 
 @pytest.fixture(scope="package")
 def steward(sandbox):
-    yield (steward := Steward(sandbox, usual={}))
+    on_agents = {"backend": "agent", "agentLabels": {"component": "client"}, "sweepSeconds": 3600}
+    yield (steward := Steward(sandbox, usual={"mesh": mesh_config(sandbox.layout) | on_agents}))
     assert steward.crashes() == []
 
 

@@ -9,18 +9,16 @@ import pytest
 from podsteward.features.mesh.consul import route
 from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SERVICE_ACCOUNTS
 from podsteward.runtime.process import running
-from podsteward.sandbox.consul import CONSUL_IMAGE, mesh_config
+from podsteward.sandbox.consul import CONSUL_IMAGE
 from podsteward.sandbox.demo.mesh import meshed, set_intention
 from podsteward.sandbox.lab import idle, template, until, web
 from podsteward.sandbox.load import answers
 from tests.support.api import DRAINED
 from tests.support.consul import Admin, C, agent_config, secured_consul, service
 
-pytestmark = pytest.mark.alone
-
 
 @asynccontextmanager
-async def consul_with_agents(sandbox, lab):
+async def consul_with_agents(steward, sandbox, lab):
     """Client agents as consul-k8s runs them: a DaemonSet that keeps its data in an emptyDir."""
     config = agent_config(sandbox.layout) | {"data_dir": "/tmp/data", "client_addr": "0.0.0.0"}
     script = 'echo "$0" > /tmp/c.json; exec consul agent -config-file=/tmp/c.json -bind=$(HOST_IP)'
@@ -36,9 +34,17 @@ async def consul_with_agents(sandbox, lab):
     }
     pod = template(agent, labels={"component": "client"}, hostNetwork=True)
     await lab.deploy("consul", pod, DAEMON_SETS)
-    mesh = {"backend": "agent", "agentLabels": {"component": "client"}, "sweepSeconds": 3600}
-    async with Admin(mesh_config(sandbox.layout) | mesh) as consul:
+    steward.run_as_usual()
+    async with Admin(steward.usual["mesh"]) as consul:
         yield consul
+
+
+@asynccontextmanager
+async def consul_with_acls(steward, sandbox, lab):
+    async with secured_consul(sandbox, lab) as consul:
+        steward.run(mesh=consul.mesh)
+        yield consul
+        steward.stop()
 
 
 class Calls:
@@ -59,17 +65,21 @@ class Calls:
             await asyncio.sleep(0.04)
 
 
-@pytest.mark.parametrize("setting", [consul_with_agents, secured_consul], ids=["agent", "catalog"])
+@pytest.mark.parametrize(
+    "setting",
+    [consul_with_agents, pytest.param(consul_with_acls, marks=pytest.mark.alone)],
+    ids=["agent", "catalog"],
+)
 async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, setting):
     sandbox.load_mesh_images()
-    async with setting(sandbox, lab) as consul:
-        steward.run(mesh=consul.mesh, drain={"seconds": 1})
+    async with setting(steward, sandbox, lab) as consul:
         for name in ("api", "shop", "report"):
             await lab.create(SERVICE_ACCOUNTS, name)
         await set_intention(consul, "*", "api", "allow")
         await service(lab, "api", "api")
         # Named by its Service.
-        server = meshed(web(), "", labels=DRAINED, serviceAccountName="api")
+        quick = {"podsteward.io/drain-seconds": "1"}
+        server = meshed(web(), "", labels=DRAINED, annotations=quick, serviceAccountName="api")
         await lab.deploy(
             "api", server, replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
         )
@@ -117,4 +127,3 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
             await consul.call("DELETE", route("connect/intentions", intention["ID"]))
         await set_intention(consul, "shop", "api", "allow")
         await until("shop to reach api once more", calls.once)
-        steward.stop()

@@ -4,51 +4,37 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from podsteward.sandbox import binaries, boxes, nodes
+from podsteward.sandbox import binaries
 from podsteward.sandbox.cluster import PODSTEWARD
+from tests.support.commands import leftovers, podsteward
 
 ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 
 
-def podsteward(*argv, program=PODSTEWARD, **options):
-    return subprocess.run([*program, *argv], capture_output=True, text=True, **options)
+@pytest.fixture(scope="module", autouse=True)
+def installed(tmp_path_factory):
+    """The future command of a wheel in a venv of its own. That is made while earlier tests wait."""
+    folder = tmp_path_factory.mktemp("wheel")
 
+    def run(*argv):
+        subprocess.run(["nice", *argv], check=True, capture_output=True)
 
-def leftovers(folder):
-    """Processes that mention the folder, and any cgroup of a sandbox."""
-    found = [str(each) for parent in boxes.own_cgroups() for each in parent.glob("podsteward-*")]
-    for process in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            command = process.read_text()
-        except (OSError, UnicodeError):
-            continue
-        found += [command] if str(folder) in command else []
-    return found
+    def install():
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT)
+        run(sys.executable, "-m", "venv", folder / "venv")
+        (wheel,) = folder.glob("*.whl")
+        run(folder / "venv/bin/pip", "install", "-c", ROOT / "constraints.txt", f"{wheel}[sandbox]")
+        return folder / "venv/bin/podsteward"
 
-
-def test_up_exec_and_down(tmp_path_factory):
-    state = tmp_path_factory.mktemp("s") / "s"
-    env, before = os.environ | {"PODSTEWARD_SANDBOX": str(state)}, leftovers(state)
-    try:
-        started = podsteward("sandbox", "up", "--nodes", "1", env=env)
-        assert started.returncode == 0, started.stderr
-        assert ("simulated" in started.stderr) == bool(nodes.obstacle(state))
-        assert "already" in podsteward("sandbox", "up", env=env).stderr
-        listed = podsteward(
-            "sandbox", "exec", "--", "kubectl", "get", "nodes", "-o", "name", env=env
-        )
-        assert listed.stdout == "node/node1\n"
-        assert podsteward("sandbox", "exec", "sh", "-c", "exit 7", env=env).returncode == 7
-    finally:
-        assert podsteward("sandbox", "down", env=env).returncode == 0
-    assert not state.exists() and leftovers(state) == before
-    assert "sandbox up" in podsteward("sandbox", "exec", "true", env=env).stderr
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit(install)
 
 
 def test_a_folder_with_other_files_is_refused_and_kept(tmp_path):
@@ -93,16 +79,7 @@ def test_the_demo_passes_on_this_machines_best_nodes():
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
 
 
-def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(tmp_path):
-    def run(*argv):
-        subprocess.run(argv, check=True, capture_output=True)
-
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    (wheel,) = tmp_path.glob("*.whl")
-    run(tmp_path / "venv/bin/pip", "install", "-c", ROOT / "constraints.txt", f"{wheel}[sandbox]")
-    done = podsteward(
-        "demo", "--simulate", program=[tmp_path / "venv/bin/podsteward"], cwd=tmp_path
-    )
+def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(installed, tmp_path):
+    done = podsteward("demo", "--simulate", program=[installed.result()], cwd=tmp_path)
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
     assert "simulated" in done.stderr and "local processes" in done.stdout

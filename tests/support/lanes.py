@@ -57,8 +57,8 @@ def owns(what):
 
 
 @contextmanager
-def locked(name, *, shared=False):
-    with Path(os.environ[_FOLDER], f"{name}.lock").open("a") as file:
+def locked(name, folder=None, *, shared=False):
+    with Path(folder or os.environ[_FOLDER], f"{name}.lock").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield file
 

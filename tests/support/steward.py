@@ -28,15 +28,15 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def _may_disturb(name):
-    return lanes.owns("agents" if name.endswith("agent") else "cluster")
-
-
 class Steward:
     """Keeps `podsteward run`, and agents, going from test to test while the settings are the same."""
 
     def __init__(self, sandbox, usual=None):
-        self.sandbox, self._usual = sandbox, usual or {}
+        """`usual` is the configuration that tests share. With none, nobody shares the sandbox."""
+        self.sandbox, self.usual = sandbox, usual
+
+    def _may_disturb(self, name):
+        return self.usual is None or lanes.owns("agents" if name.endswith("agent") else "cluster")
 
     @property
     def metrics(self):
@@ -49,7 +49,7 @@ class Steward:
 
     def run_as_usual(self):
         """Run with the settings that the tier's tests share."""
-        self.run(**self._usual)
+        self.run(**self.usual)
 
     def run(self, **config):
         self._ensure(
@@ -70,16 +70,16 @@ class Steward:
         )
 
     def _ensure(self, name, config, start, host="127.0.0.1"):
-        usual = self._usual if name == "podsteward" else {}
-        assert config == usual or _may_disturb(name), "mark this test `alone`"
+        usual = self.usual if name == "podsteward" else {}
+        assert config == usual or self._may_disturb(name), "mark this test `alone`"
         file = self.sandbox.layout.state / f"{name}.json"
-        with lanes.locked(name):
+        with lanes.locked(name, self.sandbox.layout.state):
             if not self.sandbox.daemons.pid(name) or file.read_text() != json.dumps(config):
                 self._end(name)
                 start("--metrics-listen", self._choose_metrics(name, host))
 
     def stop(self, name="podsteward"):
-        assert _may_disturb(name), "mark this test `alone`"
+        assert self._may_disturb(name), "mark this test `alone`"
         self._end(name)
 
     def _end(self, name):
