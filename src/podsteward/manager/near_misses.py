@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import lru_cache
 from itertools import islice
 
 from podsteward.core.declarations import MetadataKey
@@ -57,13 +58,15 @@ class _Vocabulary:
         )
         self.pattern = f"(?i)^({self._sure}|{self._slips})"  # It reads the same in CEL.
         self._matches = re.compile(self.pattern).match
+        self._resembles = lru_cache(maxsize=4096)(self._compare)  # Most pods have the same keys.
 
     def resembles(self, key: str) -> bool:
-        """Return whether a key looks like one of ours.
+        """Return whether a key looks like one of ours."""
+        return len(key) <= _LONGEST_KEY and self._resembles(key)
 
-        Unlike CEL, we can ask how near its prefix is.
-        """
-        if len(key) > _LONGEST_KEY or not self._matches(key):
+    def _compare(self, key: str) -> bool:
+        """Match the pattern and then, as CEL cannot, ask how near the key's prefix is."""
+        if not self._matches(key):
             return False
         stem = key.partition(".")[0]
         return bool(

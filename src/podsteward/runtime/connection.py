@@ -195,7 +195,8 @@ class Connection(asyncio.Protocol):
         if not self._refused:
             self._body += part
             self._server.buffered += len(part)
-            self._server.make_room()
+            if self._server.buffered > MAX_BUFFERED_BYTES:
+                self._server.make_room()
 
     def on_message_complete(self) -> None:
         if not self._refused:
@@ -236,7 +237,7 @@ class Connection(asyncio.Protocol):
             self._waiting.popleft()
             if isinstance(call, Call):  # An idle connection must not keep its last body alive.
                 self._server.buffered -= len(call.body)
-                call = call._replace(body=_NO_BODY)
+                call = Call(call.method, call.target, _NO_BODY, call.keep_alive)
             if self._lost or self._transport.is_closing():
                 return
             self._send(reply, call)

@@ -21,6 +21,7 @@ from podsteward.features.liveness.settings import LivenessSettings
 
 MAX_ANNOTATION_BYTES = 256 << 10  # The API server's limit for all of an object's together.
 _HEADROOM = 4 << 10  # For restart requests and marks, which must still fit later.
+_LINKERD_MODES = ("enabled", "ingress")
 
 
 def opted_in(pod: Pod) -> bool:
@@ -79,8 +80,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
             "NoAgent", "liveness probes stay with the kubelet: no podsteward agent is known"
         )
     value = encode_probes(_merged(pod, moved, warnings))
-    others = {key: text for key, text in pod.annotations.items() if key not in keys.PROBE_KEYS}
-    if _size(others | {settings.annotation: value}) > MAX_ANNOTATION_BYTES - _HEADROOM:
+    if _size_with(pod, settings.annotation, value) > MAX_ANNOTATION_BYTES - _HEADROOM:
         return unmoved(
             "NoRoom", "liveness probes stay with the kubelet: annotations would pass 256 KiB"
         )
@@ -99,9 +99,8 @@ def _has_linkerd(pod: Draft) -> bool:
 
     The proxy tells of an injection that a namespace asked for: our webhook runs after theirs.
     """
-    return pod.annotations.get("linkerd.io/inject") in ("enabled", "ingress") or any(
-        each.name == "linkerd-proxy" for each in (*pod.spec.containers, *pod.spec.init_containers)
-    )
+    names = [each.name for each in pod.spec.containers + pod.spec.init_containers]
+    return "linkerd-proxy" in names or pod.annotations.get("linkerd.io/inject") in _LINKERD_MODES
 
 
 def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:
@@ -131,5 +130,10 @@ def _merged(
     return {each.name: probes[each.name] for each in containers if each.name in probes}
 
 
-def _size(annotations: dict[str, str]) -> int:
-    return sum(len(key) + len(text.encode()) for key, text in annotations.items())
+def _size_with(pod: Pod, key: str, probes: str) -> int:
+    """Return the bytes of the pod's annotations, with these probes in place of any stored ones."""
+    size = len(key) + len(probes.encode())
+    for name, text in pod.annotations.items():
+        if name not in keys.PROBE_KEYS:
+            size += len(name) + len(text.encode())
+    return size
