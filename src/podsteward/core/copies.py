@@ -37,13 +37,19 @@ class ManagedMetadata(Metadata, frozen=True):
 
     @property
     def is_copy(self) -> bool:
-        return any(each.fields_v1.spec.priority is not None for each in self.managed_fields)
+        return self._copier() is not None
 
     @property
     def is_debug_copy(self) -> bool:
-        return any(
-            each.fields_v1.spec.priority is not None
-            and _DEBUGGER.fullmatch(each.manager.partition(".1.")[0])
-            and each.operation == "Update"
-            for each in self.managed_fields
+        copier = self._copier()
+        return (
+            copier is not None
+            and copier.operation == "Update"
+            and _DEBUGGER.fullmatch(copier.manager.partition(".1.")[0]) is not None
         )
+
+    def _copier(self) -> _Manager | None:
+        for each in self.managed_fields:
+            if each.fields_v1.spec.priority is not None:
+                return each
+        return None

@@ -54,17 +54,18 @@ def build_patch(pod: Pod, edits: Iterable[Edit]) -> list[Json]:
     created: set[str] = set()
     removals: list[tuple[str, int]] = []
     for edit in edits:
-        if isinstance(edit, Remove):
-            patch.append({"op": "remove", "path": edit.path})
+        if isinstance(edit, Append):
+            if edit.to_empty and edit.path not in created:
+                created.add(edit.path)
+                patch.append({"op": "add", "path": edit.path, "value": [edit.value]})
+            else:
+                patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
         elif isinstance(edit, SetKey):
             patch += _set_key(edit, maps[edit.section])
-        elif isinstance(edit, RemoveItem):
-            removals.append((edit.path, edit.index))
-        elif edit.to_empty and edit.path not in created:
-            created.add(edit.path)
-            patch.append({"op": "add", "path": edit.path, "value": [edit.value]})
+        elif isinstance(edit, Remove):
+            patch.append({"op": "remove", "path": edit.path})
         else:
-            patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
+            removals.append((edit.path, edit.index))
     # Last, and from the end, so that no other edit's index has moved.
     for path, index in sorted(removals, reverse=True):
         patch.append({"op": "remove", "path": f"{path}/{index}"})

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import lru_cache
 from itertools import islice
 
 from podsteward.core.declarations import MetadataKey
@@ -25,6 +24,7 @@ MAX_WARNINGS = 10
 
 _NEWS = timedelta(minutes=10)
 _PREFIX = "podsteward.io/"
+_MAX_REMEMBERED = 4096
 _LONGEST_KEY = 317  # That Kubernetes takes.
 
 
@@ -58,15 +58,18 @@ class _Vocabulary:
         )
         self.pattern = f"(?i)^({self._sure}|{self._slips})"  # It reads the same in CEL.
         self._matches = re.compile(self.pattern).match
-        self._resembles = lru_cache(maxsize=4096)(self._compare)  # Most pods have the same keys.
+        self._unlike: set[str] = set()  # Most pods have the same keys, so each is judged once.
 
     def resembles(self, key: str) -> bool:
-        """Return whether a key looks like one of ours."""
-        return len(key) <= _LONGEST_KEY and self._resembles(key)
+        """Return whether a key looks like one of ours.
 
-    def _compare(self, key: str) -> bool:
-        """Match the pattern and then, as CEL cannot, ask how near the key's prefix is."""
+        Unlike CEL, we can ask how near its prefix is.
+        """
+        if len(key) > _LONGEST_KEY:
+            return False
         if not self._matches(key):
+            if len(self._unlike) < _MAX_REMEMBERED:
+                self._unlike.add(key)
             return False
         stem = key.partition(".")[0]
         return bool(
@@ -77,8 +80,9 @@ class _Vocabulary:
         for section, entries in (("labels", pod.labels), ("annotations", pod.annotations)):
             for name in entries:
                 if key := self.placed.get(name):
-                    yield from self._misuse(key, section, pod)
-                elif self.resembles(name) and name not in self.others:
+                    if key.section != section or key.use == "setting" or entries[name] != "true":
+                        yield from self._misuse(key, section, pod)
+                elif name not in self._unlike and self.resembles(name) and name not in self.others:
                     close = nearest(name, self.suggested, cutoff=0.8)
                     hint = f"did you mean {close}?" if close else "see docs/reference.md"
                     yield f"{quoted(name)} means nothing; {hint}"

@@ -22,8 +22,9 @@ def has_copied_gate(pod: Pod) -> bool:
     """Return whether the pod has our gate and no opt-in, and no owner's template has asked for the
     gate.
     """
-    is_copy = isinstance(pod, Draft) and pod.metadata.is_copy
-    return traffic.has_gate(pod) and not opted_in(pod) and (is_copy or pod.controller is None)
+    if not pod.spec.readiness_gates or not traffic.has_gate(pod) or opted_in(pod):
+        return False
+    return pod.controller is None or (isinstance(pod, Draft) and pod.metadata.is_copy)
 
 
 def admit_creation(

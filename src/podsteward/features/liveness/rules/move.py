@@ -132,8 +132,6 @@ def _merged(
 
 def _size_with(pod: Pod, key: str, probes: str) -> int:
     """Return the bytes of the pod's annotations, with these probes in place of any stored ones."""
-    size = len(key) + len(probes.encode())
-    for name, text in pod.annotations.items():
-        if name not in keys.PROBE_KEYS:
-            size += len(name) + len(text.encode())
-    return size
+    after = pod.annotations | {key: probes}
+    after.pop(keys.OLDER_PROBES if key == keys.PROBES else keys.PROBES, None)
+    return len("".join([*after, *after.values()]).encode())

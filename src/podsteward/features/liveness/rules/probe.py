@@ -89,7 +89,7 @@ def parse_probe(raw: bytes | msgspec.Raw) -> Probe:
     except _UNREADABLE as error:
         raise BadProbe(_summary(error)) from None
     handlers = (probe.exec, probe.http_get, probe.tcp_socket, probe.grpc)
-    if sum(each is not None for each in handlers) != 1:
+    if handlers.count(None) != len(handlers) - 1:
         raise BadProbe("it needs exactly one of exec, httpGet, tcpSocket and grpc")
     if target := probe.http_get or probe.tcp_socket:
         if target.host:
