@@ -23,7 +23,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "alone(what='cluster'): no other test may use it meanwhile")
     if not hasattr(config, "workerinput"):
         os.environ[_FOLDER] = folder = tempfile.mkdtemp(prefix="podsteward-")
-        config.add_cleanup(lambda: shutil.rmtree(folder))
+        config.add_cleanup(lambda: _clean_up(Path(folder)))
+
+
+def _clean_up(folder):
+    if left := Sandbox.find(folder / "s"):  # Its workers were killed.
+        left.down()
+    shutil.rmtree(folder)
 
 
 def _alone(item):
