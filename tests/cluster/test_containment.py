@@ -58,9 +58,10 @@ async def test_a_forged_review_has_no_effect_and_the_secret_is_never_shown(stewa
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=SLOW))
     whole = await lab.client.get(PODS.at(*pod.key), dict)
     hooks = (await lab.client.get(VALIDATING_WEBHOOKS.at(name="podsteward"), dict))["webhooks"]
-    plain, _, secret = hooks[0]["clientConfig"]["url"].rpartition("/secret-")
+    plain, _, secret = hooks[0]["clientConfig"]["url"].partition("/secret-")
     for url in (plain, f"{plain}/secret-{'0' * 32}", f"{plain}/secret-{secret[:-1]}"):
         response = await post_review(url, whole)
+        assert not marked(await fresh(lab, pod))
         assert response["allowed"] and "lacks the secret" in response["warnings"][0]
     assert await fresh(lab, pod) == pod
     assert "under way" in await refused(lab.client.delete(PODS.at(*pod.key)))
