@@ -27,7 +27,7 @@ from podsteward.runtime.queue import WorkQueue
 
 T = TypeVar("T", bound=Object)
 
-ROTATE = "podsteward.io/rotate"  # On either Secret: replace what it holds now.
+ROTATE = "podsteward.io/rotate"  # Replace a Secret's content, or the webhook's secret path, now.
 # By the wall clock: a timer stands still while a machine sleeps.
 _LOOK_AGAIN = timedelta(seconds=30)
 

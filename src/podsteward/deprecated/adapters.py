@@ -13,8 +13,13 @@ from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
-from podsteward.features import drain, gang, liveness, mesh
-from podsteward.features.drain.kusionstack import WebhookConfiguration, has_kusionstack_webhook
+from podsteward.features import gang, liveness, mesh
+from podsteward.features.drain.feature import opted_in_pods
+from podsteward.features.drain.kusionstack import (
+    WebhookConfiguration,
+    has_kusionstack_webhook,
+    kusionstack_webhooks,
+)
 from podsteward.features.drain.ops import DrainCleanup
 from podsteward.features.gang.controller import Capacity
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
@@ -73,10 +78,7 @@ class Caches(WatchedCluster):
 
     @property
     def drained_pods(self) -> list[Store[Pod]]:
-        if self.has(resources.PODS, Pod):
-            return [self.pods]
-        switches = (key.name for key in drain.FEATURE.keys if key.use == "switch")
-        return [self.store(resources.PODS, Pod, labels=f"{name}=true") for name in switches]
+        return opted_in_pods(self)
 
     @property
     def namespaces(self) -> Store[Object]:
@@ -89,8 +91,7 @@ class Caches(WatchedCluster):
 
     @property
     def kusionstack(self) -> Store[WebhookConfiguration]:
-        kind = resources.VALIDATING_WEBHOOKS
-        return self.store(kind, WebhookConfiguration, keep=has_kusionstack_webhook)
+        return kusionstack_webhooks(self)
 
     @cached_property
     def agents(self) -> Agents:

@@ -6,6 +6,7 @@ The chart renders the plain path, so that Helm's output and its history hold no 
 
 import secrets
 
+from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
@@ -17,8 +18,6 @@ from podsteward.kube.resources import VALIDATING_WEBHOOKS
 from podsteward.runtime.logs import Log
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
-
-ROTATE = "podsteward.io/rotate"  # On the configuration: replace its secret now.
 
 _PATH = VALIDATING_WEBHOOKS.at(name=VALIDATING_NAME)
 

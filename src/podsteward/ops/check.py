@@ -98,7 +98,8 @@ class Checks:
         restore = (
             "to switch podsteward on, run `helm upgrade` with your values, or `podsteward run`"
         )
-        absent = [name for name, found in (await self._configurations()).items() if not found]
+        configurations = await self._configurations()
+        absent = [name for name, found in configurations.items() if not found]
         for kind, body in manifests.guard_policies(self._config):
             if not await self._client.find(kind.at(name=body["metadata"]["name"]), Object):
                 absent.append(f"{kind.kind} {body['metadata']['name']}")
@@ -109,21 +110,15 @@ class Checks:
             message = f"webhook replicas still answer by an older configuration: {some_of(old)}"
             yield message, f"wait for the rollout, or see why it is stuck: {self._logs('webhook')}"
             return
-        if plain := await self._hooks_without_secret():
+        if plain := _hooks_without_secret(
+            configurations[own_objects.VALIDATING_NAME] or Webhooks()
+        ):
             yield (
                 f"reviews from {some_of(plain)} carry no secret, so nothing is drained",
                 "see that a controller leads; for a webhook of your own, see docs/security.md",
             )
             return
         yield await dry_run(self._client, self._config, self._namespace, logs=self._logs("webhook"))
-
-    async def _hooks_without_secret(self) -> list[str]:
-        found = (await self._configurations())[own_objects.VALIDATING_NAME] or Webhooks()
-        return [
-            each.name
-            for each in found.webhooks
-            if each.side_effects != "None" and not secret_path.has_secret(each.client_config.path)
-        ]
 
     async def _outdated_replicas(self) -> list[str]:
         """Name the webhook replicas that run an older configuration.
@@ -185,3 +180,11 @@ def _judge(
     if clock.now() > due + (ends - due) / 4:
         return f"the serving certificate was not renewed, and ends at {timestamp(ends)}", False
     return f"the serving certificate is trusted, and lasts until {timestamp(ends)}", True
+
+
+def _hooks_without_secret(configuration: Webhooks) -> list[str]:
+    return [
+        each.name
+        for each in configuration.webhooks
+        if each.side_effects != "None" and not secret_path.has_secret(each.client_config.path)
+    ]

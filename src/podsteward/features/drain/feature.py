@@ -7,7 +7,9 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.drain import declarations, hooks, keys
 from podsteward.features.drain.controller import DrainController
-from podsteward.features.drain.kusionstack import WebhookConfiguration, has_kusionstack_webhook
+from podsteward.features.drain.kusionstack import (
+    kusionstack_webhooks,
+)
 from podsteward.features.drain.ops import DrainCleanup, DrainExplainer, sample
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.drain.stage import DrainStage
@@ -15,7 +17,6 @@ from podsteward.kube.resources import (
     NAMESPACES,
     NODES,
     PODS,
-    VALIDATING_WEBHOOKS,
 )
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.feature import Context, Controller, Feature
@@ -24,11 +25,7 @@ from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
 
-def _kusionstack(cluster: Cluster) -> Store[WebhookConfiguration]:
-    return cluster.store(VALIDATING_WEBHOOKS, WebhookConfiguration, keep=has_kusionstack_webhook)
-
-
-def _opted_in_pods(cluster: Cluster) -> list[Store[Pod]]:
+def opted_in_pods(cluster: Cluster) -> list[Store[Pod]]:
     """Return the stores in which an evicted pod is looked up. A webhook alone caches no other pod."""
     if cluster.has(PODS, Pod):
         return [cluster.store(PODS, Pod)]
@@ -43,9 +40,9 @@ def _stage(context: Context[DrainSettings]) -> DrainStage:
     return DrainStage(
         context.settings,
         client=client,
-        pods=_opted_in_pods(cluster) if client and context.settings.evictions else [],
+        pods=opted_in_pods(cluster) if client and context.settings.evictions else [],
         namespaces=cluster.store(NAMESPACES, Object),
-        kusionstack=_kusionstack(cluster) if client else (),
+        kusionstack=kusionstack_webhooks(cluster) if client else (),
         home=context.home,
         leader=leader,
     )
@@ -61,7 +58,7 @@ def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
         nodes=cluster.store(NODES, Node),
         exempt=context.exempt,
         workloads=Workloads(cluster),
-        kusionstack=_kusionstack(cluster),
+        kusionstack=kusionstack_webhooks(cluster),
     )
     return {"drain": lambda events: build(events=events).run()}
 

@@ -10,15 +10,14 @@ from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.features.drain import keys
 from podsteward.features.drain.effects import carry_out
-from podsteward.features.drain.kusionstack import WebhookConfiguration, has_kusionstack_webhook
+from podsteward.features.drain.kusionstack import (
+    kusionstack_webhooks,
+)
 from podsteward.features.drain.rules.cleanup import cleanup_task, plan_cleanup
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import opted_in
 from podsteward.features.drain.rules.status import status_of
 from podsteward.features.drain.settings import DrainSettings
-from podsteward.kube.resources import (
-    VALIDATING_WEBHOOKS,
-)
 from podsteward.runtime import clock
 from podsteward.runtime.feature import Cleanup, CleanupStep, Context, Explainer, Sample
 
@@ -48,9 +47,7 @@ class DrainCleanup(Cleanup):
 
     def __init__(self, context: Context[DrainSettings]) -> None:
         self._settings, self._client = context.settings, context.client
-        self._kusionstack = context.cluster.store(
-            VALIDATING_WEBHOOKS, WebhookConfiguration, keep=has_kusionstack_webhook
-        )
+        self._kusionstack = kusionstack_webhooks(context.cluster)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not left_to_kusionstack(pod, kusionstack_runs=len(self._kusionstack) > 0)

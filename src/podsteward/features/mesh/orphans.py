@@ -49,7 +49,7 @@ class PodLookup:
     async def has_ended(self, key: Key, uid: str) -> bool:
         """Return whether the pod has ended for good, so that its token can go.
 
-        For tokens. An entry can be put back, but a running proxy never logs in again.
+        An entry can be put back, but a running proxy never logs in again.
         """
         return self.suspects(key, uid) and await self._living(key, uid) is None
 
