@@ -20,9 +20,10 @@ def serve(role: Coroutine[None, None, None], log_level: str) -> None:
     import uvloop
 
     from podsteward.cli.failures import in_plain_words
-    from podsteward.runtime import logs
+    from podsteward.runtime import logs, memory
 
     logs.configure(log_level)
+    memory.map_large_buffers()
     gc.freeze()  # Else each full collection walks every module, and reviews wait for that.
     try:
         with in_plain_words():
