@@ -12,6 +12,7 @@ from benchmarks import (
     requests,
     restarts,
     scale,
+    scale_down,
     start_up,
     through_the_api,
     webhook,
@@ -25,6 +26,7 @@ ON_A_CONTROL_PLANE = {
     "webhook": webhook.cost,
     "creation": through_the_api.creation,
     "writes": through_the_api.drain_writes,
+    "neighbour": scale_down.neighbour,
     "consul": consul_agent.recovery,
     "scale": scale.big_cluster,
 }
@@ -39,9 +41,12 @@ ON_REAL_NODES = {
     "agent": agent.cost,
     "lag": requests.fixed_lag,
     "finalizer": requests.random_lag,
+    "quiet": requests.silent_lag,
+    "idle": requests.idle_pod,
     "gangs": gangs.hand_over,
     "wake": gangs.wake_up,
 }
+NODES = {"neighbour": scale_down.NODES}
 ALL = ON_A_CONTROL_PLANE | ON_NO_CLUSTER | ON_REAL_NODES
 
 
@@ -60,7 +65,9 @@ def main(names):
             ALL[name]()
             continue
         # A fresh one, so that none pays for another's pods.
-        with temporary_sandbox(simulate=name in ON_A_CONTROL_PLANE) as sandbox:
+        with temporary_sandbox(
+            simulate=name in ON_A_CONTROL_PLANE, node_count=NODES.get(name, 2)
+        ) as sandbox:
             if name in ON_REAL_NODES and not sandbox.layout.real:
                 print(f"  skipped: {sandbox.layout.simulated_because}")
             else:

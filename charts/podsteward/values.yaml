@@ -45,6 +45,7 @@ agent:
   enabled: true  # false also makes `off` the default mode of liveness.
   criSocket: /run/containerd/containerd.sock  # k3s: /run/k3s/containerd/containerd.sock. CRI-O: /run/crio/crio.sock.
   metricsPort: 9810  # On the node's own network.
+  watchTraffic: true  # Adds NET_RAW, for `drain-until: quiet`. With false, such drains wait for their time alone.
   seLinuxOptions: {}  # To open the socket on SELinux hosts. Bottlerocket: {type: super_t}. Others: {type: spc_t}.
   resources:
     requests: {cpu: 50m, memory: 64Mi}

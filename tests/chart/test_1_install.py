@@ -15,6 +15,7 @@ from tests.support.api import (
     DRAINED,
     PROBED,
     as_json,
+    delete_once,
     edit,
     evict,
     fresh,
@@ -76,7 +77,7 @@ async def test_a_pod_with_all_four_features_from_creation_to_deletion(
         await consul.holds(lab.namespace, "api-api", "shop-shop")
 
         await edit(lab.client, held, finalizers=["prot.podopslifecycle.kusionstack.io/balancer"])
-        await refused(lab.client.delete(PODS.at(*held.key)))
+        await refused(delete_once(lab.client, held))
 
         async def critical():
             return (
@@ -151,7 +152,7 @@ async def test_only_the_api_server_can_start_a_drain(sandbox, release, lab):
         url = f"https://{replica.status.pod_ip}:8443/validate"
         await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
     assert not marked(await fresh(lab, pod))
-    assert "under way" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    assert "under way" in await refused(delete_once(lab.client, pod))
 
     secret = (await release.secret_path(lab.client)).rpartition("-")[2]
     logs = ("-n", HOME, "logs", "-l", "app.kubernetes.io/name=podsteward", "--tail=-1")

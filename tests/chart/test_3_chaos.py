@@ -10,11 +10,19 @@ import pytest
 
 from podsteward.features.liveness.rules.restart import RestartGrant
 from podsteward.kube.errors import ApiError, TooManyRequests
-from podsteward.kube.resources import DEPLOYMENTS, JOBS, PODS
+from podsteward.kube.resources import DEPLOYMENTS, JOBS
 from podsteward.runtime.process import running
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, restarts, template, until, web
-from tests.support.api import DRAINED, PROBED, marked, scale
+from tests.support.api import (
+    DRAINED,
+    IN_SERVICE,
+    PROBED,
+    delete_once,
+    endpoint_becomes,
+    marked,
+    scale,
+)
 
 SECONDS, SEED = int(os.environ.get("CHAOS_SECONDS", 0)), int(os.environ.get("CHAOS_SEED", 1))
 PATIENCE = 600
@@ -109,7 +117,7 @@ class Churn:
         for pod in (await self.lab.pods("churned"))[:1]:
             self.asked += 1
             with suppress(TooManyRequests):
-                await self.lab.client.delete(PODS.at(*pod.key), {"preconditions": {"uid": pod.uid}})
+                await delete_once(self.lab.client, pod, {"preconditions": {"uid": pod.uid}})
 
     async def gang(self):
         self.jobs += 1
@@ -149,6 +157,8 @@ async def test_chaos(sandbox, release, lab, history, consul):
         labels=DRAINED | PROBED,
         annotations={"podsteward.io/max-restarting": "1"},
     )
+    for app in ("steady", "churned"):
+        await lab.expose(app)
     await lab.deploy("steady", probed, replicas=3)
     await lab.deploy("churned", meshed(idle(), "churned", labels=DRAINED), replicas=2)
     steady = {pod.uid for pod in await lab.ready("steady", 3)}
@@ -174,6 +184,9 @@ async def test_chaos(sandbox, release, lab, history, consul):
     pods = await until("every pod to be Ready, done or gone", nothing_is_stranded, PATIENCE)
     churned = [pod for pod in pods if pod.labels["app"] == "churned"]
     await consul.holds(lab.namespace, *(f"{pod.name}-churned" for pod in churned))
+    for pod in pods:
+        await endpoint_becomes(lab, pod.labels["app"], pod, IN_SERVICE)
+        assert pod.controller.kind == "ReplicaSet"
     await release.healthy()
     churn.dependency.close()
 

@@ -27,6 +27,7 @@ from tests.support.api import (
     DRAINED,
     PROBED,
     as_json,
+    delete_once,
     edit,
     event,
     fresh,
@@ -64,7 +65,7 @@ async def test_a_forged_review_has_no_effect_and_the_secret_is_never_shown(stewa
         assert not marked(await fresh(lab, pod))
         assert response["allowed"] and "lacks the secret" in response["warnings"][0]
     assert await fresh(lab, pod) == pod
-    assert "under way" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    assert "under way" in await refused(delete_once(lab.client, pod))
     async with aiohttp.request("GET", f"http://{steward.metrics['podsteward']}/metrics") as reply:
         assert secret not in await reply.text() + sandbox.daemons.log("podsteward").read_text()
 

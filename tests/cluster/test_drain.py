@@ -18,15 +18,20 @@ from tests.support.api import (
     DRAINED,
     PROTECTOR,
     TO_DELETE,
+    as_json,
+    delete_once,
     edit,
     event,
+    events,
     evict,
     fresh,
     gate,
     marked,
+    metric,
     ready_pod,
     refused,
 )
+from tests.support.steward import free_port
 
 MARK = "podsteward.io/drain-mark"
 
@@ -49,7 +54,7 @@ async def serving(lab, name="p", *, protected=False, labels=DRAINED, **annotatio
 async def barrier(lab, history):
     """Lets a whole drain go by, so that "nothing happened" has had its chance to."""
     other = await serving(lab, "barrier")
-    await refused(lab.client.delete(PODS.at(*other.key)))
+    await refused(delete_once(lab.client, other))
     await history.gone(other)
 
 
@@ -66,11 +71,13 @@ async def set_gate(lab, pod, status):
 async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, history, labels):
     pod = await serving(lab, labels=labels, seconds="2")
     await history.restart(ready=1)
-    assert "under way and needs no retry" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    assert "under way and needs no retry" in await refused(delete_once(lab.client, pod))
     await history.gone(pod)
     steps = (marked, lambda p: gate(p) == "False", lambda p: not p.ready, lambda p: p.terminating)
     times = [history.when(pod, step) for step in steps]
     assert times == sorted(times)
+    stamp = history.first(pod, marked).labels[TO_DELETE]
+    assert stamp == "true" if labels == DRAINED else len(stamp) == 19
     unready = history.first(pod, lambda each: not each.ready).condition("Ready")
     # That time is cut to seconds.
     assert times[3] >= unready.last_transition_time.timestamp() + 1 + 2
@@ -79,15 +86,13 @@ async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, histor
 
 async def test_many_deletes_make_one_mark_and_a_finalizer_holds_the_pod(lab, history):
     pod = await serving(lab, protected=True)
-    answers = await asyncio.gather(
-        *(refused(lab.client.delete(PODS.at(*pod.key))) for _ in range(8))
-    )
+    answers = await asyncio.gather(*(refused(delete_once(lab.client, pod)) for _ in range(8)))
     await barrier(lab, history)
-    answers.append(await refused(lab.client.delete(PODS.at(*pod.key))))
+    answers.append(await refused(delete_once(lab.client, pod)))
     assert all(PROTECTOR in answer for answer in answers)
     versions = [p for _, pods in history.moments for p in pods if p.uid == pod.uid and marked(p)]
     ((stamp, _),) = {(p.labels[TO_DELETE], p.annotations[MARK]) for p in versions}
-    assert len(stamp) == 19 and not history.now(pod).terminating
+    assert stamp == "true" and not history.now(pod).terminating
     await edit(lab.client, pod, finalizers=[])
     await history.gone(pod)
 
@@ -96,7 +101,7 @@ async def test_the_callers_grace_period_and_propagation_policy_are_kept(lab, his
     pod = await serving(lab)
     await edit(lab.client, pod, finalizers=["example.com/keep"])
     options = {"gracePeriodSeconds": 777, "propagationPolicy": "Foreground"}
-    await refused(lab.client.delete(PODS.at(*pod.key), options))
+    await refused(delete_once(lab.client, pod, options))
     await history.reaches(pod, lambda each: each.terminating)
     first = history.first(pod, lambda each: each.terminating)
     assert first.metadata.deletion_timestamp > clock.now() + timedelta(seconds=600)
@@ -104,13 +109,55 @@ async def test_the_callers_grace_period_and_propagation_policy_are_kept(lab, his
     await edit(lab.client, pod, finalizers=[])
 
 
-async def test_at_the_deadline_it_deletes_anyway_and_names_who_held_it(lab, history):
+async def test_at_the_deadline_it_deletes_anyway_and_names_who_held_it(
+    steward, sandbox, lab, history
+):
     pod = await serving(lab, protected=True, deadline_seconds="3")
-    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await refused(delete_once(lab.client, pod))
     warning = await event(lab, "DrainDeadlineExceeded")
     assert warning["type"] == "Warning" and PROTECTOR in warning["note"]
-    assert (await fresh(lab, pod)).terminating
+    await history.reaches(pod, lambda each: each.terminating)
+    (held,) = (await as_json(sandbox, "status", "-n", lab.namespace))["items"]
+    assert (held["state"], held["waitingFor"]) == ("HeldByFinalizer", [f"finalizer {PROTECTOR}"])
+    assert await metric(steward.metrics["podsteward"], "podsteward_finalizer_held_pods") >= 1
     await edit(lab.client, pod, finalizers=[])
+
+
+async def test_a_check_holds_the_pod_until_it_answers_2xx_and_no_redirect_is_followed(
+    sandbox, lab, history
+):
+    port, replies, asked = free_port(), [b"302 Found\r\nLocation: /elsewhere"], []
+    pod = await serving(lab, check=f":{port}/may-stop?now")
+
+    async def answer(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).split()[1])
+        writer.write(b"HTTP/1.1 " + replies[-1] + b"\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async def explained():
+        found = await as_json(sandbox, "explain", "-n", lab.namespace, "pod/p")
+        return found["features"][-1]["waitingFor"] == [
+            f"the check :{port}/may-stop?now, which answers 302"
+        ]
+
+    async with await asyncio.start_server(answer, pod.status.pod_ip, port):
+        await refused(delete_once(lab.client, pod))
+        await until("explain to say why", explained)
+        await until("some more questions", lambda: len(asked) > 4)
+        assert (await fresh(lab, pod)).active
+        replies.append(b"204 No Content")
+        await history.gone(pod)
+    assert set(asked) == {b"/may-stop?now"} and await events(lab, "DrainDeadlineExceeded") == []
+
+
+async def test_with_no_agent_quiet_falls_back_to_the_time(lab, history):
+    pod = template(
+        idle(), labels=DRAINED, annotations={"podsteward.io/drain-until": "quiet"}, nodeName="node2"
+    )
+    pod = await ready_pod(lab, "p", pod)
+    await lab.client.delete(PODS.at(*pod.key))
+    assert "no agent on node node2" in (await event(lab, "TrafficUnwatched"))["note"]
+    assert await events(lab, "DrainDeadlineExceeded") == []
 
 
 async def test_a_drain_that_a_label_started_is_cancelled_by_removing_that_label(lab, history):
@@ -123,7 +170,7 @@ async def test_a_drain_that_a_label_started_is_cancelled_by_removing_that_label(
 
 async def test_removing_the_label_cancels(lab, history):
     pod = await serving(lab, seconds="60")
-    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await refused(delete_once(lab.client, pod))
     await until("the pod to be unready", lambda: marked(p := history.now(pod)) and not p.ready)
     await edit(lab.client, pod, labels={TO_DELETE: None})
     (back,) = await lab.ready("p", 1)
@@ -142,7 +189,7 @@ async def test_a_hold_delays_a_drain_and_a_withdrawal_ends_by_itself(lab, histor
     await lab.ready("p", 1)
     ends, hold = claim(5)
     await edit(lab.client, pod, annotations={"hold.podsteward.io/test": hold})
-    assert "hold.podsteward.io/test" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    assert "hold.podsteward.io/test" in await refused(delete_once(lab.client, pod))
     await history.gone(pod)
     assert history.when(pod, lambda each: each.terminating) >= ends
 
@@ -164,7 +211,7 @@ async def test_a_false_that_we_did_not_write_stands(lab, history):
 
 async def test_a_copied_mark_is_dropped(lab, history):
     original = await serving(lab, seconds="60")
-    await refused(lab.client.delete(PODS.at(*original.key)))
+    await refused(delete_once(lab.client, original))
     original = await fresh(lab, original)
     copy = await ready_pod(
         lab, "copy", template(idle(), labels=original.labels, annotations=original.annotations)
@@ -192,7 +239,7 @@ async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab,
     pod = await serving(lab)
     await edit(lab.client, pod, annotations={"podsteward.io/drain-deadline-seconds": "soon"})
     assert "drain-deadline-seconds" in (await event(lab, "BadDrainAnnotation"))["note"]
-    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await refused(delete_once(lab.client, pod))
     await history.gone(pod)
 
 

@@ -1,7 +1,10 @@
 """Everybody who deletes pods, each the real one."""
 
+import json
+
 import pytest
 
+from podsteward.core.workload import Workload
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -13,10 +16,15 @@ from podsteward.kube.resources import (
     REPLICA_SETS,
     STATEFUL_SETS,
 )
+from podsteward.runtime import process
+from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import GPU, Lab, idle, template, until
 from tests.support.api import (
     DRAINED,
+    delete_once,
     edit,
+    event,
+    events,
     evict,
     fresh,
     gate,
@@ -83,7 +91,34 @@ async def test_a_rollout_keeps_its_availability(lab, history):
     assert min(history.counts(lambda pod: pod.ready)) == 3
 
 
-@pytest.mark.parametrize("kind", [DEPLOYMENTS, STATEFUL_SETS], ids=lambda kind: kind.kind)
+async def test_a_rollout_shows_no_failure_and_its_old_pods_are_released(lab, history):
+    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), replicas=3)
+    old = await lab.ready("web", 3)
+    seen, deployments = set(), Informer(lab.client, DEPLOYMENTS, Workload, namespace=lab.namespace)
+    deployments.subscribe(lambda _, new: seen.update(each.type for each in new.status.conditions))
+    async with process.running(deployments.run):
+        await deployments.synced.wait()
+        await lab.roll("web")
+        await lab.ready("web", 3, none_of={pod.uid for pod in old})
+    assert seen == {"Available", "Progressing"} and await events(lab, "FailedDelete") == []
+    for pod in old:
+        closed = history.first(pod, lambda each: gate(each) == "False")
+        assert (
+            closed.controller.kind == "Deployment" and pod.labels.items() <= closed.labels.items()
+        )
+
+
+async def test_a_deployment_that_is_scaled_back_up_makes_a_new_pod_as_on_stock(lab, history):
+    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), replicas=2)
+    await lab.ready("web", 2)
+    await scale(lab, DEPLOYMENTS, "web", 1)
+    (victim,) = await until("a drain", lambda: [p for p in history.pods if gate(p) == "False"])
+    await scale(lab, DEPLOYMENTS, "web", 2)
+    await lab.ready("web", 2, none_of={victim.uid})
+    assert history.ever(marked) == {victim.uid}
+
+
+@pytest.mark.parametrize("kind", [REPLICA_SETS, STATEFUL_SETS], ids=lambda kind: kind.kind)
 async def test_a_reversed_scale_down_puts_the_pod_back_in_service(lab, history, kind):
     await lab.deploy("web", drained(SLOW | {COST: "7"}), kind, replicas=3)
     before = {pod.uid for pod in await lab.ready("web", 3)}
@@ -106,6 +141,7 @@ async def test_recreate_waits_for_the_drains(lab, history):
     await lab.ready("web", 2, none_of={pod.uid for pod in old})
     assert_all_drained(history, old)
     assert max(history.counts(lambda pod: pod.active)) == 2
+    assert await events(lab, "FailedDelete") == []
 
 
 async def test_a_persons_delete_stands_when_the_owner_changes_its_mind(lab, history):
@@ -113,7 +149,7 @@ async def test_a_persons_delete_stands_when_the_owner_changes_its_mind(lab, hist
     await lab.ready("web", 2)
     await scale(lab, REPLICA_SETS, "web", 1)
     (victim,) = await until("a drain", lambda: [p for p in history.pods if gate(p) == "False"])
-    await refused(lab.client.delete(PODS.at(*victim.key)))
+    await refused(delete_once(lab.client, victim))
     await scale(lab, REPLICA_SETS, "web", 2)
     await history.gone(victim)
 
@@ -150,34 +186,57 @@ async def test_the_garbage_collectors_deletes_are_drained(lab, history, policy):
 
 async def test_a_collection_delete_drains_too(lab, history):
     pod = await ready_pod(lab, "p", drained())
-    await refused(lab.client.delete(PODS.at(lab.namespace)))
+    await lab.client.delete(PODS.at(lab.namespace))
     await history.gone(pod)
     assert_all_drained(history, [pod])
 
 
-async def test_kubectl_delete_explains_and_force_and_dry_run_pass(sandbox, lab, history):
+async def test_a_refusal_explains_and_force_and_dry_run_pass(sandbox, lab, history):
     pod = await ready_pod(lab, "p", drained(SLOW))
     delete = ("-n", lab.namespace, "delete", "pod", "p")
     await kubectl(sandbox, *delete, "--dry-run=server")
     assert not marked(await fresh(lab, pod))
-    done = await kubectl(sandbox, *delete, "--now", check=False)
-    assert done.returncode == 1 and "needs no retry" in done.stderr
+    assert "needs no retry" in await refused(
+        delete_once(lab.client, pod, {"gracePeriodSeconds": 1})
+    )
     await kubectl(sandbox, *delete, "--force")
     assert await lab.pods() == []
 
 
+@pytest.mark.parametrize("how", ["name", "file", "label", "deadline", "replace"])
+async def test_kubectl_waits_for_the_drain_and_succeeds(sandbox, lab, history, tmp_path, how):
+    # The check never passes, as nothing listens there.
+    never = {"podsteward.io/drain-check": ":1/", "podsteward.io/drain-deadline-seconds": "12"}
+    manifest, file = drained(never if how == "deadline" else None), tmp_path / "pod.json"
+    pods = [
+        await ready_pod(lab, name, manifest) for name in (["q", "p"] if how == "label" else ["p"])
+    ]
+    file.write_text(
+        json.dumps(PODS.manifest(manifest["metadata"] | {"name": "p"}, spec=manifest["spec"]))
+    )
+    argv = {
+        "file": ["delete", "-f", str(file)],
+        "label": ["delete", "pods", "-l", "podsteward.io/drain"],
+        "replace": ["replace", "--force", "-f", str(file)],
+    }
+    await kubectl(sandbox, "-n", lab.namespace, *argv.get(how, ["delete", "pod", "p"]))
+    assert_all_drained(history, pods)
+    assert [pod.uid != pods[0].uid for pod in await lab.pods()] == [True] * (how == "replace")
+    if how == "deadline":
+        assert ":1/, which cannot be reached" in (await event(lab, "DrainDeadlineExceeded"))["note"]
+
+
 async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):
     pod = await ready_pod(lab, "p", drained(terminationGracePeriodSeconds=0))
-    await refused(lab.client.delete(PODS.at(*pod.key)))
+    await refused(delete_once(lab.client, pod))
 
 
-async def test_pods_that_serve_nobody_or_have_no_gate_go_at_once(sandbox, lab, history):
+async def test_pods_that_serve_nobody_go_at_once(sandbox, lab, history):
     await lab.create(PODS, "pending", **drained(SLOW, schedulerName="nobody"))
     finished = await ready_pod(lab, "finished", drained(SLOW))
     await lab.client.patch(PODS.at(*finished.key, "status"), {"status": {"phase": "Succeeded"}})
-    await edit(lab.client, await ready_pod(lab, "older", template(idle())), labels=DRAINED)
-    done = await kubectl(sandbox, "-n", lab.namespace, "delete", "pods", "--all")
-    assert "older is older than its opt-in" in done.stderr and not history.ever(marked)
+    await kubectl(sandbox, "-n", lab.namespace, "delete", "pods", "--all")
+    assert not history.ever(marked)
 
 
 async def test_a_suspended_jobs_pods_go_at_once(lab, history):
@@ -192,7 +251,7 @@ async def test_namespace_deletion_waits_for_no_drain(lab):
     doomed = await Lab.open(lab.client, f"{lab.namespace}-x")
     async with History.of(doomed) as history:
         first, second = [await ready_pod(doomed, name, drained(SLOW)) for name in ("a", "b")]
-        await refused(lab.client.delete(PODS.at(*first.key)))
+        await refused(delete_once(lab.client, first))
         await lab.client.delete(NAMESPACES.at(name=doomed.namespace))
         await until("the pods to go", lambda: len(history.pods) == 0, 70)
         assert second.uid not in history.ever(marked)
@@ -240,6 +299,9 @@ async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_
     before = {pod.uid for pod in await lab.ready("web", 4)}
     lone, evicted = [await ready_pod(lab, name, drained()) for name in ("lone", "evicted")]
 
+    await lab.deploy("single", drained())
+    await lab.ready("single", 1)
+
     def here(method, path, body):
         return f"/{lab.namespace}/pods" in path
 
@@ -255,11 +317,18 @@ async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_
         await history.gone(lone)
         await refused(evict(lab.client, evicted))
         await history.gone(evicted)
-        await ready_pod(lab, "newcomer", drained())
+        (replaced,) = await lab.ready("single", 1)
+        await refused(evict(lab.client, replaced))
+        (successor,) = await lab.ready("single", 1, none_of={replaced.uid})
+    assert successor.controller.kind == "ReplicaSet"
+    assert history.when(successor, lambda pod: pod.ready) < history.when(
+        replaced, lambda pod: gate(pod) == "False"
+    )
     assert after < before and not history.ever(lambda pod: pod.terminating and pod.ready)
     assert history.ever(lambda pod: gate(pod) == "False") == before - after | {
         lone.uid,
         evicted.uid,
+        replaced.uid,
     }
     assert {(method, path.endswith("/status")) for method, path, _ in deaths} == {
         ("PATCH", False),

@@ -5,9 +5,19 @@ import pytest
 
 from podsteward.features.drain.eviction_slots import EvictionSlots
 from podsteward.kube.errors import Conflict, Invalid, NotFound, TooManyRequests
-from podsteward.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, NODES, PODS, STATEFUL_SETS
+from podsteward.kube.resources import DEPLOYMENTS, NODES, PODS, STATEFUL_SETS
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, evict, fresh, gate, kubectl, marked, ready_pod, refused
+from tests.support.api import (
+    DRAINED,
+    budget,
+    evict,
+    fresh,
+    gate,
+    kubectl,
+    marked,
+    ready_pod,
+    refused,
+)
 from tests.support.steward import HOME
 
 
@@ -17,18 +27,6 @@ async def running(steward, client):
     yield
     for node in steward.sandbox.layout.node_names:
         await client.patch(NODES.at(name=node), {"spec": {"unschedulable": False}})
-
-
-async def budget(lab, app, allows, **spec):
-    await lab.create(
-        DISRUPTION_BUDGETS, app, spec={"selector": {"matchLabels": {"app": app}}, **spec}
-    )
-
-    async def counted():
-        status = (await lab.client.get(DISRUPTION_BUDGETS.at(lab.namespace, app), dict))["status"]
-        return status.get("observedGeneration") and status["disruptionsAllowed"] == allows
-
-    await until("the budget's status", counted)
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
@@ -168,12 +166,12 @@ async def test_an_eviction_with_bad_options_is_left_to_the_api_server(lab):
 
 
 @pytest.mark.alone
-async def test_kubectl_drain_without_evictions_stops_at_the_first_refusal(sandbox, lab, history):
+async def test_kubectl_drain_without_evictions_waits_for_the_drain(sandbox, lab, history):
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
     flags = ("--pod-selector=app=p", "--force", "--disable-eviction")
-    done = await kubectl(sandbox, "drain", pod.spec.node_name, *flags, check=False)
-    assert done.returncode == 1 and "needs no retry" in done.stderr
+    await kubectl(sandbox, "drain", pod.spec.node_name, *flags)
     await history.gone(pod)
+    assert history.ever(marked) and not history.ever(lambda each: each.terminating and each.ready)
 
 
 @pytest.mark.parametrize(
@@ -213,6 +211,7 @@ async def test_kubectl_drain_completes_under_the_cap_though_no_replacement_fits(
     sandbox, lab, history
 ):
     here = template(idle(), labels=DRAINED, nodeSelector={"kubernetes.io/hostname": "node1"})
+    here["metadata"]["annotations"] = {"podsteward.io/replace-first": "false"}
     await lab.deploy("capped", here, replicas=2)
     pods = await lab.ready("capped", 2)
     await kubectl(sandbox, "drain", "node1", "--pod-selector=app=capped")

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from podsteward.features.gang.crds import POD_GROUPS
-from podsteward.kube.resources import PODS
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.liveness import Dependency
 from podsteward.sandbox.demo.mesh import meshed
@@ -15,6 +14,7 @@ from tests.support.api import (
     DRAINED,
     PROBED,
     PROTECTOR,
+    delete_once,
     edit,
     event,
     gate,
@@ -56,7 +56,7 @@ async def test_pods_groups_and_drains_are_seen_out(sandbox, steward, lab, histor
             staying = await ready_pod(lab, "staying", meshed(idle(), "api", labels=DRAINED))
             await consul.holds(lab.namespace, "leaving-api", "staying-api")
             await edit(lab.client, leaving, finalizers=[PROTECTOR])
-            await refused(lab.client.delete(PODS.at(*leaving.key)))
+            await refused(delete_once(lab.client, leaving))
             await history.reaches(leaving, lambda pod: gate(pod) == "False" and not pod.ready)
 
             # A gang that runs, and one that waits for its GPUs.
@@ -92,7 +92,7 @@ async def test_pods_groups_and_drains_are_seen_out(sandbox, steward, lab, histor
         await lab.ready("waiting", 2)
 
         # A pod that the first release admitted is drained by this one.
-        await refused(lab.client.delete(PODS.at(*staying.key)))
+        await refused(delete_once(lab.client, staying))
         await history.gone(staying)
         await consul.holds(lab.namespace)
     steward.stop_agents()

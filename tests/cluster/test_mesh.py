@@ -27,6 +27,7 @@ from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
     PROTECTOR,
+    delete_once,
     edit,
     event,
     events,
@@ -262,12 +263,12 @@ async def test_a_drain_waits_for_consul_and_an_outage_loses_nothing(
 
     os.kill(server := sandbox.daemons.pid("consul"), signal.SIGSTOP)
     try:
-        await refused(lab.client.delete(PODS.at(*pod.key)))
+        await refused(delete_once(lab.client, pod))
         await ready_pod(lab, "late", member(connect_service="api"))  # Admission asks no Consul.
         await event(lab, "ConsulUnavailable")
         assert "cannot reach Consul" in await until("the report", lambda: reported_fault(lab))
         await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
-        assert f"hold {HOLD}" in await refused(lab.client.delete(PODS.at(*pod.key)))
+        assert f"hold {HOLD}" in await refused(delete_once(lab.client, pod))
     finally:
         os.kill(server, signal.SIGCONT)
     await history.reaches(pod, lambda each: HOLD not in each.annotations and gate(each) == "False")

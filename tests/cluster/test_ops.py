@@ -25,6 +25,7 @@ from tests.support.api import (
     PROTECTOR,
     as_json,
     command,
+    delete_once,
     edit,
     event,
     fresh,
@@ -69,7 +70,7 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, h
                 lab, "p", template(idle(livenessProbe=PROBE), labels=DRAINED | PROBED)
             )
             await edit(lab.client, pod, finalizers=[PROTECTOR])
-            await refused(lab.client.delete(PODS.at(*pod.key)))
+            await refused(delete_once(lab.client, pod))
             while True:
                 line = (await asyncio.to_thread(watch.stdout.readline)).decode()
                 if PROTECTOR in line and "example.com/unicorn" in line:
@@ -175,7 +176,7 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
     await lab.deploy("job", template(idle(), restartPolicy="Never"), JOBS, suspend=True)
     async with Admin(mesh_config(sandbox.layout)) as consul:
         await consul.holds(ns, "stays-api", "goes-api")
-        await refused(client.delete(PODS.at(*leaving.key)))
+        await refused(delete_once(client, leaving))
         sandbox.daemons.kill("podsteward")
         await client.delete(PODS.at(*goes.key), {"gracePeriodSeconds": 0})
         job = await client.get(JOBS.at(ns, "job"), Object)

@@ -18,7 +18,17 @@ from podsteward.manager import manifests
 from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, PROBED, event, kubectl, metric, ready_pod, refused, writes
+from tests.support.api import (
+    DRAINED,
+    PROBED,
+    delete_once,
+    event,
+    kubectl,
+    metric,
+    ready_pod,
+    refused,
+    writes,
+)
 from tests.support.steward import HOME, free_port
 
 pytestmark = pytest.mark.alone
@@ -85,7 +95,7 @@ async def test_after_sigkill_kubernetes_is_stock_and_a_new_run_takes_over(stewar
     await lab.client.delete(PODS.at(*first.key))
     await history.gone(first)
     steward.run(drain={"seconds": 0})
-    await refused(lab.client.delete(PODS.at(*second.key)))
+    await refused(delete_once(lab.client, second))
     await history.gone(second)  # Once the dead leader's Lease has lapsed.
 
 

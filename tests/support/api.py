@@ -15,9 +15,10 @@ from podsteward.core.pod import Pod
 from podsteward.kube.client import Client
 from podsteward.kube.config import Connection
 from podsteward.kube.errors import TooManyRequests
-from podsteward.kube.resources import EVENTS, PODS, Resource
+from podsteward.kube.resources import DISRUPTION_BUDGETS, ENDPOINT_SLICES, EVENTS, PODS, Resource
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import until
+from podsteward.sandbox.simulator import LISTABLE
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles")
@@ -26,6 +27,8 @@ CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindin
 DRAINED = {"podsteward.io/drain": "true"}
 PROBED = {"podsteward.io/liveness": "true"}
 TO_DELETE = "podopslifecycle.kusionstack.io/to-delete"
+IN_SERVICE, LEAVING = (True, True, False), (False, True, True)  # As `endpoint` gives them.
+LISTED = {LISTABLE: "true"}  # For a simulated pod that a Service should list.
 PROTECTOR = "prot.podopslifecycle.kusionstack.io/test"
 
 
@@ -61,6 +64,45 @@ async def refused(call):
     with pytest.raises(TooManyRequests) as refusal:
         await call
     return str(refusal.value)
+
+
+async def delete_once(client, pod, options=None):
+    """A DELETE by a caller that never retries."""
+    await client.within(60).delete(PODS.at(*pod.key), options)
+
+
+async def endpoint(lab, service, pod):
+    """The pod's `ready`, `serving` and `terminating` in the Service's slices. None if it is in none."""
+    owned = {"labelSelector": f"kubernetes.io/service-name={service}"}
+    for found in await lab.client.list_all(ENDPOINT_SLICES.at(lab.namespace), dict, owned):
+        for each in found["endpoints"] or ():
+            if each["targetRef"]["uid"] == pod.uid:
+                return tuple(
+                    each["conditions"][name] for name in ("ready", "serving", "terminating")
+                )
+    return None
+
+
+async def endpoint_becomes(lab, service, pod, state):
+    async def reached():
+        return await endpoint(lab, service, pod) == state
+
+    await until(f"the endpoint of {pod.name} to be {state}", reached)
+
+
+async def budget(lab, app, allows, **spec):
+    await lab.create(
+        DISRUPTION_BUDGETS, app, spec={"selector": {"matchLabels": {"app": app}}, **spec}
+    )
+    await budget_allows(lab, app, allows)
+
+
+async def budget_allows(lab, app, allows):
+    async def counted():
+        status = (await lab.client.get(DISRUPTION_BUDGETS.at(lab.namespace, app), dict))["status"]
+        return status.get("observedGeneration") and status["disruptionsAllowed"] == allows
+
+    await until("the budget's status", counted)
 
 
 async def evict(client, pod, version="v1", **options):

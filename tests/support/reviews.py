@@ -8,7 +8,7 @@ from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template
-from tests.support.api import DRAINED, TO_DELETE, edit, fresh, marked, ready_pod
+from tests.support.api import DRAINED, TO_DELETE, delete_once, edit, fresh, marked, ready_pod
 
 
 class Creations:
@@ -47,7 +47,7 @@ class Deletions:
     async def run(self):
         for self.count in range(1, 5000):
             try:
-                await self.lab.client.delete(PODS.at(*self.pod.key))
+                await delete_once(self.lab.client, self.pod)
                 answer = "allowed"
             except ApiError as error:
                 answer = str(error)

@@ -7,9 +7,14 @@ from podsteward.sandbox.load import Load
 
 
 @asynccontextmanager
-async def under_load(lab, app, replicas, *, lag, hold=False):
+async def under_load(lab, app, replicas, *, lag, hold=False, like_aws=False):
     """Steady requests through a lagging balancer, until it has caught up with the block's changes."""
-    balancer = Balancer(lab.client, lab.namespace, f"app={app}", 8080, lag=lag, hold=hold)
+    if like_aws:
+        await lab.expose(app)
+    service = app if like_aws else ""
+    balancer = Balancer(
+        lab.client, lab.namespace, f"app={app}", 8080, lag=lag, hold=hold, service=service
+    )
     load = Load(balancer)
 
     async def caught_up():

@@ -6,7 +6,10 @@ import pytest
 from podsteward.certs import pki
 from podsteward.certs.rotation import Authority
 from podsteward.core.traffic import Claim
+from podsteward.features.drain.rules.endpoints import encode, withdrawals_on
 from podsteward.features.drain.rules.mark import Mark
+from podsteward.features.drain.rules.replacement import Replacement
+from podsteward.features.drain.rules.report import Report
 from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
 from podsteward.features.mesh.rules.entries import Entry, Token
@@ -18,6 +21,8 @@ RECORDS = {
     Claim: f'"until":{T}',
     Mark: f'"started":{T},"deadline":{T},"verb":"evict","requester":"r","byOwner":true,'
     '"gracePeriodSeconds":0,"propagationPolicy":"Orphan","deletionCost":"7"',
+    Replacement: f'"others":2,"failure":"why","failed":{T}',
+    Report: f'"started":{T},"until":{T},"node":"n","traffic":"quiet","trafficSeconds":1.5,"check":"why"',
     RestartRequest: f'"containerId":"containerd://1","since":{T},"seconds":30,"stoppingUntil":{T}',
     RestartGrant: f'"containerId":"containerd://1","expires":{T},"drainUntil":{T}',
     Registered: '"service":"api","id":"p-api"',
@@ -34,6 +39,11 @@ def test_a_record_is_read_whole_on_its_own_object_and_on_no_other(kind):
         assert kind.read(pod("p", annotations={"key": text}), "key").encode() == stored
     assert kind.read(pod("copy", annotations={"key": stored}), "key") is None
     assert len(msgspec.json.decode(stored)) == len(kind.__struct_fields__)
+
+
+def test_the_entries_on_a_slice_are_read_whole():
+    stored = f'{{"uid":{{"pod":"p","serving":false,"until":{T}}}}}'
+    assert encode(withdrawals_on(pod(annotations={"podsteward.io/terminating": stored}))) == stored
 
 
 def test_the_cas_secret_is_read_whole():

@@ -9,7 +9,16 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime.process import running
 from podsteward.sandbox.lab import idle, template
 from tests.support import first_release
-from tests.support.api import DRAINED, fresh, kubectl, marked, post_review, ready_pod, refused
+from tests.support.api import (
+    DRAINED,
+    delete_once,
+    fresh,
+    kubectl,
+    marked,
+    post_review,
+    ready_pod,
+    refused,
+)
 from tests.support.fixtures import client, lab, real_sandbox  # noqa: F401
 from tests.support.helm import Release
 from tests.support.reviews import Creations, Deletions, failed_open
@@ -65,4 +74,4 @@ async def test_no_review_is_missed_on_the_way_up_and_a_rollback_works(sandbox, r
     assert done.returncode == 0, done.stderr
     await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-webhook")
     assert await release.secret_path(lab.client) == "/validate"
-    assert "under way" in await refused(lab.client.delete(PODS.at(*pod.key)))
+    assert "under way" in await refused(delete_once(lab.client, pod))

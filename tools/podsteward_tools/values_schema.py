@@ -78,6 +78,7 @@ def values_schema() -> Json:
             enabled=_SWITCH,
             criSocket=_matching("^/.+/.+"),
             metricsPort=_PORT,
+            watchTraffic=_SWITCH,
             seLinuxOptions=_closed(user=_TEXT, role=_TEXT, type=_TEXT, level=_TEXT),
             **_PLACED,
         ),

@@ -70,15 +70,27 @@ conditions:
 - when: [drain, drain.evictions=true]
   hook: evict/validate
   cel: '@drain.mode@ != "off" && (true)'
+- when: [drain, drain.evictions=true]
+  hook: endpointslices/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
+- when: [drain, drain.evictions=true]
+  hook: endpoints/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
 - when: [drain, drain.evictions=false]
   hook: pods/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=false]
   hook: drain/validate
   cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [drain, drain.evictions=false]
+  hook: endpointslices/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
+- when: [drain, drain.evictions=false]
+  hook: endpoints/mutate
+  cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
 - when: [any feature]
   hook: pods/mutate
-  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["scheduling.volcano.sh/group-min-member","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","consul.hashicorp.com/connect-inject","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/max-restarting","podsteward.io/drain","kusionstack.io/control","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds"] || key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain","kusionstack.io/control"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.annotations[key] != "false")
+  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["scheduling.volcano.sh/group-min-member","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","consul.hashicorp.com/connect-inject","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/max-restarting","podsteward.io/drain","kusionstack.io/control","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/drain-until","podsteward.io/drain-check","podsteward.io/replace-first"] || key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain","kusionstack.io/control"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.annotations[key] != "false")
 configurations:
 - manifest:
     apiVersion: admissionregistration.k8s.io/v1
@@ -87,6 +99,50 @@ configurations:
       name: zz-podsteward
       labels: {app.kubernetes.io/name: podsteward}
   hooks:
+  - id: endpoints/mutate
+    entry:
+      name: endpoints.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [endpoints]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 2
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
+  - id: endpointslices/mutate
+    entry:
+      name: endpointslices.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: [discovery.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [endpointslices]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 2
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
   - id: mesh/mutate
     entry:
       name: mesh.podsteward.io
@@ -269,7 +325,8 @@ guards:
       - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
       - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
       validations:
-      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-report")) || authorizer.group("podsteward.io").resource("drains").check("write").allowed() || (authorizer.group("podsteward.io").resource("drainreports").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: 'only podsteward''s controller, and the agent on the pod''s node, report on a drain', reason: Forbidden}
       - {expression: '!variables.labels.exists(key, key in ["podopslifecycle.kusionstack.io/to-delete", "collaset.kusionstack.io/to-delete"]) || authorizer.group("").resource("pods").namespace(request.namespace).name(object.metadata.name).check("delete").allowed()', message: 'a to-delete label deletes the pod, so changing it takes the right to delete the pod', reason: Forbidden}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
@@ -345,7 +402,8 @@ guards:
       - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
       - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
       validations:
-      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-report")) || authorizer.group("podsteward.io").resource("drains").check("write").allowed() || (authorizer.group("podsteward.io").resource("drainreports").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: 'only podsteward''s controller, and the agent on the pod''s node, report on a drain', reason: Forbidden}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:

@@ -85,6 +85,13 @@ groups:
         annotations:
           summary: "{{ $value }} drains have outlived their deadline."
           runbook: docs/runbooks.md#podstewardoverduedrains
+      - alert: PodstewardFinalizerHoldsPods
+        expr: sum(podsteward_finalizer_held_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A finalizer keeps {{ $value }} deleted pods in the API."
+          runbook: docs/runbooks.md#podstewardfinalizerholdspods
       - alert: PodstewardGangsWaiting
         expr: sum(podsteward_pending_groups) > 0
         for: 6h

@@ -22,6 +22,8 @@ webhook:
     - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
     # Reads the cap on evictions.
     - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "statefulsets"], "verbs": ["get"]}
+    # Sees whether two copies can share a volume.
+    - {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["get"]}
     # Tells a StatefulSet's pod from its successor.
     - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
     # Lets a terminating namespace's pods go.
@@ -89,6 +91,16 @@ controller:
     - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
     # Passes the guard on marks and claims.
     - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
+    # Withdraws a pod from its Services.
+    - {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch", "patch"]}
+    # The same, for older balancers.
+    - {"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get", "patch"]}
+    # Leaves a Service for peer discovery alone.
+    - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
+    # Finds a leaving pod's budget.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
+    # Takes a slot in it.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
     # Counts a DaemonSet's pods.
     - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
     # Looks for KusionStack.
@@ -116,6 +128,10 @@ agent:
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Reads its kubelet's version.
     - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
+    # Reports on its node's draining pods.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
+    # Passes the guard on those reports.
+    - {"apiGroups": ["podsteward.io"], "resources": ["drainreports"], "verbs": ["write"]}
   namespace:
     # Keeps its heartbeat.
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create", "patch"]}
@@ -154,6 +170,12 @@ uninstall:
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     # Names the cluster.
     - {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]}
+    # Puts endpoints back.
+    - {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "patch"]}
+    # The same, for older balancers.
+    - {"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get", "patch"]}
+    # Finds their IP family.
+    - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
     # Finishes or cancels drains.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch", "delete"]}
     # Opens readiness gates.

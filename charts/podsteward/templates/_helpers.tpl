@@ -89,7 +89,7 @@ securityContext:
   runAsNonRoot: {{ ne $role "agent" }}
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ if $values.watchTraffic }}, add: [NET_RAW]{{ end }}}
   seccompProfile: {type: RuntimeDefault}
 volumeMounts:
   - {name: config, mountPath: /etc/podsteward/config, readOnly: true}

@@ -50,7 +50,7 @@ spec:
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
   validations:
-    - message: an agent writes only the restart annotations of its own node's pods
+    - message: an agent writes only the restart annotations and drain reports of its own node's pods
       reason: Forbidden
       expression: >-
         request.resource.resource != "pods" || (
@@ -60,7 +60,7 @@ spec:
           object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
           [variables.after, variables.before].all(side, side.all(key,
             variables.after[?key] == variables.before[?key] ||
-            key.matches("^restart-(request|grant)[.]podsteward[.]io/"))))
+            key.matches("^restart-(request|grant)[.]podsteward[.]io/") || key == "podsteward.io/drain-report")))
     - message: an agent writes only its own node's Lease
       reason: Forbidden
       expression: >-

@@ -1,5 +1,6 @@
 """The command `agent`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -23,12 +24,13 @@ def agent(
     metrics_listen: HealthListen = None,
     log_level: LogLevel = "info",
 ) -> None:
-    """Run one node's moved liveness probes."""
+    """Run one node's moved liveness probes, and watch its draining pods' traffic."""
     from podsteward.core.text import is_object_name, quoted
     from podsteward.features.liveness import FEATURE
     from podsteward.features.liveness.agent import role
     from podsteward.kube.config import find_cluster
     from podsteward.manager.config import load_config
+    from podsteward.manager.node import run_node_controllers
 
     if not is_object_name(node_name):
         raise Problem(
@@ -43,5 +45,6 @@ def agent(
         node=node_name,
         socket=Path(cri_socket.removeprefix("unix://")) if cri_socket else None,
         health=address(metrics_listen),
+        beside=[partial(run_node_controllers, settings, node_name)],
     )
     serve(work, log_level)

@@ -14,11 +14,12 @@ class Hook:
 
     name: str
     path: Literal["/mutate", "/validate"]
-    operation: Literal["CREATE", "DELETE"] = "CREATE"
+    operation: Literal["CREATE", "UPDATE", "DELETE"] = "CREATE"
     resource: str = "pods"
     writes: bool = False
     timeout_seconds: int = 3
     fails_closed: bool = False  # Else Kubernetes is stock while we are down.
+    group: str = ""
 
 
 MUTATE = Hook("pods", "/mutate")
@@ -63,6 +64,18 @@ def has_key(section: str, key: str) -> str:
 def caller_may_write(privilege: str) -> str:
     """Write CEL that asks RBAC whether the caller is one of our roles. User names never count."""
     return f'authorizer.group("podsteward.io").resource({cel(privilege)}).check("write").allowed()'
+
+
+def caller_is_on_node(privilege: str) -> str:
+    """Write CEL for a caller that has this privilege, and speaks for the pod's node.
+
+    A token that is bound to a pod names that pod's node. An agent may speak for no other.
+    """
+    nodes = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"]'
+    return (
+        f"({caller_may_write(privilege)} && "
+        f"{nodes}.orValue([]).all(node, node == object.?spec.?nodeName.orValue('')))"
+    )
 
 
 def untouched(prefix: str) -> str:

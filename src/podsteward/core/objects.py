@@ -29,6 +29,7 @@ class OwnerReference(View, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    block_owner_deletion: bool | None = None
 
 
 class Metadata(View, frozen=True):

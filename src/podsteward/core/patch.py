@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from podsteward.core.objects import Json
-from podsteward.core.pod import Pod
+from podsteward.core.objects import Json, Object
 
 Section: TypeAlias = Literal["labels", "annotations"]
 
@@ -29,6 +28,11 @@ class Append(Struct, frozen=True):
     to_empty: bool  # Was the list absent or empty in the pod as it arrived?
 
 
+class SetField(Struct, frozen=True):
+    path: str
+    value: object
+
+
 class Remove(Struct, frozen=True):
     path: str
 
@@ -40,14 +44,14 @@ class RemoveItem(Struct, frozen=True):
     index: int
 
 
-Edit: TypeAlias = SetKey | Append | Remove | RemoveItem
+Edit: TypeAlias = SetKey | SetField | Append | Remove | RemoveItem
 
 
 def escape(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
 
 
-def build_patch(pod: Pod, edits: Iterable[Edit]) -> list[Json]:
+def build_patch(pod: Object, edits: Iterable[Edit]) -> list[Json]:
     """Turn the edits of all features into one patch, creating each missing parent once."""
     patch: list[Json] = []
     maps = {"labels": dict(pod.labels), "annotations": dict(pod.annotations)}
@@ -62,6 +66,8 @@ def build_patch(pod: Pod, edits: Iterable[Edit]) -> list[Json]:
                 patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
         elif isinstance(edit, SetKey):
             patch += _set_key(edit, maps[edit.section])
+        elif isinstance(edit, SetField):
+            patch.append({"op": "add", "path": edit.path, "value": edit.value})
         elif isinstance(edit, Remove):
             patch.append({"op": "remove", "path": edit.path})
         else:

@@ -125,6 +125,11 @@ class Pod(Object, frozen=True):
         condition = self.condition("Ready")
         return condition is not None and condition.status == "True"
 
+    @property
+    def containers_ready(self) -> bool:
+        condition = self.condition("ContainersReady")
+        return condition is not None and condition.status == "True"
+
     def condition(self, kind: str) -> Condition | None:
         for condition in self.status.conditions:
             if condition.type == kind:

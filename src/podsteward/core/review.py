@@ -77,8 +77,10 @@ class Draft(Pod, frozen=True):
 
     metadata: ManagedMetadata = msgspec.field(default_factory=ManagedMetadata)
     spec: DraftSpec = DraftSpec()
-    # An Eviction arrives in the same place. Giving it its one field here spares a second parse.
-    delete_options: DeleteOptions = DeleteOptions()
+    # Other kinds arrive in the same place. Giving each its one field here spares a second parse.
+    delete_options: DeleteOptions = DeleteOptions()  # Eviction
+    endpoints: msgspec.Raw = ABSENT  # EndpointSlice
+    subsets: msgspec.Raw = ABSENT  # Endpoints
 
 
 class UserInfo(View, frozen=True):
@@ -105,8 +107,13 @@ class Request(View, frozen=True):
     dry_run: bool = False
 
     @property
+    def is_for_pod(self) -> bool:
+        return self.resource.resource == "pods" and not self.resource.group
+
+    @property
     def new_pod(self) -> Draft | None:
-        return self.object if self.operation == "CREATE" and not self.sub_resource else None
+        created = self.operation == "CREATE" and not self.sub_resource
+        return self.object if created and self.is_for_pod else None
 
     @property
     def evicts(self) -> bool:

@@ -1,13 +1,20 @@
 """The contract between drain and the other features.
 
-Drain alone writes the readiness gate. Another feature asks it to take a pod out of traffic, or
-to wait, by a claim in an annotation. Claims expire, so a dead claimant strands nothing.
+Drain alone writes the readiness gate's condition. A pod with no gate has that condition only while
+it is out of traffic, and stays Ready.
+
+Another feature asks drain to take a pod out of traffic, or to wait, by a claim in an annotation.
+Claims expire, so a dead claimant strands nothing.
 """
 
 from datetime import datetime
 
 from podsteward.core.objects import Record, Time
 from podsteward.core.pod import Pod
+
+OPT_IN, KUSIONSTACK_OPT_IN = OPT_INS = ("podsteward.io/drain", "kusionstack.io/control")
+# Liveness moves probes into one of these. Where both name a container, the later key wins.
+STORED_PROBES = ("apps.kruise.io/livenessprobe-context", "apps.kruise.io/container-probe-context")
 
 GATE = "pod.kusionstack.io/service-ready"
 
@@ -32,6 +39,10 @@ def live_claims(pod: Pod, prefix: str, *, now: datetime) -> dict[str, Claim]:
     return {name: claim for name, claim in Claim.read_all(pod, prefix).items() if now < claim.until}
 
 
+def opted_in(pod: Pod) -> bool:
+    return "true" in (pod.labels.get(OPT_IN), pod.labels.get(KUSIONSTACK_OPT_IN))
+
+
 def has_gate(pod: Pod) -> bool:
     return any(gate.condition_type == GATE for gate in pod.spec.readiness_gates)
 
@@ -44,9 +55,9 @@ def closed_by_us(pod: Pod) -> bool:
 def can_withdraw(pod: Pod) -> bool:
     """Return whether drain would answer a claim on this pod."""
     gate = pod.condition(GATE)
-    return closed_by_us(pod) or (
-        gate is not None and (gate.status, gate.reason) == ("True", SERVING)
-    )
+    if gate is None:
+        return opted_in(pod) and not has_gate(pod)
+    return closed_by_us(pod) or (gate.status, gate.reason) == ("True", SERVING)
 
 
 def withdrawn(pod: Pod) -> bool:

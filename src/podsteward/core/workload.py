@@ -50,6 +50,7 @@ class WorkloadStatus(View, frozen=True):
     update_revision: str = ""  # StatefulSet
     desired_number_scheduled: int = 0  # DaemonSet
     succeeded: int = 0  # Job
+    available_replicas: int = 0  # Deployment
 
 
 class Workload(Object, frozen=True):

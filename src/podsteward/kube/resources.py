@@ -36,8 +36,10 @@ class Resource:
 _ADMISSION = "admissionregistration.k8s.io/v1"
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+ENDPOINTS = Resource("v1", "Endpoints", "endpoints")
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
+PERSISTENT_VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 PODS = Resource("v1", "Pod", "pods")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SECRETS = Resource("v1", "Secret", "secrets")
@@ -50,6 +52,7 @@ STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 JOBS = Resource("batch/v1", "Job", "jobs")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENTS = Resource("events.k8s.io/v1", "Event", "events")
 DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 PRIORITY_CLASSES = Resource(

@@ -21,7 +21,7 @@ import msgspec
 from podsteward.core import documents
 from podsteward.core.documents import Document
 from podsteward.core.objects import Json, View
-from podsteward.core.settings import FeatureSettings, NamespaceModes, NamespaceName
+from podsteward.core.settings import FeatureSettings, NamespaceModes, NamespaceName, Unenforced
 from podsteward.core.text import nearest, printable, quoted
 from podsteward.core.verdict import Mode
 from podsteward.kube.files import read_source
@@ -61,9 +61,18 @@ class BaseConfig(View, frozen=True):
         return sorted({self.namespace, *SYSTEM_NAMESPACES, *self.exclude_namespaces})
 
     def context(self, feature: Feature[M], cluster: Cluster, **facts: bool) -> Context[M]:
-        withdrawal = max(each.withdrawal_seconds(self.of(each)) for each in FEATURES)
         exempt = frozenset(self.exempt)
-        return Context(self.of(feature), cluster, self.namespace, exempt, withdrawal, **facts)
+        drainer = max(FEATURES, key=lambda each: each.withdrawal_seconds(self.of(each)))
+        unenforced = Unenforced(self.of(drainer), exempt)
+        return Context(
+            self.of(feature),
+            cluster,
+            self.namespace,
+            exempt,
+            drainer.withdrawal_seconds(self.of(drainer)),
+            **facts,
+            withdraws_in=lambda namespace: namespace not in unenforced,
+        )
 
 
 def in_file_order() -> list[Feature[Any]]:

@@ -24,9 +24,9 @@ HOME = "podsteward.io/namespace"  # On the configurations: where commands find o
 AKS_OPT_OUT = {"admissions.enforcer/disabled": "true"}
 
 
-def rule(operation: str, *resources: str) -> Json:
+def rule(operation: str, *resources: str, group: str = "") -> Json:
     return {
-        "apiGroups": [""],
+        "apiGroups": [group],
         "apiVersions": ["v1"],
         "operations": [operation],
         "resources": resources,
@@ -37,7 +37,7 @@ def webhook(hook: Hook, client_config: ClientConfig) -> Json:
     return {
         "name": f"{hook.name}.podsteward.io",
         "clientConfig": client_config(hook.path),
-        "rules": [rule(hook.operation, hook.resource)],
+        "rules": [rule(hook.operation, hook.resource, group=hook.group)],
         "admissionReviewVersions": ["v1"],
         "failurePolicy": "Fail" if hook.fails_closed else "Ignore",
         "sideEffects": "NoneOnDryRun" if hook.writes else "None",

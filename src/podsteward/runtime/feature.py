@@ -38,6 +38,7 @@ class Context(Generic[S]):
     withdrawal_seconds: int = 0
     previewing: bool = False  # There is no cluster, so take every part of podsteward to run.
     leads: bool = False  # This process runs the controllers too.
+    withdraws_in: Callable[[str], bool] = lambda namespace: True  # For pods that have no gate.
 
     @property
     def client(self) -> Client:
@@ -161,6 +162,8 @@ class Feature(Generic[S]):
     guards: Callable[[S], Sequence[Guard]] = lambda _: ()
     stage: Callable[[Context[S]], Stage]
     controllers: Callable[[Context[S]], Mapping[str, Controller]] = lambda _: {}
+    # The agent runs these, and gives them its node's name.
+    node_controllers: Callable[[Context[S], str], Mapping[str, Controller]] = lambda *_: {}
     withdrawal_seconds: Callable[[S], int] = lambda _: 0  # See core/traffic.py.
 
     preview_warnings: Callable[[S, Metadata], Iterable[str]] = lambda settings, pod: ()

@@ -43,6 +43,10 @@ class Stage:
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
         return PASS
 
+    async def mutate_other(self, other: Draft, request: Request) -> Verdict:
+        """Answer for an object that is not a pod. `request.resource` says what it is."""
+        return PASS
+
     async def validate(self, request: Request, *, act: bool) -> Verdict:
         """Write to the cluster only if `act`, which is false in audit mode and in a dry run."""
         return PASS
@@ -88,7 +92,9 @@ class Pipeline:
         if request.name == CANARY and request.resource.resource == "configmaps":
             return Outcome(Deny("Canary", CANARY_REFUSAL))
         pod = request.new_pod
-        if not self._concerns_us(request) or (phase == "mutate" and pod is None):
+        other = None if request.is_for_pod else request.object
+        answers = (pod or other) if phase == "mutate" else request.is_for_pod
+        if not (answers and self._concerns_us(request)):
             return outcome
         edits: list[Edit] = []
         stages, crashes = self._exceptions.get(request.namespace, self._stages), 0
@@ -96,6 +102,8 @@ class Pipeline:
             try:
                 if phase == "mutate" and pod:
                     verdict = await stage.mutate(pod, request)
+                elif other:
+                    verdict = await stage.mutate_other(other, request)
                 else:
                     verdict = await _validate(stage, request, caller, enforcing=enforcing)
             except Exception:
@@ -120,19 +128,18 @@ class Pipeline:
                 return outcome
             else:
                 edits += verdict.edits
-        if pod and edits:
-            outcome.patch = build_patch(pod, edits)
+        if request.object and edits:
+            outcome.patch = build_patch(request.object, edits)
         return outcome
 
     def _concerns_us(self, request: Request) -> bool:
-        """Return whether the review is of a pod that we look after.
+        """Return whether the review is of an object that we look after.
 
         The webhook configurations say the same, but anybody can edit those.
         """
         pod = request.object or request.old_object
         return (
             pod is not None
-            and (request.resource.group, request.resource.resource) == ("", "pods")
             and request.namespace not in self._exempt
             and MIRROR_ANNOTATION not in pod.annotations
         )

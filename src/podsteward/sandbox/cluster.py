@@ -245,10 +245,13 @@ def temporary_sandbox(
     simulate: bool = False,
     bin_dir: Path | None = None,
     say: Callable[[str], None] = lambda _: None,
+    node_count: int = 2,
 ) -> Iterator[Sandbox]:
-    """Run two nodes for the length of the block, with the calling thread on their network."""
+    """Run a sandbox for the length of the block, with the calling thread on its network."""
     with tempfile.TemporaryDirectory(prefix="podsteward-") as folder:
-        sandbox = Sandbox.up(Path(folder, "s"), simulate=simulate, bin_dir=bin_dir, say=say)
+        sandbox = Sandbox.up(
+            Path(folder, "s"), node_count=node_count, simulate=simulate, bin_dir=bin_dir, say=say
+        )
         try:
             with sandbox.network():
                 yield sandbox

@@ -10,13 +10,14 @@ from podsteward.core.errors import Problem
 from podsteward.core.objects import Json, Object
 from podsteward.core.pod import Pod
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError
+from podsteward.kube.errors import ApiError, NotFound, TooManyRequests
 from podsteward.kube.resources import (
     DEPLOYMENTS,
     NAMESPACES,
     NODES,
     PODS,
     SERVICE_ACCOUNTS,
+    SERVICES,
     Resource,
 )
 from podsteward.sandbox.images import BUSYBOX_IMAGE, WEB_COMMAND, WEB_IMAGE
@@ -84,6 +85,28 @@ class Lab:
         template = template | {"metadata": template["metadata"] | {"labels": labels}}
         selector = {} if kind.kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
         await self.create(kind, name, spec={"template": template, **selector, **spec})
+
+    async def expose(self, app: str, **spec: object) -> None:
+        """Create a Service of this name for the app's port 8080."""
+        await self.create(
+            SERVICES, app, spec={"selector": {"app": app}, "ports": [{"port": 8080}], **spec}
+        )
+
+    async def evict(self, pod: Pod) -> None:
+        """Evict a pod as `kubectl drain` does, which repeats each 429."""
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+
+        async def accepted() -> bool:
+            try:
+                await self.client.create(PODS.at(*pod.key, "eviction"), body)
+            except TooManyRequests:
+                await asyncio.sleep(1)
+                return False
+            except NotFound:
+                pass
+            return True
+
+        await until(f"the eviction of {pod.name}", accepted)
 
     async def roll(self, name: str, kind: Resource = DEPLOYMENTS) -> None:
         """Restart a workload as `kubectl rollout restart` does."""

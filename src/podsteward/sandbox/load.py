@@ -19,6 +19,10 @@ class Load:
     def sent(self) -> int:
         return self.answered + self.lost
 
+    @property
+    def seconds_lost(self) -> float:
+        return self.lost / self._rate
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as requests:
             for _ in range(_MAX_SECONDS * self._rate):

@@ -74,9 +74,10 @@ class SimulatedContainer:
         if self._spec["image"] != WEB_IMAGE or tuple(self._spec.get("command", ())) != WEB_COMMAND:
             return None
         arguments = ("-I", "-S", str(WEB_SCRIPT), *self._spec.get("args", ()))
-        return await asyncio.create_subprocess_exec(
-            sys.executable, *arguments, env={"POD_IP": self._ip}
-        )
+        # Any other variable could change what this machine's Python does.
+        given = {each["name"]: each.get("value", "") for each in self._spec.get("env", ())}
+        env = {"POD_IP": self._ip, "START_SECONDS": given.get("START_SECONDS", "0")}
+        return await asyncio.create_subprocess_exec(sys.executable, *arguments, env=env)
 
     async def _listening(self, process: asyncio.subprocess.Process) -> None:
         while process.returncode is None:

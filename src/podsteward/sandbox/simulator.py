@@ -1,6 +1,7 @@
 """Simulated nodes: they report status and finish deletions, each under its node's own identity.
 
-Pods get loopback addresses, so that nothing which dials one can leave the machine.
+Pods get loopback addresses, so that nothing which dials one can leave the machine. Kubernetes
+lists no such address in a Service. A pod that nothing will dial can ask for another by LISTABLE.
 """
 
 import asyncio
@@ -28,6 +29,7 @@ from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.simulated_runtime import CriService, SimulatedContainer
 
 SIMULATED_LABEL = "podsteward.io/simulated"
+LISTABLE = "sandbox.test/listable"
 _CAPACITY = {"cpu": "8", "memory": "32Gi", "pods": "110"}
 _HEARTBEAT_SECONDS = 10
 
@@ -50,6 +52,8 @@ class SimulatedNode:
         first = ipaddress.ip_address(f"127.{1 + os.getpid() % 250}.{number * 16}.1")
         self._host = str(first + 4001)  # Past every pod's.
         self._addresses = (str(first + n) for n in itertools.cycle(range(4000)))
+        reserved = ipaddress.ip_address(f"198.18.{number * 16}.1")  # For tests, by RFC 2544.
+        self._listable = (str(reserved + n) for n in itertools.cycle(range(4000)))
 
     async def run(self, socket: Path) -> None:
         socket.parent.mkdir(parents=True)
@@ -111,7 +115,8 @@ class SimulatedNode:
                 await self._client.delete(PODS.at(*key), options)
             return
         if pod.uid not in self._containers:
-            ip = self._ips[pod.uid] = next(self._addresses)
+            listable = LISTABLE in pod.annotations
+            ip = self._ips[pod.uid] = next(self._listable if listable else self._addresses)
             self._containers[pod.uid] = [
                 SimulatedContainer(spec, ip, lambda: self._queue.add(key))
                 for spec in pod.spec["containers"]

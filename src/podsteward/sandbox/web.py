@@ -2,6 +2,7 @@
 
 /live fails while the dependency named by the first argument (HOST:PORT) takes no connection.
 /via/PORT answers as the server on that port of the pod's loopback does: a mesh upstream.
+With START_SECONDS in its environment, it takes so long to listen.
 It runs as a bare script, and so imports only the standard library.
 """
 
@@ -11,6 +12,7 @@ import signal
 import socket
 import socketserver
 import sys
+import time
 
 
 def _dependency_up() -> bool:
@@ -51,4 +53,5 @@ class _Server(socketserver.ThreadingTCPServer):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    time.sleep(int(os.environ.get("START_SECONDS", 0)))
     _Server((os.environ.get("POD_IP", ""), 8080), _Handler).serve_forever()

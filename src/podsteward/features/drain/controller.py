@@ -3,38 +3,44 @@
 from collections.abc import Container
 from datetime import datetime
 
-from prometheus_client import Counter, Gauge
-
 from podsteward.core import traffic
 from podsteward.core.node import Node
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
+from podsteward.core.settings import Unenforced
 from podsteward.core.verdict import Notice
+from podsteward.features.drain import keys
 from podsteward.features.drain.effects import carry_out
+from podsteward.features.drain.endpoints import EndpointsKeeper
 from podsteward.features.drain.kusionstack import WebhookConfiguration
+from podsteward.features.drain.metrics import measuring
 from podsteward.features.drain.owner_caps import OwnerCaps
+from podsteward.features.drain.replacements import Replacements
+from podsteward.features.drain.rules import replacement
 from podsteward.features.drain.rules.creation import left_to_kusionstack
-from podsteward.features.drain.rules.mark import mark_of
+from podsteward.features.drain.rules.mark import labelled, mark_of
 from podsteward.features.drain.rules.plan import (
     Delete,
     Plan,
+    Release,
     SetGate,
     managed,
     plan_drain,
+    plan_replacement,
 )
 from podsteward.features.drain.rules.progress import progress, timing
+from podsteward.features.drain.rules.release import is_released
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
 from podsteward.kube.resources import PODS
-from podsteward.runtime import clock, metrics
+from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
-_DRAINING = Gauge("podsteward_draining_pods", "Marked pods that are not deleted yet.")
-_OVERDUE = Gauge("podsteward_overdue_drains", "Marked pods that have outlived their deadline.")
-_ENDED = Counter("podsteward_drains_total", "Drains that the controller ended.", ["outcome"])
+_WORKERS = 64  # Most wait for the rate limit, and a release must not wait behind them.
 
 
 class DrainController:
@@ -54,24 +60,26 @@ class DrainController:
     ) -> None:
         self._settings, self._client, self._events = settings, client, events
         self._pods, self._kusionstack, self._exempt = pods, kusionstack, exempt
-        self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=16)
+        self._workloads = workloads
+        self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=_WORKERS)
         self._caps = OwnerCaps(pods, nodes, workloads, self._queue.add)
+        self._replacements = Replacements(client, workloads, self._caps.by_owner)
+        self._endpoints = EndpointsKeeper(
+            client=client,
+            events=events,
+            pods=pods,
+            unenforced=Unenforced(settings, exempt),
+            wake=self._queue.add,
+        )
         self._drained_since: dict[str, datetime] = {}  # By UID. If lost, a hand-off starts again.
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
         self._kusionstack.subscribe(lambda *_: self._review_all())
-        with metrics.reporting(
-            {
-                _DRAINING: lambda: len(self._deadlines()),
-                _OVERDUE: lambda: sum(each < clock.now() for each in self._deadlines()),
-            }
-        ):
-            await self._queue.run()
-
-    def _deadlines(self) -> list[datetime]:
-        marks = (mark_of(pod) for owner in self._caps.marked for pod in self._caps.marked[owner])
-        return [mark.deadline for mark in marks if mark]
+        with measuring(self._settings, self._pods, self._events):
+            async with running(self._endpoints.run):
+                await self._endpoints.listed()
+                await self._queue.run()
 
     def _review_all(self) -> None:
         for pod in filter(managed, self._pods):
@@ -90,31 +98,43 @@ class DrainController:
         if pod.active and (faults := timing(pod, self._settings).faults):
             notice = Notice("BadDrainAnnotation", f"Using the default: {'; '.join(faults)}", True)
             self._events.record(PODS, pod, notice, once=True)
+        plan = await self._plan(pod, now)
+        closes = (
+            isinstance(plan.step, SetGate) and not plan.step.open and not traffic.closed_by_us(pod)
+        )
+        if closes or isinstance(plan.step, Release):
+            self._caps.closing(pod)
+        if closes and (later := self._endpoints.withdraw(pod)):
+            return later
+        taken = await carry_out(self._client, pod, plan)
+        if taken.notice:
+            once = taken.step is None or isinstance(taken.step, Delete)
+            self._events.record(PODS, pod, taken.notice, once=once)
+        return plan.wake_at
 
-        mark = mark_of(pod)
-        wanted = not (mark and mark.by_owner and pod.active) or self._caps.allows(pod, now=now)
-        if mark and progress(pod, self._settings, now=now).drained:
+    async def _plan(self, pod: Pod, now: datetime) -> Plan:
+        mark, settings = mark_of(pod) if pod.active else None, self._settings
+        deployment = self._replacements.deployment_above(pod) if mark else None
+        if mark and (record := replacement.awaited(pod)):
+            lack = (
+                await self._replacements.missing(pod, record, now=now) if is_released(pod) else ""
+            )
+            return plan_replacement(
+                pod, mark, settings, deployment=deployment, missing=lack, now=now
+            )
+        if mark and progress(pod, settings, now=now).drained:
             self._drained_since.setdefault(pod.uid, now)
         else:
             self._drained_since.pop(pod.uid, None)
-        since = self._drained_since.get(pod.uid)
-        plan = plan_drain(
+        owner = self._workloads.owner(pod) if labelled(pod) else None
+        template = owner.spec.template.metadata.labels if owner else {}
+        return plan_drain(
             pod,
-            self._settings,
-            wanted=wanted,
+            settings,
+            wanted=not (mark and mark.by_owner) or self._caps.allows(pod, now=now),
             excluded=pod.namespace in self._exempt,
-            drained_since=since,
+            drained_since=self._drained_since.get(pod.uid),
+            deployment=deployment,
+            label_in_template=any(key in template for key in keys.DELETION_LABELS),
             now=now,
         )
-
-        await self._carry_out(pod, plan)
-        return plan.wake_at
-
-    async def _carry_out(self, pod: Pod, plan: Plan) -> None:
-        if isinstance(plan.step, SetGate) and not plan.step.open and not traffic.closed_by_us(pod):
-            self._caps.closing(pod)
-        plan = await carry_out(self._client, pod, plan)
-        if isinstance(plan.step, Delete):
-            _ENDED.labels("deadline" if plan.notice else "drained").inc()
-        if plan.notice:
-            self._events.record(PODS, pod, plan.notice, once=plan.step is None)

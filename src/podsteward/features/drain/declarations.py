@@ -9,10 +9,36 @@ KEYS = (
     MetadataKey(keys.KUSIONSTACK_OPT_IN, "labels", "The same, by KusionStack's name", "switch"),
     MetadataKey(keys.SECONDS, "annotations", "The least time out of traffic", "setting"),
     MetadataKey(keys.DEADLINE_SECONDS, "annotations", "The longest that a drain takes", "setting"),
+    MetadataKey(
+        keys.UNTIL, "annotations", "`quiet` also waits until traffic has stopped", "setting"
+    ),
+    MetadataKey(
+        keys.CHECK, "annotations", "Also waits until this port and path answer 2xx", "setting"
+    ),
+    MetadataKey(
+        keys.REPLACE_FIRST, "annotations", "Whether an eviction waits for a replacement", "setting"
+    ),
     MetadataKey(keys.TO_DELETE, "labels", "Add it to start a drain, and remove it to cancel one"),
     MetadataKey(keys.COLLASET_TO_DELETE, "labels", "The same, by CollaSet's name"),
     MetadataKey(keys.STAY_OFFLINE, "labels", "Keeps the pod out of traffic while it is there"),
     MetadataKey(keys.MARK, "annotations", "Who asked for the deletion, and its deadline", "record"),
+    MetadataKey(keys.RETRY, "annotations", "Until when the caller's retry is expected", "record"),
+    MetadataKey(
+        keys.REPLACEMENT, "annotations", "The wait for a replacement, or its failure", "record"
+    ),
+    MetadataKey(
+        keys.REPORT, "annotations", "Whether traffic has stopped, and the check's answer", "record"
+    ),
+    MetadataKey(
+        keys.TERMINATING,
+        "annotations",
+        "The pods to show as terminating",
+        "record",
+        on="EndpointSlice, Endpoints",
+    ),
+    MetadataKey(
+        keys.RESYNC, "labels", "Has Kubernetes write the slice afresh", "record", on="EndpointSlice"
+    ),
     MetadataKey(keys.DELETION_COST, "annotations", "The lowest cost, while a pod drains", "record"),
     MetadataKey(
         f"{traffic.WITHDRAW_PREFIX}NAME",
@@ -39,7 +65,10 @@ EVENTS = (
     Reason("DeleteRefused", "A policy refused the final DELETE, so the pod is back in service"),
     Reason("BadDrainAnnotation", "An annotation is not valid, so the default applies"),
     Reason("CopiedMark", "A to-delete label came with a new pod, and was dropped"),
-    Reason("NoGate", "A to-delete label does nothing, as the pod has no readiness gate"),
+    Reason("ReplacingFirst", "The pod was evicted, and serves until its replacement is available"),
+    Reason("ReplacementFailed", "No replacement came by the deadline, and the note says why"),
+    Reason("TrafficUnwatched", "The drain cannot wait for quiet, so it waits for its time alone"),
+    Reason("EndpointsUnchanged", "A Service does not show the draining pod as terminating"),
 )
 
 _ADMISSION, _LEASES = "admissionregistration.k8s.io", "coordination.k8s.io"
@@ -78,6 +107,9 @@ RIGHTS = (
         keys.EVICTIONS_LEASE,
         own_namespace=True,
     ),
+    Right(
+        "webhook", "", "persistentvolumeclaims", "get", "Sees whether two copies can share a volume"
+    ),
     Right("webhook", "", "nodes", "get", "Tells a StatefulSet's pod from its successor"),
     Right("webhook", "", "namespaces", "list watch", "Lets a terminating namespace's pods go"),
     Right(
@@ -96,6 +128,17 @@ RIGHTS = (
     ),
     Right("controller", "", "pods/status", "patch", "Keeps the readiness gate"),
     Right("controller", "podsteward.io", "drains", "write", "Passes the guard on marks and claims"),
+    Right(
+        "controller",
+        "discovery.k8s.io",
+        "endpointslices",
+        "list watch patch",
+        "Withdraws a pod from its Services",
+    ),
+    Right("controller", "", "endpoints", "get patch", "The same, for older balancers"),
+    Right("controller", "", "services", "get", "Leaves a Service for peer discovery alone"),
+    Right("controller", "policy", "poddisruptionbudgets", "list", "Finds a leaving pod's budget"),
+    Right("controller", "policy", "poddisruptionbudgets/status", "patch", "Takes a slot in it"),
     Right("controller", "", "nodes", "list watch", "Counts a DaemonSet's pods"),
     Right(
         "controller",
@@ -104,6 +147,11 @@ RIGHTS = (
         "list watch",
         "Looks for KusionStack",
     ),
+    Right("agent", "", "pods", "list watch patch", "Reports on its node's draining pods"),
+    Right("agent", "podsteward.io", "drainreports", "write", "Passes the guard on those reports"),
+    Right("uninstall", "discovery.k8s.io", "endpointslices", "list patch", "Puts endpoints back"),
+    Right("uninstall", "", "endpoints", "get patch", "The same, for older balancers"),
+    Right("uninstall", "", "services", "get", "Finds their IP family"),
     Right("uninstall", "", "pods", "patch delete", "Finishes or cancels drains"),
     Right("uninstall", "", "pods/status", "patch", "Opens readiness gates"),
     Right("uninstall", "podsteward.io", "drains", "write", "Passes the guard on marks"),

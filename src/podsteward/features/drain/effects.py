@@ -1,7 +1,14 @@
 """Drain's writes to a pod. The controller and `uninstall` both make them."""
 
 from podsteward.core.pod import Pod
-from podsteward.features.drain.rules.plan import Annotate, Delete, Plan, SetGate, plan_after_refusal
+from podsteward.features.drain.rules.plan import (
+    Annotate,
+    Delete,
+    Plan,
+    Release,
+    SetGate,
+    plan_after_refusal,
+)
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
@@ -23,6 +30,10 @@ async def _take_step(client: Client, pod: Pod, plan: Plan) -> None:
     match plan.step:
         case Annotate(patch):
             await change(client, PODS.at(*pod.key), patch)
+        case Release(
+            patch
+        ):  # The ReplicaSet's own limit paces these, and it retries until one lands.
+            await change(client.unthrottled(), PODS.at(*pod.key), patch)
         case SetGate(_, patch):
             await change(client, PODS.at(*pod.key, "status"), patch, "strategic-merge")
         case Delete(options):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -13,6 +14,7 @@ from podsteward.core.verdict import Deny, Verdict
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
+from podsteward.features.drain.replacements import replacement_for
 from podsteward.features.drain.rules import eviction_cap as cap
 from podsteward.features.drain.rules.disruption import (
     DisruptionBudget,
@@ -22,6 +24,8 @@ from podsteward.features.drain.rules.disruption import (
 )
 from podsteward.features.drain.rules.eviction_cap import Reservation, WorkloadName
 from podsteward.features.drain.rules.mark import mark_of
+from podsteward.features.drain.rules.release import is_released
+from podsteward.features.drain.rules.replacement import Replacement
 from podsteward.kube import resources
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict
@@ -49,8 +53,13 @@ class EvictionSlots:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._lease_turn = asyncio.Lock()
 
-    async def reserve(self, pod: Pod) -> Verdict | None:
-        """Take the pod's slot and return None, or return the eviction's answer."""
+    async def reserve(
+        self, pod: Pod, *, replace_first: bool | None = None
+    ) -> Verdict | Replacement | None:
+        """Take the pod's slot and return None, or return the eviction's answer.
+
+        If the pod should wait for a replacement, return that. The leader takes its slot later.
+        """
         try:
             async with (
                 asyncio.timeout(_RESERVE_SECONDS),
@@ -58,40 +67,59 @@ class EvictionSlots:
             ):
                 while True:
                     with suppress(Conflict):
-                        return await self._try(pod)
+                        return await self._try(pod, replace_first)
         except TimeoutError:
             return Deny("Busy", "too many evictions wait for their turn; retry", code=429)
 
-    async def _try(self, pod: Pod) -> Verdict | None:
+    async def _try(self, pod: Pod, asked: bool | None) -> Verdict | Replacement | None:
         listed = await self._client.list_all(DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget)
-        if budgets := budgets_of(pod, listed):
-            slot = claim_slot(pod, budgets, now=clock.now())
-            if not isinstance(slot, Reserve):
-                return slot
-            await self._client.patch(DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch)
-            return None
         workload = cap.workload_of(pod)
-        if workload is None or (mark_of(pod) and traffic.closed_by_us(pod)):
-            return None  # It has no siblings, or this eviction begins nothing.
-        async with self._lease_turn:
-            return await self._take_place(pod, workload)
-
-    async def _take_place(self, pod: Pod, workload: WorkloadName) -> Deny | None:
-        # The Lease is read first: whoever is missing from it by now has been marked.
-        path, now = LEASES.at(self._home, keys.EVICTIONS_LEASE), clock.now()
-        lease = await self._client.find(path, Object)
-        held = [each for each in _reservations(lease) if now < each.until and each.uid != pod.uid]
-        taken, limit = await asyncio.gather(self._taken(workload, held), self._limit(workload))
-        if len(taken - {pod.uid}) >= limit:
-            return cap.over_the_cap(workload, limit)
-        held.append(Reservation(workload, pod.name, pod.uid, now + cap.RESERVATION_LASTS))
-        notes = {"annotations": {keys.RESERVATIONS: msgspec.json.encode(held).decode()}}
-        if lease:
-            await self._client.patch(path, {"metadata": lease.preconditions | notes})
-        else:
-            new = LEASES.manifest({"name": keys.EVICTIONS_LEASE} | notes)
-            await self._client.create(LEASES.at(self._home), new)
+        if not (budgets := budgets_of(pod, listed)):
+            if workload is None or (
+                mark_of(pod) and (traffic.closed_by_us(pod) or is_released(pod))
+            ):
+                return None  # It has no siblings, or this eviction begins nothing.
+            return await self._take_place(pod, workload, asked)
+        leaving = budgets[0].status.disrupted_pods
+        wish = await replacement_for(self._client, pod, budgets, asked=asked, leaving=leaving)
+        if workload and isinstance(wish, Replacement):
+            return await self._take_place(pod, workload, asked, wish)
+        slot = claim_slot(pod, budgets, now=clock.now())
+        if not isinstance(slot, Reserve):
+            return (
+                replace(slot, message=f"{slot.message} ({wish})")
+                if isinstance(slot, Deny) and wish
+                else slot
+            )
+        await self._client.patch(DISRUPTION_BUDGETS.at(*slot.budget.key, "status"), slot.patch)
         return None
+
+    async def _take_place(
+        self, pod: Pod, workload: WorkloadName, asked: bool | None, wish: Replacement | None = None
+    ) -> Deny | Replacement | None:
+        """Take a place under the cap. A pod that waits for a replacement must have the only one."""
+        async with self._lease_turn:
+            # The Lease is read first: whoever is missing from it by now has been marked.
+            path, now = LEASES.at(self._home, keys.EVICTIONS_LEASE), clock.now()
+            lease = await self._client.find(path, Object)
+            held = [
+                each for each in _reservations(lease) if now < each.until and each.uid != pod.uid
+            ]
+            taken, limit = await asyncio.gather(self._taken(workload, held), self._limit(workload))
+            taken.discard(pod.uid)
+            if not wish and len(taken) >= limit:
+                return cap.over_the_cap(workload, limit)
+            found = wish or await replacement_for(self._client, pod, (), asked=asked, leaving=taken)
+            if isinstance(found, Replacement) and taken:
+                return cap.one_at_a_time(workload)
+            held.append(Reservation(workload, pod.name, pod.uid, now + cap.RESERVATION_LASTS))
+            notes = {"annotations": {keys.RESERVATIONS: msgspec.json.encode(held).decode()}}
+            if lease:
+                await self._client.patch(path, {"metadata": lease.preconditions | notes})
+            else:
+                new = LEASES.manifest({"name": keys.EVICTIONS_LEASE} | notes)
+                await self._client.create(LEASES.at(self._home), new)
+            return found if isinstance(found, Replacement) else None
 
     async def _taken(self, workload: WorkloadName, held: list[Reservation]) -> set[str]:
         """Return the UIDs of the pods that hold a place. One that is gone has given its place back."""

@@ -6,11 +6,15 @@ from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.drain import declarations, hooks, keys
+from podsteward.features.drain.budgets import BudgetKeeper
 from podsteward.features.drain.controller import DrainController
 from podsteward.features.drain.kusionstack import (
     kusionstack_webhooks,
 )
 from podsteward.features.drain.ops import DrainCleanup, DrainExplainer, sample
+from podsteward.features.drain.reporter import Reporter
+from podsteward.features.drain.rules.mark import labelled
+from podsteward.features.drain.rules.probes import WatchedPod
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.drain.stage import DrainStage
 from podsteward.kube.resources import (
@@ -49,18 +53,37 @@ def _stage(context: Context[DrainSettings]) -> DrainStage:
 
 
 def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
-    cluster = context.cluster
+    cluster, client = context.cluster, context.client
+    pods = cluster.store(PODS, Pod)
     build = partial(
         DrainController,
         context.settings,
-        client=context.client,
-        pods=cluster.store(PODS, Pod),
+        client=client,
+        pods=pods,
         nodes=cluster.store(NODES, Node),
         exempt=context.exempt,
         workloads=Workloads(cluster),
         kusionstack=kusionstack_webhooks(cluster),
     )
-    return {"drain": lambda events: build(events=events).run()}
+    reporter = partial(Reporter, context.settings, client=client, pods=pods, exempt=context.exempt)
+    return {
+        "drain": lambda events: build(events=events).run(),
+        "drain-budgets": lambda _: BudgetKeeper(client=client, pods=pods).run(),
+        "drain-reports": lambda events: reporter(events=events).run(),
+    }
+
+
+def _node_controllers(context: Context[DrainSettings], node: str) -> dict[str, Controller]:
+    pods = context.cluster.store(PODS, WatchedPod, fields=f"spec.nodeName={node}", keep=labelled)
+    reporter = partial(
+        Reporter,
+        context.settings,
+        client=context.client,
+        pods=pods,
+        exempt=context.exempt,
+        node=node,
+    )
+    return {"drain-reports": lambda events: reporter(events=events).run()}
 
 
 def _withdrawal_seconds(settings: DrainSettings) -> int:
@@ -77,6 +100,7 @@ FEATURE = Feature(
     guards=lambda settings: [hooks.guard(settings)],
     stage=_stage,
     controllers=_controllers,
+    node_controllers=_node_controllers,
     withdrawal_seconds=_withdrawal_seconds,
     explainer=DrainExplainer,
     sample=sample,

@@ -1,7 +1,17 @@
 """When the API server calls drain, and what it guards for it."""
 
 from podsteward.core import traffic
-from podsteward.core.hooks import MUTATE, Guard, Hook, caller_may_write, cel, lookup, untouched
+from podsteward.core.hooks import (
+    MUTATE,
+    Guard,
+    Hook,
+    caller_is_on_node,
+    caller_may_write,
+    cel,
+    has_key,
+    lookup,
+    untouched,
+)
 from podsteward.features.drain import keys
 from podsteward.features.drain.settings import DrainSettings
 
@@ -11,6 +21,17 @@ TIMEOUT_SECONDS = 10
 
 _DELETE = Hook("drain", "/validate", "DELETE", writes=True, timeout_seconds=TIMEOUT_SECONDS)
 _EVICT = Hook("evict", "/validate", "CREATE", "pods/eviction", True, TIMEOUT_SECONDS)
+
+# Short, as each of these holds one of the few workers that all Services share.
+_SLICES = Hook(
+    "endpointslices",
+    "/mutate",
+    "UPDATE",
+    "endpointslices",
+    timeout_seconds=2,
+    group="discovery.k8s.io",
+)
+_ENDPOINTS = Hook("endpoints", "/mutate", "UPDATE", "endpoints", timeout_seconds=2)
 
 
 def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
@@ -27,17 +48,30 @@ def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
         (MUTATE, f"{opted_in('object')} || {gated}"),
         (_DELETE, opted_in("oldObject")),
         *evictions,
+        *((hook, has_key("annotations", keys.TERMINATING)) for hook in (_SLICES, _ENDPOINTS)),
     ]
 
 
 def guard(settings: DrainSettings) -> Guard:
-    prefixes = (keys.MARK, traffic.WITHDRAW_PREFIX, traffic.HOLD_PREFIX)
+    prefixes = (
+        keys.MARK,
+        keys.RETRY,
+        keys.REPLACEMENT,
+        traffic.WITHDRAW_PREFIX,
+        traffic.HOLD_PREFIX,
+    )
     checks = [
         (
             f"({' && '.join(map(untouched, prefixes))}) || {caller_may_write('drains')}",
-            f"only podsteward writes {keys.MARK} and the withdraw and hold annotations; "
+            f"only podsteward writes {keys.MARK}, its other records, and the withdraw and hold "
+            "annotations; "
             f"to cancel a drain, remove the label {keys.TO_DELETE}",
-        )
+        ),
+        (
+            f"{untouched(keys.REPORT)} || {caller_may_write('drains')} || "
+            + caller_is_on_node("drainreports"),
+            "only podsteward's controller, and the agent on the pod's node, report on a drain",
+        ),
     ]
     if settings.anywhere("enforce"):  # In any other mode the labels start nothing.
         labels = ", ".join(map(cel, keys.DELETION_LABELS))

@@ -38,7 +38,7 @@ class OwnerCaps:
         self._nodes, self._workloads, self._wake = nodes, workloads, wake
         self._caps: dict[str, OwnerCap] = {}
         self._closing: set[str] = set()  # UIDs, until the cache shows the closed gate.
-        self._by_owner = pods.index(lambda pod: _owner_uid(pod) or None)
+        self.by_owner = pods.index(lambda pod: _owner_uid(pod) or None)
         self.marked = pods.index(
             lambda pod: _owner_uid(pod) if keys.MARK in pod.annotations and pod.active else None
         )
@@ -53,7 +53,7 @@ class OwnerCaps:
             return True
         if (cap := self._caps.get(owner.uid)) is None:
             cap = self._caps[owner.uid] = OwnerCap(pod.controller.kind, owner, self._node_of)
-            for each in self._by_owner[owner.uid]:
+            for each in self.by_owner[owner.uid]:
                 cap.update(each, closing=each.uid in self._closing, now=now)
         return cap.allows(pod, now=now)
 

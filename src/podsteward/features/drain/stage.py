@@ -9,17 +9,35 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft, Request
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
+from podsteward.features.drain import keys
 from podsteward.features.drain.dry_runs import DryRunCache
 from podsteward.features.drain.eviction_slots import EvictionSlots
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
 from podsteward.features.drain.recently_evicted import RecentlyEvicted
+from podsteward.features.drain.rules import endpoints
+from podsteward.features.drain.rules.callers import expecting_retry
 from podsteward.features.drain.rules.creation import admit_creation
 from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
-from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
+from podsteward.features.drain.rules.removal import (
+    Begin,
+    Finish,
+    admit_removal,
+    awaiting_replacement,
+)
+from podsteward.features.drain.rules.replacement import Replacement
+from podsteward.features.drain.rules.tuning import timing
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError, Conflict, NotFound, Unreachable
-from podsteward.kube.resources import PODS
+from podsteward.kube.errors import (
+    ApiError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    ServerError,
+    Unreachable,
+)
+from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, PODS
 from podsteward.runtime import clock
 from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.runtime.logs import Log
@@ -30,7 +48,7 @@ log = Log(__name__)
 
 
 class DrainStage(Stage):
-    """DrainStage adds the readiness gate to new pods, and answers deletes and evictions."""
+    """DrainStage adds the gate to new pods, answers deletes and evictions, and rewrites endpoints."""
 
     name = "drain"
 
@@ -67,6 +85,11 @@ class DrainStage(Stage):
         return admit_creation(
             pod, self._settings, kusionstack_runs=len(self._kusionstack) > 0, leader_alive=alive
         )
+
+    async def mutate_other(self, other: Draft, request: Request) -> Verdict:
+        if request.resource.resource not in (ENDPOINT_SLICES.plural, ENDPOINTS.plural):
+            return PASS
+        return endpoints.rewrite(other, now=clock.now())
 
     async def validate(self, request: Request, *, act: bool) -> Verdict:
         try:
@@ -116,6 +139,8 @@ class DrainStage(Stage):
             if waits and self._leader and not await self._leader.is_expected():
                 warning = f"pod {pod.name} was not drained, as no podsteward controller is alive"
                 return Allow("NoLeader", warnings=(warning,))
+            if isinstance(decision, Deny) and act:
+                await self._expect_retry(pod, decision)
             if not isinstance(decision, Begin | Finish):
                 return decision
             if not act:
@@ -136,7 +161,23 @@ class DrainStage(Stage):
         # Other webhooks and policies judge this request beside us, and we do not hear their word.
         # If they refuse a dry run, or its options are bad, we fail to mark and so step aside.
         await self._dry_runs.dry_run(self._api, pod, options)
-        if request.evicts and self._slots and (verdict := await self._slots.reserve(pod)):
-            return verdict
-        await self._api.patch(path, marking(pod, decision.mark))
-        return decision.refusal
+        refusal, slot = decision.refusal, None
+        records = expecting_retry(pod, refusal.retry_after, now=clock.now())
+        if request.evicts and self._slots:
+            asked = timing(pod, self._settings).replace_first
+            slot = await self._slots.reserve(pod, replace_first=asked)
+        if isinstance(slot, Replacement):
+            refusal = awaiting_replacement(pod, decision.mark)
+            records = {keys.REPLACEMENT: slot.encode()}
+        elif slot:
+            return slot
+        await self._api.patch(path, marking(pod, decision.mark, records))
+        return refusal
+
+    async def _expect_retry(self, pod: Pod, refusal: Deny) -> None:
+        if records := expecting_retry(pod, refusal.retry_after, now=clock.now()):
+            with suppress(
+                Conflict, Forbidden, Invalid, ServerError
+            ):  # The drain goes on without it.
+                patch = {"metadata": {"uid": pod.uid, "annotations": records}}
+                await self._api.patch(PODS.at(*pod.key), patch)

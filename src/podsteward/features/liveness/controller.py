@@ -1,10 +1,12 @@
 """Grants restart slots. It runs in every mode, since pods with moved probes outlive a change of it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import datetime
 
 from prometheus_client import Gauge
 
+from podsteward.core import traffic
 from podsteward.core.lease import Lease
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
@@ -46,9 +48,10 @@ class BudgetController:
         namespaces: Store[Object],
         workloads: Workloads,
         agents: Agents,
+        withdraws_in: Callable[[str], bool] = lambda namespace: True,
     ) -> None:
         self._settings, self._drain_seconds, self._home = settings, drain_seconds, home
-        self._events = events
+        self._events, self._withdraws_in = events, withdraws_in
         self._pods, self._namespaces = pods, namespaces
         self._workloads, self._agents = workloads, agents
         self._queue: WorkQueue[str] = WorkQueue("liveness", self._reconcile, workers=4)
@@ -126,11 +129,12 @@ class BudgetController:
 
     def _plan(self, pods: list[Pod]) -> BudgetPlan:
         now = clock.now()
+        drains = any(map(traffic.has_gate, pods)) or self._withdraws_in(pods[0].namespace)
         return plan_budget(
             pods,
             self._settings,
             replicas=self._replicas(pods),
-            drain_seconds=self._drain_seconds,
+            drain_seconds=self._drain_seconds if drains else 0,
             obstacle=lambda pod: self._obstacle(pod, now),
             now=now,
         )

@@ -46,6 +46,7 @@ def _controllers(context: Context[LivenessSettings]) -> dict[str, Controller]:
         namespaces=cluster.store(NAMESPACES, Object),
         workloads=Workloads(cluster),
         agents=agents,
+        withdraws_in=context.withdraws_in,
     )
     return {
         "liveness": lambda events: budget(events=events).run(),

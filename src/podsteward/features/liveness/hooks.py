@@ -4,6 +4,7 @@ from podsteward.core.hooks import (
     MUTATE,
     Guard,
     Hook,
+    caller_is_on_node,
     caller_may_write,
     cel,
     has_key,
@@ -11,8 +12,6 @@ from podsteward.core.hooks import (
     untouched,
 )
 from podsteward.features.liveness import keys
-
-_NODE_OF_CALLER = 'request.userInfo.?extra[?"authentication.kubernetes.io/node-name"]'
 
 
 def hooks() -> list[tuple[Hook, str]]:
@@ -25,11 +24,7 @@ def hooks() -> list[tuple[Hook, str]]:
 def guard() -> Guard:
     stored = ", ".join(map(cel, keys.PROBE_KEYS))
     leader = caller_may_write("restartgrants")
-    # A token that is bound to a pod names that pod's node. An agent may speak for no other.
-    agent = (
-        f"({caller_may_write('restartrequests')} && "
-        f"{_NODE_OF_CALLER}.orValue([]).all(node, node == object.?spec.?nodeName.orValue('')))"
-    )
+    agent = caller_is_on_node("restartrequests")
     only_returns_grants = (
         f"!variables.annotations.exists(key, key.startsWith({cel(keys.GRANT_PREFIX)}) "
         "&& key in variables.after)"

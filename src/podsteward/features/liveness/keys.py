@@ -1,11 +1,11 @@
 """Liveness labels and annotations. Those of Kruise keep their meaning."""
 
+from podsteward.core import traffic
+
 OPT_IN_LABEL = "podsteward.io/liveness"
 OPT_IN_ANNOTATION = "apps.kruise.io/using-enhanced-liveness"
 
-PROBES = "apps.kruise.io/container-probe-context"
-OLDER_PROBES = "apps.kruise.io/livenessprobe-context"
-PROBE_KEYS = (OLDER_PROBES, PROBES)  # Where both name a container, the later key wins.
+OLDER_PROBES, PROBES = PROBE_KEYS = traffic.STORED_PROBES
 
 MAX_RESTARTING = "podsteward.io/max-restarting"
 PAUSE = "podsteward.io/pause-restarts"  # On a pod, on its namespace, or on ours for the cluster.

@@ -11,7 +11,7 @@ from podsteward.features.drain.rules.progress import timing
 from podsteward.features.drain.settings import DrainSettings
 
 _GATES = "/spec/readinessGates"
-_BOOKKEEPING = (keys.MARK, traffic.WITHDRAW_PREFIX, traffic.HOLD_PREFIX)
+_BOOKKEEPING = (*keys.RECORDS, traffic.WITHDRAW_PREFIX, traffic.HOLD_PREFIX)
 
 
 def left_to_kusionstack(pod: Pod, *, kusionstack_runs: bool) -> bool:
@@ -55,7 +55,7 @@ def admit_creation(
         outcome = (
             "the readiness gate that this pod lists keeps it unready until one runs"
             if traffic.has_gate(pod)
-            else "this pod gets no readiness gate and will not be drained"
+            else "this pod gets no readiness gate; it will be drained through its endpoints alone"
         )
         warnings.append(f"no podsteward controller is alive, so {outcome}")
         return Allow("NoLeader", tuple(edits), change, tuple(warnings))

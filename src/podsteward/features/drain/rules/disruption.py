@@ -17,12 +17,14 @@ from podsteward.core.verdict import Allow, Deny
 
 # The disruption controller forgets a reservation after 120 s. This leaves a margin.
 RESERVATION_LASTS = timedelta(seconds=100)
+RENEW_AFTER = RESERVATION_LASTS / 2
 _MAX_DISRUPTED_PODS = 2000
 
 
 class BudgetSpec(View, frozen=True):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = ""
+    max_unavailable: int | str | None = None
 
 
 class BudgetStatus(View, frozen=True):
@@ -46,6 +48,19 @@ class Reserve:
 
 def budgets_of(pod: Pod, budgets: Iterable[DisruptionBudget]) -> list[DisruptionBudget]:
     return [b for b in budgets if b.spec.selector and b.spec.selector.matches(pod.labels)]
+
+
+def noting(
+    budget: DisruptionBudget, out: Iterable[Pod], back: Iterable[Pod], *, now: datetime
+) -> dict[str, str | None]:
+    """Return the changes to `disruptedPods` that keep the budget from counting the pods that are `out`.
+
+    They have no readiness gate, so they stay Ready. Those that are `back` in service count again.
+    """
+    noted, stale = budget.status.disrupted_pods, timestamp(now - RENEW_AFTER)
+    due = (pod for pod in out if budgets_of(pod, [budget]) and noted.get(pod.name, "") <= stale)
+    returned = (pod.name for pod in back if pod.name in noted)
+    return {**dict.fromkeys(returned), **{pod.name: timestamp(now) for pod in due}}
 
 
 def claim_slot(

@@ -71,3 +71,12 @@ def over_the_cap(workload: WorkloadName, cap: int) -> Deny:
         f"{cap} of its pods at a time; this pod is untouched, so retry later",
         code=429,
     )
+
+
+def one_at_a_time(workload: WorkloadName) -> Deny:
+    return Deny(
+        "EvictionCap",
+        f"this pod must be replaced first, and another of {workload.kind} {workload.name} is being "
+        "evicted; it is untouched, so retry later",
+        code=429,
+    )

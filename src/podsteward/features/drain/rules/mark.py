@@ -1,5 +1,6 @@
 """The mark: the record on a pod that somebody wants it deleted."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 from podsteward.core.objects import EPOCH, Json, Record, Time
 from podsteward.core.pod import Pod
 from podsteward.core.text import whole_number
+from podsteward.core.traffic import opted_in as opted_in
 from podsteward.features.drain import keys
+from podsteward.features.drain.rules import release
 
 _CHEAPEST = "-2147483647"
 
@@ -22,10 +25,6 @@ class Mark(Record, frozen=True):
     grace_period_seconds: int | None = None
     propagation_policy: str | None = None
     deletion_cost: str | None = None  # The pod's own, to put back on a cancel.
-
-
-def opted_in(pod: Pod) -> bool:
-    return any(pod.labels.get(key) == "true" for key in keys.OPT_INS)
 
 
 def labelled(pod: Pod) -> bool:
@@ -54,22 +53,26 @@ def own_deletion_cost(pod: Pod) -> str | None:
     return earlier.deletion_cost if earlier else pod.annotations.get(keys.DELETION_COST)
 
 
-def marking(pod: Pod, mark: Mark) -> Json:
-    """Return the one merge patch that marks a pod."""
-    annotations = {keys.MARK: mark.encode()}
+def marking(pod: Pod, mark: Mark, records: Mapping[str, str] | None = None) -> Json:
+    """Return the one merge patch that marks a pod. It ends any wait for a replacement."""
+    annotations = {keys.MARK: mark.encode(), keys.REPLACEMENT: None, **(records or {})}
     if _pinned(pod):  # Else each retry of a scale-down may pick another victim.
         annotations[keys.DELETION_COST] = _CHEAPEST
-    labels = {} if labelled(pod) else {keys.TO_DELETE: str(_nanoseconds(mark.started))}
+    # KusionStack's readers expect a time. To Cilium, each new value is a new identity.
+    timed = pod.labels.get(keys.KUSIONSTACK_OPT_IN) == "true"
+    value = str(_nanoseconds(mark.started)) if timed else "true"
+    labels = {} if labelled(pod) else {keys.TO_DELETE: value}
     return {"metadata": pod.preconditions | {"labels": labels, "annotations": annotations}}
 
 
-def unmarking(pod: Pod) -> Json:
-    annotations: dict[str, str | None] = {keys.MARK: None}
+def unmarking(pod: Pod, records: Mapping[str, str] | None = None) -> Json:
+    """Return the one merge patch that cancels a drain, and leaves only `records` of it."""
+    annotations: dict[str, str | None] = {**dict.fromkeys(keys.RECORDS), **(records or {})}
     if has_drain_cost(pod):
         mark = Mark.read(pod, keys.MARK)
         annotations[keys.DELETION_COST] = mark.deletion_cost if mark else None
-    labels = dict.fromkeys(keys.DELETION_LABELS)
-    return {"metadata": pod.preconditions | {"labels": labels, "annotations": annotations}}
+    changes = {"labels": dict.fromkeys(keys.DELETION_LABELS), "annotations": annotations}
+    return {"metadata": pod.preconditions | changes | release.returning(pod)}
 
 
 def has_drain_cost(pod: Pod) -> bool:

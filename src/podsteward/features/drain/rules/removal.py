@@ -8,6 +8,7 @@ from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.review import Request
 from podsteward.core.verdict import PASS, Allow, Deny
+from podsteward.features.drain.rules import callers, release, replacement
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import (
     Mark,
@@ -16,17 +17,14 @@ from podsteward.features.drain.rules.mark import (
     opted_in,
     own_deletion_cost,
 )
-from podsteward.features.drain.rules.progress import progress, protection_finalizers, timing
+from podsteward.features.drain.rules.progress import (
+    progress,
+    protection_finalizers,
+    returning_until,
+    timing,
+)
 from podsteward.features.drain.settings import DrainSettings
 
-_CONTROLLER = "system:serviceaccount:kube-system:"
-_OWNERS = {
-    f"{_CONTROLLER}replicaset-controller",
-    f"{_CONTROLLER}statefulset-controller",
-    f"{_CONTROLLER}daemon-set-controller",
-    "system:kube-controller-manager",  # All of them, without --use-service-account-credentials.
-}
-_KUBELET_LAG = timedelta(seconds=10)
 # The scheduler would pick other victims, and taint eviction gives up after 50 ms.
 _URGENT = {
     "PreemptionByScheduler",
@@ -64,46 +62,43 @@ def admit_removal(
 ) -> Allow | Deny | Begin | Finish:
     if not opted_in(pod) or left_to_kusionstack(pod, kusionstack_runs=kusionstack_runs):
         return PASS
+    mark = mark_of(pod)
+    # A ReplicaSet whose cache is behind would wait for a deletion that it never hears of.
+    if mark and release.is_released(pod) and callers.is_replica_set(pod, request):
+        return _refusal(pod, mark, request, settings, now)
     if reason := "NamespaceTerminating" if namespace_terminating else _exemption(pod, request):
         return Allow(reason)
-    if not traffic.has_gate(pod):
-        warning = f"pod {pod.name} is older than its opt-in: it has no gate, and is not drained"
-        return Allow("NoGate", warnings=(warning,))
-
-    mark = mark_of(pod)
+    if mark and replacement.awaited(pod):
+        if request.evicts:
+            return awaiting_replacement(pod, mark)
+        if callers.is_owner(request):
+            return _refusal(pod, mark, request, settings, now)
+        mark = None  # A delete waits for no replacement, so its drain starts afresh.
     if mark is None:
-        # A pod that we took out for a restart may be so newly unready that traffic still comes.
-        if not (
-            pod.ready
-            or protection_finalizers(pod)
-            or traffic.closed_by_us(pod)
-            or _returning(pod, now)
-        ):
+        if not _may_have_traffic(pod, now) or progress(pod, settings, now=now).drained:
             return Allow("NotServing")
         deadline = now + timedelta(seconds=timing(pod, settings).deadline_seconds)
         mark = _mark_for(pod, request, started=now, deadline=deadline)
-        if progress(pod, settings, now=now).drained:
-            return Allow("NotServing")
-        return Begin(mark, _refusal(pod, mark, settings, now))
+        return Begin(mark, _refusal(pod, mark, request, settings, now))
     if now >= mark.deadline or progress(pod, settings, now=now).drained:
-        return Finish(mark) if request.evicts and not pod.ready else Allow("Drained")
+        uncounted = not pod.ready or traffic.closed_by_us(pod)  # By its disruption budget.
+        return Finish(mark) if request.evicts and uncounted else Allow("Drained")
     # An owner's wish may be withdrawn, and an eviction waits for its hand-off. A firmer one takes over.
     firmer = mark.by_owner or (mark.verb != "delete" and not request.evicts)
-    if firmer and request.user_info.username not in _OWNERS:
-        firm = _mark_for(pod, request, started=mark.started, deadline=mark.deadline)
-        return Begin(firm, _refusal(pod, mark, settings, now))
-    return _refusal(pod, mark, settings, now)
+    refusal = _refusal(pod, mark, request, settings, now)
+    if firmer and not callers.is_owner(request):
+        return Begin(_mark_for(pod, request, started=mark.started, deadline=mark.deadline), refusal)
+    return refusal
 
 
-def _returning(pod: Pod, now: datetime) -> bool:
-    """Return whether the pod is unready only because the kubelet has yet to see the open gate.
+def _may_have_traffic(pod: Pod, now: datetime) -> bool:
+    """Return whether anything may still send to the pod.
 
-    After a reversed scale-down, a DELETE that was still on its way would else remove the pod.
+    One that we took out for a restart may be newly unready. After a reversed scale-down, a DELETE
+    that was still on its way must not remove the pod before the kubelet has seen its open gate.
     """
-    gate, containers = pod.condition(traffic.GATE), pod.condition("ContainersReady")
-    if not (gate and containers and gate.status == containers.status == "True"):
-        return False
-    return now < (gate.last_transition_time or pod.created) + _KUBELET_LAG
+    returning = now < (returning_until(pod) or now)
+    return bool(pod.ready or protection_finalizers(pod) or traffic.closed_by_us(pod) or returning)
 
 
 def _exemption(pod: Pod, request: Request) -> str | None:
@@ -140,18 +135,34 @@ def _mark_for(pod: Pod, request: Request, *, started: datetime, deadline: dateti
         deadline,
         verb="evict" if request.evicts else "delete",
         requester=requester,
-        by_owner=requester in _OWNERS and not (request.evicts or labelled(pod)),
+        by_owner=callers.is_owner(request) and not (request.evicts or labelled(pod)),
         grace_period_seconds=options.grace_period_seconds,
         propagation_policy="Orphan" if options.orphan_dependents else options.propagation_policy,
         deletion_cost=own_deletion_cost(pod),
     )
 
 
-def _refusal(pod: Pod, mark: Mark, settings: DrainSettings, now: datetime) -> Deny:
-    waits = ", ".join(progress(pod, settings, now=now).waiting_for)
-    return Deny(
-        "Draining",
+def _refusal(
+    pod: Pod, mark: Mark, request: Request, settings: DrainSettings, now: datetime
+) -> Deny:
+    waits = ", ".join(progress(pod, settings, now=now).waiting_for) or "its deletion"
+    message = (
         f"the deletion of pod {pod.name} {traffic.UNDER_WAY}: it is leaving traffic "
-        f"first, and goes by {timestamp(mark.deadline)} at the latest. Waiting for {waits}",
-        code=429,  # The one refusal that kubectl drain outlasts.
+        f"first, and goes by {timestamp(mark.deadline)} at the latest. Waiting for {waits}"
     )
+    if callers.is_replica_set(pod, request):
+        # It takes any other refusal for a failure, reports it, and retries at its neighbours' cost.
+        return Deny("Draining", message, code=404)
+    wait = 0
+    if callers.may_wait(pod, request):
+        wait = callers.retry_after(pod, mark, timing(pod, settings), now=now)
+    # 429 is the one refusal that kubectl outlasts.
+    return Deny("Draining", message, code=429, retry_after=wait)
+
+
+def awaiting_replacement(pod: Pod, mark: Mark) -> Deny:
+    message = (
+        f"pod {pod.name} stays in service until its replacement is available, which may take "
+        f"until {timestamp(mark.deadline)}; retry later"
+    )
+    return Deny("Replacing", message, code=429)

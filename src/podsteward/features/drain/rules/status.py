@@ -5,11 +5,14 @@ from datetime import datetime
 from podsteward.core import traffic
 from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
-from podsteward.core.status import FeatureStatus, missed
+from podsteward.core.status import FeatureStatus
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.mark import Mark, mark_of, opted_in
+from podsteward.features.drain.rules import replacement
+from podsteward.features.drain.rules.callers import RETRY_MARGIN, retry_expected_until
+from podsteward.features.drain.rules.mark import Mark, mark_of
 from podsteward.features.drain.rules.plan import managed
 from podsteward.features.drain.rules.progress import progress, protection_finalizers, timing
+from podsteward.features.drain.rules.report import report_of
 from podsteward.features.drain.settings import DrainSettings
 
 _NO_LEADER = "if this lasts, no controller is at work: run `podsteward check`"
@@ -19,8 +22,8 @@ def status_of(pod: Pod, settings: DrainSettings, *, now: datetime) -> FeatureSta
     if not managed(pod):
         advice = f'to opt in, give the template the label {keys.OPT_IN}: "true"'
         return FeatureStatus("drain", "NotOptedIn", "it has not opted in", advice=advice)
-    if not traffic.has_gate(pod) and opted_in(pod):
-        return missed("drain", "has no readiness gate")
+    if held := holding_finalizers(pod, now=now):
+        return _held(pod, held)
     if not pod.active:
         return FeatureStatus(
             "drain", "Ended", "it is terminating or finished, so nothing is left to drain"
@@ -28,18 +31,14 @@ def status_of(pod: Pod, settings: DrainSettings, *, now: datetime) -> FeatureSta
     if mark := mark_of(pod):
         return _leaving(pod, mark, settings, now)
     gate = pod.condition(traffic.GATE)
-    if gate is None:
+    if gate is None and traffic.has_gate(pod):
         summary = "its readiness gate is not open yet"
         return FeatureStatus(
             "drain", "GateUnset", summary, ("the controller",), pod.created, _NO_LEADER
         )
+    if gate is None or gate.status == "True":
+        return _serving(pod, settings, now)
     since = gate.last_transition_time
-    if gate.status == "True":
-        seconds = timing(pod, settings).seconds
-        summary = (
-            f"in service; a delete or an eviction first takes it out of traffic for {seconds} s"
-        )
-        return FeatureStatus("drain", "Serving", summary)
     if claims := traffic.live_claims(pod, traffic.WITHDRAW_PREFIX, now=now):
         waits = progress(pod, settings, now=now).waiting_for or ("the restart",)
         return FeatureStatus(
@@ -57,13 +56,61 @@ def status_of(pod: Pod, settings: DrainSettings, *, now: datetime) -> FeatureSta
     return FeatureStatus("drain", "Returning", summary, ("the controller",), since, _NO_LEADER)
 
 
+def holding_finalizers(pod: Pod, *, now: datetime) -> list[str]:
+    """List the finalizers that keep a drained pod in the API after its deadline."""
+    mark = mark_of(pod) if pod.terminating else None
+    return list(pod.metadata.finalizers) if mark and now > mark.deadline else []
+
+
+def _held(pod: Pod, finalizers: list[str]) -> FeatureStatus:
+    summary = "it is deleted and its deadline has passed, but a finalizer keeps it in the API"
+    advice = (
+        "podsteward removes no finalizer; mend the controller that owns it, or remove it by hand"
+    )
+    waits, mark = tuple(f"finalizer {name}" for name in finalizers), mark_of(pod)
+    return FeatureStatus(
+        "drain", "HeldByFinalizer", summary, waits, mark.deadline if mark else None, advice
+    )
+
+
+def _serving(pod: Pod, settings: DrainSettings, now: datetime) -> FeatureStatus:
+    times = timing(pod, settings)
+    parts = [
+        f"in service; a delete or an eviction first takes it out of traffic for {times.seconds} s"
+    ]
+    parts += ["then until its traffic has stopped"] if times.quiet else []
+    parts += [f"then until {times.check} answers 2xx"] if times.check else []
+    summary = ", ".join(parts)
+    if not traffic.has_gate(pod):
+        summary += "; it has no readiness gate, so that goes by its endpoints"
+    failure = replacement.recent_failure(pod, now=now)
+    return FeatureStatus("drain", "Serving", summary, advice=failure and f"mend this: {failure}")
+
+
 def _leaving(pod: Pod, mark: Mark, settings: DrainSettings, now: datetime) -> FeatureStatus:
     asked = "a label" if mark.verb == "label" else f"{mark.requester} ({mark.verb})"
-    summary = f"leaving traffic for {asked}; it goes by {timestamp(mark.deadline)}"
-    last = "the evictor's retry" if mark.verb == "evict" else "the controller's DELETE"
-    waits = progress(pod, settings, now=now).waiting_for or (last,)
     advice = f"to cancel, remove the label {keys.TO_DELETE}"
-    if now > mark.deadline:
+    if replacement.awaited(pod):
+        summary = (
+            f"in service while it is replaced for {asked}, until {timestamp(mark.deadline)} at most"
+        )
+        return FeatureStatus(
+            "drain",
+            "Replacing",
+            summary,
+            ("its replacement to be available",),
+            mark.started,
+            advice,
+        )
+    summary = f"leaving traffic for {asked}; it goes by {timestamp(mark.deadline)}"
+    if (report := report_of(pod, now=now)) and report.traffic == "quiet":
+        summary += f"; its traffic stopped after {report.traffic_seconds:g} s"
+    elif report and report.traffic == "unknown" and timing(pod, settings).quiet:
+        summary += "; nothing watches its traffic, so it does not wait for quiet"
+    retries = mark.verb == "evict" or now < retry_expected_until(pod, mark)
+    last = "the caller's retry" if retries else "the controller's DELETE"
+    waits = progress(pod, settings, now=now).waiting_for or (last,)
+    if now > mark.deadline + RETRY_MARGIN:
         advice = "it is past its deadline, so no controller is at work: run `podsteward check`"
     elif protection_finalizers(pod):
         advice = f"the finalizer is your balancer's, so look there; {advice}"

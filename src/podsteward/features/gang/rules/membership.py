@@ -42,6 +42,8 @@ def group_of(pod: Pod, settings: GangSettings) -> str | None:
     if not takes_part(pod.metadata, pod.spec, settings):
         return None
     owner = pod.controller
+    if owner and owner.kind == "Deployment" and pod.spec.node_name:
+        return None  # Drain has taken it from its ReplicaSet, which counts it as gone.
     return named_group(pod.metadata, settings) or generated_name(owner.uid if owner else pod.uid)
 
 

@@ -1,7 +1,8 @@
 """The role `agent`, which runs one node's moved probes."""
 
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container, Iterable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from podsteward.features.liveness.agent.agent import Agent
@@ -13,7 +14,7 @@ from podsteward.kube.errors import ServerError, Unreachable
 from podsteward.runtime import metrics
 from podsteward.runtime.address import Address
 from podsteward.runtime.logs import Log
-from podsteward.runtime.process import Stop, health_port
+from podsteward.runtime.process import Stop, health_port, running
 
 log = Log(__name__)
 
@@ -27,7 +28,9 @@ async def agent(
     node: str,
     socket: Path | None,
     health: Address | None,
+    beside: Iterable[Callable[[Client], Awaitable[None]]] = (),
 ) -> None:
+    """Run until a signal comes. `beside` is the other features' work on this node."""
     stop = Stop()
     with closing(await Runtime.find([socket] if socket else SOCKETS)) as runtime:
         # Every node has an agent, so each takes little of the API server.
@@ -48,4 +51,5 @@ async def agent(
                 with suppress(Unreachable, ServerError):  # Those may pass. A wrong name will not.
                     await stop.unless_stopped(agent.heartbeat.introduce())
                 log.info("probing", node=node, socket=str(runtime.socket))
-                await stop.unless_stopped(agent.run())
+                async with running(*(partial(each, client) for each in beside)):
+                    await stop.unless_stopped(agent.run())

@@ -38,7 +38,7 @@ def health_of(pod: Pod) -> Health:
 
 def hold_annotations(pod: Pod, *, now: datetime) -> dict[str, str]:
     """Return the annotation that places or renews the hold, if one is due."""
-    if not (traffic.has_gate(pod) and health_of(pod).passing):
+    if not ((traffic.has_gate(pod) or traffic.opted_in(pod)) and health_of(pod).passing):
         return {}
     claim = Claim.read(pod, keys.HOLD)
     if claim and now < claim.until - RENEW_BEFORE:

@@ -1,0 +1,36 @@
+"""Asks a draining pod whether it may stop."""
+
+from ipaddress import ip_address
+
+import aiohttp
+from yarl import URL
+
+from podsteward.core.pod import Pod
+from podsteward.features.drain.rules.probes import CHECK_USER_AGENT
+from podsteward.features.drain.rules.tuning import Check
+
+TIMEOUT_SECONDS = 3
+
+
+async def ask(pod: Pod, check: Check) -> str:
+    """Say why the check does not pass. Empty if it answers 2xx.
+
+    Only the pod's IP is dialled, so no redirect is followed. The body is never read.
+    """
+    try:
+        address = ip_address(pod.status.pod_ip)
+        host = f"[{address}]" if address.version == 6 else address
+        async with aiohttp.request(
+            "GET",
+            URL(f"http://{host}:{check.port}{check.path}", encoded=True),
+            headers={"User-Agent": CHECK_USER_AGENT},
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+        ) as reply:
+            return "" if 200 <= reply.status < 300 else f"answers {reply.status}"
+    except TimeoutError:
+        return f"does not answer within {TIMEOUT_SECONDS} s"
+    except (aiohttp.ClientConnectorError, ValueError):
+        return "cannot be reached"
+    except aiohttp.ClientError:
+        return "does not answer in HTTP"

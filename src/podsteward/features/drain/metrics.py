@@ -1,0 +1,68 @@
+"""Drain's metrics, which the leader reads off its cache of pods."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from podsteward.core.pod import Pod
+from podsteward.features.drain import keys
+from podsteward.features.drain.rules.mark import Mark, mark_of
+from podsteward.features.drain.rules.plan import deadline_notice
+from podsteward.features.drain.rules.progress import progress
+from podsteward.features.drain.rules.report import report_of
+from podsteward.features.drain.rules.status import holding_finalizers
+from podsteward.features.drain.settings import DrainSettings
+from podsteward.kube.resources import PODS
+from podsteward.runtime import clock, metrics
+from podsteward.runtime.events import Recorder
+from podsteward.runtime.store import Store
+
+_DRAINING = Gauge("podsteward_draining_pods", "Marked pods that are not deleted yet.")
+_OVERDUE = Gauge("podsteward_overdue_drains", "Marked pods that have outlived their deadline.")
+_HELD = Gauge(
+    "podsteward_finalizer_held_pods", "Deleted pods that a finalizer holds past the deadline."
+)
+_ENDED = Counter("podsteward_drains_total", "Drains that ended in a deletion.", ["outcome"])
+_TRAFFIC = Histogram(
+    "podsteward_drain_traffic_seconds",
+    "How long traffic went on after a pod had left it, for pods that wait for quiet.",
+    buckets=(0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60, 90, 120, 300),
+)
+
+
+@contextmanager
+def measuring(settings: DrainSettings, pods: Store[Pod], events: Recorder) -> Iterator[None]:
+    """Count drains for the length of the block. A caller's retry ends many, so we watch for the end."""
+    marked = pods.index(lambda pod: "" if keys.MARK in pod.annotations else None)
+
+    def count(matches: Callable[[Pod, Mark], object]) -> Callable[[], float]:
+        return lambda: sum(bool(matches(pod, mark)) for pod in marked[""] if (mark := mark_of(pod)))
+
+    def changed(old: Pod | None, new: Pod | None) -> None:
+        ended = old and (new is None or new.uid != old.uid or new.terminating)
+        if old and ended and old.active and (mark := mark_of(old)):
+            _ended(old, mark, settings, events)
+
+    pods.subscribe(changed)
+    with metrics.reporting(
+        {
+            _DRAINING: count(lambda pod, _: pod.active),
+            _OVERDUE: count(lambda pod, mark: pod.active and mark.deadline < clock.now()),
+            _HELD: count(lambda pod, _: holding_finalizers(pod, now=clock.now())),
+        }
+    ):
+        yield
+
+
+def _ended(pod: Pod, mark: Mark, settings: DrainSettings, events: Recorder) -> None:
+    now = clock.now()
+    waits, report = progress(pod, settings, now=now).waiting_for, report_of(pod, now=now)
+    outcome = "drained" if not waits else "deadline" if now >= mark.deadline else "skipped"
+    _ENDED.labels(outcome).inc()
+    if outcome == "deadline":
+        events.record(PODS, pod, deadline_notice(waits), once=True)
+    if report and report.traffic == "quiet":
+        _TRAFFIC.observe(report.traffic_seconds)
+    elif report and report.traffic == "flowing":  # At the least.
+        _TRAFFIC.observe((now - mark.started).total_seconds())

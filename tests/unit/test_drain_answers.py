@@ -1,0 +1,122 @@
+"""Which refusal each caller gets, and how the annotations that tune a drain are read."""
+
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from podsteward.core.review import Request
+from podsteward.features.drain import keys
+from podsteward.features.drain.rules.callers import expecting_retry, retry_after
+from podsteward.features.drain.rules.mark import mark_of
+from podsteward.features.drain.rules.plan import Annotate, Delete, plan_drain
+from podsteward.features.drain.rules.removal import admit_removal
+from podsteward.features.drain.rules.tuning import Check, Timing, timing
+from tests.support.objects import NOW, at, merged, owner, pod, view
+from tests.unit.test_drain_rules import SETTINGS, gated
+
+SYSTEM, MANAGER = "system:serviceaccount:kube-system:", "system:kube-controller-manager"
+CI = "system:serviceaccount:tools:ci"
+CUSTOM = owner("CloneSet", api_version="apps.kruise.io/v1alpha1")
+
+
+@pytest.mark.parametrize(
+    ("user", "owners", "options", "code", "waits"),
+    [
+        ("alice", owner("ReplicaSet"), {}, 429, True),
+        (CI, owner("ReplicaSet"), {}, 429, True),
+        (SYSTEM + "admin", [], {}, 429, True),
+        (SYSTEM + "replicaset-controller", owner("ReplicaSet"), {}, 404, False),
+        (MANAGER, owner("ReplicaSet"), {}, 404, False),
+        (MANAGER, owner("ReplicaSet"), {"preconditions": {"uid": "p"}}, 429, False),
+        (MANAGER, owner("StatefulSet"), {}, 429, False),
+        (SYSTEM + "statefulset-controller", owner("StatefulSet"), {}, 429, False),
+        (SYSTEM + "daemon-set-controller", owner("DaemonSet"), {}, 429, False),
+        (SYSTEM + "replication-controller", owner("ReplicationController"), {}, 429, False),
+        (SYSTEM + "generic-garbage-collector", owner("ReplicaSet"), {}, 429, False),
+        (CI, CUSTOM, {}, 429, False),
+        (CI, CUSTOM, {"propagationPolicy": "Background"}, 429, True),
+    ],
+)
+def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
+    user, owners, options, code, waits
+):
+    fields = {"uid": "u", "operation": "DELETE", "userInfo": {"username": user}, "options": options}
+    facts = {"namespace_terminating": False, "kusionstack_runs": False, "now": NOW}
+    refusal = admit_removal(
+        gated(ownerReferences=owners), view(Request, fields), SETTINGS, **facts
+    ).refusal
+    assert (refusal.code, refusal.retry_after > 0) == (code, waits)
+
+
+@given(st.integers(0, 90), st.none() | st.integers(0, 90))
+def test_ten_retries_reach_the_default_deadline_and_do_not_pass_it_by_much(seconds, unready):
+    elapsed = 0
+    for _ in range(10):
+        known = unready if unready is not None and unready <= elapsed else None
+        subject = gated(marked=0, closed=0, unready=known)
+        elapsed += retry_after(subject, mark_of(subject), Timing(seconds, 90, ()), now=at(elapsed))
+        if elapsed >= 90:
+            break
+    assert elapsed == 90
+
+
+@pytest.mark.parametrize(("marked", "wait", "due"), [(-20, 8, 11), (-89, 30, 4), (-92, 30, 1)])
+def test_a_pod_is_kept_for_its_callers_retry_but_not_long_past_its_deadline(marked, wait, due):
+    subject = gated(marked=marked, closed=marked, unready=marked)
+    subject = merged(
+        subject, {"metadata": {"annotations": expecting_retry(subject, wait, now=NOW)}}
+    )
+    assert plan_drain(subject, SETTINGS, now=NOW).wake_at == at(due)
+    assert type(plan_drain(subject, SETTINGS, now=at(due)).step) is Delete
+    assert expecting_retry(subject, wait, now=NOW + timedelta(seconds=0.1)) == {}
+
+
+@pytest.mark.parametrize(
+    ("phase", "annotations", "in_template", "drains"),
+    [
+        ("Running", {}, False, True),
+        ("Pending", {}, False, False),
+        ("Running", {}, True, False),
+        ("Running", {keys.MARK: '{"uid":"another"}'}, False, False),
+    ],
+)
+def test_a_label_on_a_pod_with_no_gate_drains_it_unless_it_came_with_the_pod(
+    phase, annotations, in_template, drains
+):
+    labels = {keys.OPT_IN: "true", keys.TO_DELETE: "true"}
+    subject = pod(labels=labels, annotations=annotations, status={"phase": phase})
+    step = plan_drain(subject, SETTINGS, label_in_template=in_template, now=NOW).step
+    assert type(step) is Annotate and bool(mark_of(merged(subject, step.patch))) == drains
+
+
+@pytest.mark.parametrize(
+    ("text", "check"),
+    [
+        (":8080/may-stop", Check(8080, "/may-stop")),
+        (":1", Check(1, "/")),
+        (":80//h/@x", Check(80, "//h/@x")),
+        ("", None),
+    ],
+)
+def test_a_check_is_a_port_and_a_path(text, check):
+    times = timing(pod(annotations={keys.CHECK: text}), SETTINGS)
+    assert (times.check, times.faults) == (check, ())
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        *(
+            (keys.CHECK, each)
+            for each in ("host:80/", "8080/x", ":0/", ":65536/", ":80@host/", ":80/a b", ":80/\n")
+        ),
+        (keys.UNTIL, "Quiet"),
+        (keys.REPLACE_FIRST, "yes"),
+    ],
+)
+def test_a_bad_value_is_named_and_changes_nothing(key, text):
+    times = timing(pod(annotations={key: text}), SETTINGS)
+    (fault,) = times.faults
+    assert key in fault and "expected" in fault and times == Timing(5, 90, (fault,))
