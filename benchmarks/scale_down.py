@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from podsteward.kube.resources import DEPLOYMENTS
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, LISTED, events, metric, scale
@@ -13,19 +11,6 @@ from tests.support.history import History
 APPS, BEFORE, AFTER, NEIGHBOURS = 8, 30, 5, 10
 NODES = 4
 LEAVING = APPS * (BEFORE - AFTER)
-
-
-async def _refused_deletes(client):
-    """The API server's own count of the DELETEs of pods that it answered with 404 or 429."""
-    lines = (await client.call("GET", "/metrics")).decode().splitlines()
-    wanted = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(wanted)
-        for sample in family.samples
-        if {"verb": "DELETE", "resource": "pods"}.items() <= sample.labels.items()
-        if sample.labels["code"] in ("404", "429")
-    )
 
 
 async def _side(lab, steward, history, name, labels):
@@ -41,7 +26,7 @@ async def _side(lab, steward, history, name, labels):
     await until("the pods", lambda: sum(pod.ready for pod in history.pods) == APPS * BEFORE, 300)
     await asyncio.sleep(10)  # For the ReplicaSet controller's rate limit to recover.
 
-    refused, started = await _refused_deletes(lab.client), time.monotonic()
+    started = time.monotonic()
     await asyncio.gather(*(scale(lab, DEPLOYMENTS, app, AFTER) for app in apps))
     await asyncio.sleep(1)
     await scale(lab, DEPLOYMENTS, f"{name}-neighbour", NEIGHBOURS)
@@ -52,14 +37,13 @@ async def _side(lab, steward, history, name, labels):
     )
     waited = time.monotonic() - started - 1
     await until("the old pods to go", lambda: len(history.pods) == APPS * AFTER + NEIGHBOURS, 300)
-    took, refused = time.monotonic() - started, await _refused_deletes(lab.client) - refused
+    took = time.monotonic() - started
     reviews = await metric(
         steward.metrics["podsteward"], "podsteward_admission_decisions_total", decision="deny"
     )
     print(
         f"  {name}: the neighbour waited {waited:.1f} s for its pods; all gone after {took:.0f} s; "
-        f"for each pod {refused / LEAVING:.2f} DELETEs and {reviews / LEAVING:.2f} reviews "
-        f"were refused; {len(await events(lab, 'FailedDelete'))} FailedDelete"
+        f"{reviews / LEAVING:.2f} refusals a pod; {len(await events(lab, 'FailedDelete'))} FailedDelete"
     )
     await lab.client.delete(DEPLOYMENTS.at(lab.namespace))
     await until("every pod to go", lambda: not len(history.pods), 300)

@@ -10,7 +10,7 @@ import pytest
 from podsteward.core import traffic
 from podsteward.core.objects import timestamp
 from podsteward.kube.errors import Invalid
-from podsteward.kube.resources import PODS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import DEPLOYMENTS, PODS, VALIDATING_WEBHOOKS
 from podsteward.manager import manifests
 from podsteward.runtime import clock
 from podsteward.sandbox.lab import idle, template, until
@@ -30,6 +30,7 @@ from tests.support.api import (
     metric,
     ready_pod,
     refused,
+    scale,
 )
 from tests.support.steward import free_port
 
@@ -244,12 +245,13 @@ async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab,
 
 
 @asynccontextmanager
-async def forbidden(lab, operation, dry_run):
+async def forbidden(lab, operation, dry_run, unless="false"):
     """A policy of somebody else's that refuses `operation` on this namespace's pods."""
     here = {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}}
     constraints = {"resourceRules": [manifests.rule(operation, "pods")], "namespaceSelector": here}
     theirs = manifests.policy(
-        "theirs", {"matchConstraints": constraints, "validations": [{"expression": "false"}]}
+        name := f"theirs-{lab.namespace}",
+        {"matchConstraints": constraints, "validations": [{"expression": unless}]},
     )
 
     async def in_force():
@@ -266,7 +268,7 @@ async def forbidden(lab, operation, dry_run):
         yield
     finally:
         for kind, _ in theirs:
-            await lab.client.delete(kind.at(name="theirs"))
+            await lab.client.delete(kind.at(name=name))
 
 
 async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history):
@@ -277,6 +279,23 @@ async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history)
         await lab.client.delete(PODS.at(*pod.key))
     await history.gone(pod)
     assert not history.ever(marked)
+
+
+async def test_a_pod_whose_owners_may_not_change_is_still_drained(lab, history):
+    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=2)
+    pod, _ = await lab.ready("web", 2)
+    same = "object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences"
+    orphaning = {"metadata": {"ownerReferences": None}}
+    dry = {"query": {"dryRun": "All"}, "content_type": "application/merge-patch+json"}
+    async with forbidden(
+        lab, "UPDATE", lambda: lab.client.call("PATCH", PODS.at(*pod.key), orphaning, **dry), same
+    ):
+        await scale(lab, DEPLOYMENTS, "web", 1)
+        (last,) = await lab.ready("web", 1)
+        await event(lab, "ReleaseRefused")
+        await lab.evict(last)
+    assert "could not be released" in (await event(lab, "ReplacementFailed"))["note"]
+    assert not history.ever(lambda each: each.terminating and each.ready)
 
 
 async def test_a_pod_that_may_not_be_deleted_stays_in_service_or_returns_to_it(lab, history):

@@ -1,10 +1,12 @@
 """Everybody who deletes pods, each the real one."""
 
+import asyncio
 import json
 
 import pytest
 
 from podsteward.core.workload import Workload
+from podsteward.features.drain.rules.callers import retry_due
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -16,7 +18,7 @@ from podsteward.kube.resources import (
     REPLICA_SETS,
     STATEFUL_SETS,
 )
-from podsteward.runtime import process
+from podsteward.runtime import clock, process
 from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import GPU, Lab, idle, template, until
 from tests.support.api import (
@@ -224,6 +226,23 @@ async def test_kubectl_waits_for_the_drain_and_succeeds(sandbox, lab, history, t
     assert [pod.uid != pods[0].uid for pod in await lab.pods()] == [True] * (how == "replace")
     if how == "deadline":
         assert ":1/, which cannot be reached" in (await event(lab, "DrainDeadlineExceeded"))["note"]
+
+
+async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_forced_out(
+    sandbox, lab, history
+):
+    await lab.deploy("db", drained({"podsteward.io/drain-seconds": "15"}), STATEFUL_SETS)
+    (pod,) = await lab.ready("db", 1)
+    waiting = asyncio.create_task(
+        kubectl(sandbox, "-n", lab.namespace, "delete", "pod", pod.name, check=False)
+    )
+    await history.reaches(
+        pod, lambda each: (due := retry_due(each)) and clock.seconds_until(due) > 5
+    )
+    await lab.client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 0})
+    (successor,) = await lab.ready("db", 1, none_of={pod.uid})
+    assert "successor" in (await waiting).stderr
+    assert (now := await fresh(lab, successor)).active and not marked(now)
 
 
 async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):

@@ -21,13 +21,19 @@ from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
+    IN_SERVICE,
+    LEAVING,
+    LISTED,
     PROBED,
     PROTECTOR,
+    TO_DELETE,
     as_json,
     command,
     delete_once,
     edit,
+    endpoint_becomes,
     event,
+    evict,
     fresh,
     gate,
     grant,
@@ -116,6 +122,14 @@ async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp
     async with opened_lab(lab.client, "trial") as trial:
         assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
         found, _ = await states(sandbox, trial, "p")
+        await lab.client.patch(
+            resources.NAMESPACES.at(name="trial"), {"metadata": {"labels": DRAINED}}
+        )
+        await ready_pod(trial, "q", template(idle()))
+        assert (
+            "audit: drain would take"
+            in (await kubectl(sandbox, "-n", "trial", "delete", "pod", "q")).stderr
+        )
     assert found["drain"] == found["gang"] == "Audit"
     assert (await lab.create(PODS, "p", **pod))["spec"]["schedulingGates"]
 
@@ -160,7 +174,7 @@ async def test_check_passes_and_then_names_each_failure_with_its_remedy(running,
 
 
 @pytest.mark.alone
-async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history):
+async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_lab, history):
     ns, client = lab.namespace, lab.client
     slow = {"podsteward.io/drain-seconds": "3"}
     await lab.deploy("probed", template(idle(livenessProbe=PROBE), labels=PROBED))
@@ -174,11 +188,30 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
     await edit(client, offline, labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
     await history.reaches(offline, lambda pod: gate(pod) == "False")
     await lab.deploy("job", template(idle(), restartPolicy="Never"), JOBS, suspend=True)
+
+    # A labelled namespace, with a pod that waits for its replacement and one whose drain is cancelled.
+    await client.patch(
+        resources.NAMESPACES.at(name=other_lab.namespace), {"metadata": {"labels": DRAINED}}
+    )
+    await other_lab.expose("listed")
+    listed = await ready_pod(
+        other_lab,
+        "listed",
+        template(idle(), annotations=LISTED | {"podsteward.io/drain-seconds": "80"}),
+    )
+    await other_lab.deploy("single", template(idle()), minReadySeconds=600)
+    (single,) = await other_lab.ready("single", 1)
+    await refused(evict(client, single))
+    await refused(delete_once(client, listed))
+    await other_lab.ready("single", 2)
+    await endpoint_becomes(other_lab, "listed", listed, LEAVING)
+
     async with Admin(mesh_config(sandbox.layout)) as consul:
         await consul.holds(ns, "stays-api", "goes-api")
         await refused(delete_once(client, leaving))
         sandbox.daemons.kill("podsteward")
         await client.delete(PODS.at(*goes.key), {"gracePeriodSeconds": 0})
+        await edit(client, listed, labels={TO_DELETE: None})
         job = await client.get(JOBS.at(ns, "job"), Object)
         await client.patch(
             JOBS.at(*job.key), {"metadata": {"annotations": {"podsteward.io/suspended": job.uid}}}
@@ -203,6 +236,12 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, history)
         await command(sandbox, "uninstall", "--yes")
         assert await admission() == ["podsteward-liveness"]
         await history.gone(leaving)
+        await endpoint_becomes(other_lab, "listed", listed, IN_SERVICE)
+        assert listed.uid in str(await client.get(resources.ENDPOINTS.at(*listed.key), dict))
+        assert (await other_lab.ready("single", 1))[0].controller.kind == "ReplicaSet"
+        first_line = (await command(sandbox, "status", "-n", ns)).stdout.splitlines()[0]
+        assert "switched off" in first_line
+        assert (await states(sandbox, other_lab, "listed"))[0]["drain"] == "SwitchedOff"
         await consul.holds(ns, "stays-api")
 
         report = await as_json(sandbox, "uninstall", "--yes", "--roll")

@@ -132,6 +132,19 @@ async def kubectl(sandbox, *argv, check=True):
     return done
 
 
+async def shell(sandbox, line):
+    """Paste a line into a shell."""
+    done = await asyncio.to_thread(
+        subprocess.run,
+        ["sh", "-c", line],
+        env=sandbox.environment(),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+
 async def metric(address, name, **labels):
     async with (
         aiohttp.ClientSession() as session,

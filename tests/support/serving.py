@@ -1,5 +1,6 @@
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from podsteward.kube.errors import Conflict
 from podsteward.runtime.process import running
 from podsteward.sandbox.balancer import Balancer
 from podsteward.sandbox.lab import until
@@ -9,8 +10,9 @@ from podsteward.sandbox.load import Load
 @asynccontextmanager
 async def under_load(lab, app, replicas, *, lag, hold=False, like_aws=False):
     """Steady requests through a lagging balancer, until it has caught up with the block's changes."""
-    if like_aws:
-        await lab.expose(app)
+    with suppress(Conflict):  # The test may have made it.
+        if like_aws:
+            await lab.expose(app)
     service = app if like_aws else ""
     balancer = Balancer(
         lab.client, lab.namespace, f"app={app}", 8080, lag=lag, hold=hold, service=service

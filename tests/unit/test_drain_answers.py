@@ -7,14 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podsteward.core.review import Request
+from podsteward.core.verdict import Allow, Deny
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules.callers import expecting_retry, retry_after
 from podsteward.features.drain.rules.mark import mark_of
 from podsteward.features.drain.rules.plan import Annotate, Delete, plan_drain
-from podsteward.features.drain.rules.removal import admit_removal
+from podsteward.features.drain.rules.removal import Begin, admit_removal
 from podsteward.features.drain.rules.tuning import Check, Timing, timing
 from tests.support.objects import NOW, at, merged, owner, pod, view
-from tests.unit.test_drain_rules import SETTINGS, gated
+from tests.unit.test_drain_rules import SETTINGS, answer, gated
 
 SYSTEM, MANAGER = "system:serviceaccount:kube-system:", "system:kube-controller-manager"
 CI = "system:serviceaccount:tools:ci"
@@ -48,6 +49,21 @@ def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
         gated(ownerReferences=owners), view(Request, fields), SETTINGS, **facts
     ).refusal
     assert (refusal.code, refusal.retry_after > 0) == (code, waits)
+
+
+def test_a_drained_pod_is_left_to_the_caller_that_waits_for_it():
+    subject = gated(marked=-20, closed=-20, unready=-20)
+    subject = merged(subject, {"metadata": {"annotations": expecting_retry(subject, 8, now=NOW)}})
+    assert (type(answer(subject)), type(answer(subject, evicts=True))) == (Allow, Deny)
+
+
+@pytest.mark.parametrize(("state", "kind"), [({"running": {}}, Begin), ({}, Allow)])
+def test_an_unready_pod_is_asked_its_check_while_its_containers_run(state, kind):
+    changes = {
+        "metadata": {"annotations": {keys.CHECK: ":80"}},
+        "status": {"containerStatuses": [{"state": state}]},
+    }
+    assert type(answer(merged(gated(unready=-60), changes))) is kind
 
 
 @given(st.integers(0, 90), st.none() | st.integers(0, 90))

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from podsteward.core.details import DetailedPod
 from podsteward.features.drain.rules.packets import Flows, parse
-from podsteward.features.drain.rules.probes import WatchedPod, probes_of
+from podsteward.features.drain.rules.probes import probes_of
 from podsteward.features.drain.rules.tuning import Check
 from tests.support.objects import pod
 
@@ -17,11 +18,12 @@ ADDRESSES = {4: ("10.0.0.5", "10.0.0.1", "192.0.2.7"), 6: ("fd00::5", "fd00::1",
 STORED = '[{"name":"c","livenessProbe":{"grpc":{"port":9090}}}]'
 OWN_AGENT = {"port": "http", "httpHeaders": [{"name": "user-agent", "value": "mine"}]}
 POD = pod(
-    kind=WatchedPod,
+    kind=DetailedPod,
     annotations={"apps.kruise.io/container-probe-context": STORED},
     spec={
         "containers": [
             {
+                "name": "c",
                 "ports": [{"name": "http", "containerPort": 80}],
                 "readinessProbe": {"httpGet": OWN_AGENT},
             }
@@ -95,6 +97,13 @@ CASES = {
         45000,
         ("out", {"flags": SYN}),
         ("in", {"flags": SYN | ACK}),
+        ("in", {"data": b"x"}),
+    ),
+    "its own call from a low port": (
+        False,
+        "client",
+        2000,
+        ("out", {"flags": SYN}),
         ("in", {"data": b"x"}),
     ),
     "an HTTP probe": (False, "node", 80, *exchange(request("kube-probe/1.34"))),

@@ -14,6 +14,7 @@ from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
 from podsteward.features.mesh.rules.entries import Entry, Token
 from podsteward.features.mesh.rules.naming import Registered
+from podsteward.runtime.tally import tally_on
 from tests.support.objects import pod, view
 
 T = '"2030-01-01T00:00:00.250000Z"'
@@ -44,6 +45,14 @@ def test_a_record_is_read_whole_on_its_own_object_and_on_no_other(kind):
 def test_the_entries_on_a_slice_are_read_whole():
     stored = f'{{"uid":{{"pod":"p","serving":false,"until":{T}}}}}'
     assert encode(withdrawals_on(pod(annotations={"podsteward.io/terminating": stored}))) == stored
+
+
+def test_the_tally_is_read_whole():
+    stored = f'{{"since":{T},"namespaces":{{"ns":{{"drains":2}}}}}}'
+    assert (
+        msgspec.json.encode(tally_on(pod(annotations={"podsteward.io/tally": stored}))).decode()
+        == stored
+    )
 
 
 def test_the_cas_secret_is_read_whole():

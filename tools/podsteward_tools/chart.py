@@ -77,7 +77,8 @@ def admission_source() -> Json:
         for when, settings in _variants(feature)
         for hook, cel in feature.hooks(settings)
     ]
-    conditions.append((["any feature"], *near_misses.hook()))
+    for each in (near_misses.hook(), near_misses.namespace_hook()):
+        conditions.append((["any feature"], *each))
 
     def described(hook: Hook) -> Json:
         entry = manifests.selective_webhook(

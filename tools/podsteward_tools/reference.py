@@ -8,10 +8,12 @@ from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.declarations import MetadataKey, Reason
 from podsteward.core.lease import BLOCKED, STUCK
+from podsteward.core.risks import WAIVER
 from podsteward.manager.features import FEATURES
 from podsteward.manager.install import OWNER
 from podsteward.manager.manifests import HOME
 from podsteward.ops.uninstall import FORCE
+from podsteward.runtime.tally import TALLY
 
 _INTRODUCTION = """\
 <!-- `make chart` writes this page from the features' declarations.py. -->
@@ -26,6 +28,13 @@ _OWN_KEYS = (
         ROTATE, "annotations", "Replaces its key or secret now", on=f"Secret, {_CONFIGURATION}"
     ),
     MetadataKey(FORCE, "annotations", '`"true"` forces `helm uninstall`', on="ConfigMap"),
+    MetadataKey(
+        WAIVER,
+        "annotations",
+        "The risks that `scan` leaves out, or `all`",
+        on="Workload, Namespace",
+    ),
+    MetadataKey(TALLY, "annotations", "What has been done, for `status`", "record", on="Lease"),
     MetadataKey(STUCK, "annotations", "The work that keeps failing", "record", on="Lease"),
     MetadataKey(BLOCKED, "annotations", "The controllers that cannot start", "record", on="Lease"),
     MetadataKey(HOME, "annotations", "Where podsteward is installed", "record", on=_CONFIGURATION),

@@ -61,12 +61,18 @@ conditions:
 - when: [liveness]
   hook: pods/mutate
   cel: '@liveness.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/using-enhanced-liveness"].orValue("") == "true" || object.metadata.?annotations[?"apps.kruise.io/livenessprobe-context"].hasValue() || object.metadata.?annotations[?"apps.kruise.io/container-probe-context"].hasValue())'
+- when: [liveness]
+  hook: pods-namespace/mutate
+  cel: '@liveness.mode@ != "off" && (!(object.metadata.?labels[?"podsteward.io/liveness"].hasValue() || object.metadata.?annotations[?"apps.kruise.io/using-enhanced-liveness"].hasValue()) && (object.spec.?containers.orValue([]).exists(each, has(each.livenessProbe)) || object.spec.?initContainers.orValue([]).exists(each, has(each.livenessProbe))))'
 - when: [drain, drain.evictions=true]
   hook: pods/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=true]
   hook: drain/validate
   cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+- when: [drain, drain.evictions=true]
+  hook: drain-namespace/validate
+  cel: '@drain.mode@ != "off" && (!oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() && !oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue())'
 - when: [drain, drain.evictions=true]
   hook: evict/validate
   cel: '@drain.mode@ != "off" && (true)'
@@ -83,6 +89,9 @@ conditions:
   hook: drain/validate
   cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
 - when: [drain, drain.evictions=false]
+  hook: drain-namespace/validate
+  cel: '@drain.mode@ != "off" && (!oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() && !oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue())'
+- when: [drain, drain.evictions=false]
   hook: endpointslices/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
 - when: [drain, drain.evictions=false]
@@ -91,6 +100,9 @@ conditions:
 - when: [any feature]
   hook: pods/mutate
   cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["scheduling.volcano.sh/group-min-member","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","consul.hashicorp.com/connect-inject","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/max-restarting","podsteward.io/drain","kusionstack.io/control","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/drain-until","podsteward.io/drain-check","podsteward.io/replace-first"] || key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain","kusionstack.io/control"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.annotations[key] != "false")
+- when: [any feature]
+  hook: namespaces/mutate
+  cel: object.metadata.?labels.orValue({}).exists(key, key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) || object.metadata.?annotations.orValue({}).exists(key, key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)"))
 configurations:
 - manifest:
     apiVersion: admissionregistration.k8s.io/v1
@@ -165,6 +177,28 @@ configurations:
       matchConditions:
       - {name: opted-in, expression: ''}
       reinvocationPolicy: IfNeeded
+  - id: namespaces/mutate
+    entry:
+      name: namespaces.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [namespaces]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
   - id: pods/mutate
     entry:
       name: pods.podsteward.io
@@ -188,6 +222,29 @@ configurations:
       - {name: opted-in, expression: ''}
       reinvocationPolicy: IfNeeded
     unless: mesh/mutate
+  - id: pods-namespace/mutate
+    entry:
+      name: pods-namespace.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+        matchLabels: {podsteward.io/liveness: 'true'}
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
 - manifest:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -214,6 +271,28 @@ configurations:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+  - id: drain-namespace/validate
+    entry:
+      name: drain-namespace.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 10
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+        matchLabels: {podsteward.io/drain: 'true'}
       matchConditions:
       - {name: opted-in, expression: ''}
   - id: evict/validate

@@ -65,39 +65,39 @@ groups:
           summary: "{{ $labels.pod }} has heard nothing of pods for 15 minutes."
           runbook: docs/runbooks.md#podstewardcachestale
       - alert: PodstewardUnprobedPods
-        expr: sum(podsteward_unprobed_pods) > 0
+        expr: sum by (namespace) (podsteward_unprobed_pods) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Nothing runs the liveness probes of {{ $value }} pods."
+          summary: "Nothing runs the liveness probes of {{ $value }} pods in {{ $labels.namespace }}."
           runbook: docs/runbooks.md#podstewardunprobedpods
       - alert: PodstewardRestartsDeferred
-        expr: sum(podsteward_deferred_restarts) > 0
+        expr: sum by (namespace) (podsteward_deferred_restarts) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Containers that fail their probes have waited for a restart for 30 minutes."
+          summary: "Containers in {{ $labels.namespace }} that fail their probes have waited for a restart for 30 minutes."
           runbook: docs/runbooks.md#podstewardrestartsdeferred
       - alert: PodstewardOverdueDrains
-        expr: sum(podsteward_overdue_drains) > 0
+        expr: sum by (namespace) (podsteward_overdue_drains) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} drains have outlived their deadline."
+          summary: "{{ $value }} drains in {{ $labels.namespace }} have outlived their deadline."
           runbook: docs/runbooks.md#podstewardoverduedrains
       - alert: PodstewardFinalizerHoldsPods
-        expr: sum(podsteward_finalizer_held_pods) > 0
+        expr: sum by (namespace) (podsteward_finalizer_held_pods) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A finalizer keeps {{ $value }} deleted pods in the API."
+          summary: "A finalizer keeps {{ $value }} deleted pods in {{ $labels.namespace }}."
           runbook: docs/runbooks.md#podstewardfinalizerholdspods
       - alert: PodstewardGangsWaiting
-        expr: sum(podsteward_pending_groups) > 0
+        expr: sum by (namespace) (podsteward_pending_groups) > 0
         for: 6h
         labels: {severity: info}
         annotations:
-          summary: "Some PodGroup or other has been waiting for six hours."
+          summary: "Some PodGroup or other in {{ $labels.namespace }} has been waiting for six hours."
           runbook: docs/runbooks.md#podstewardgangswaiting
       - alert: PodstewardConsulUnreachable
         expr: max(podsteward_consul_unreachable) > 0 or max(podsteward_mesh_failing_nodes) > 0

@@ -4,6 +4,8 @@ webhook:
   cluster:
     # Reads the secrets in its paths.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
+    # Reads what pods inherit.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Sees whether a pod's group is admitted.
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["get", "list", "watch"]}
     # Looks for Volcano's scheduler.
@@ -41,6 +43,8 @@ webhook:
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-evictions"], "verbs": ["patch"]}
 controller:
   cluster:
+    # Reads what pods inherit.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Reports near misses.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}
     # Follows the pods' owners.
@@ -86,7 +90,7 @@ controller:
     # Sees where restarts are paused.
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Marks a pod, and deletes a drained one.
-    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]}
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch", "delete"]}
     # Keeps the readiness gate.
     - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
     # Passes the guard on marks and claims.
@@ -106,6 +110,8 @@ controller:
     # Looks for KusionStack.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
   namespace:
+    # Counts what it has done.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-tally"], "verbs": ["get", "patch"]}
     # Stands for election.
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}
     # Leads.
@@ -118,6 +124,8 @@ controller:
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
 agent:
   cluster:
+    # Reads what pods inherit.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Asks for restarts. A policy keeps it to its node.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
     # Passes the guard on requests.
@@ -174,10 +182,12 @@ uninstall:
     - {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "patch"]}
     # The same, for older balancers.
     - {"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get", "patch"]}
+    # Reads the timing that pods inherit.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list"]}
     # Finds their IP family.
     - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
     # Finishes or cancels drains.
-    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch", "delete"]}
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch", "delete"]}
     # Opens readiness gates.
     - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
     # Passes the guard on marks.

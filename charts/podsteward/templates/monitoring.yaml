@@ -8,7 +8,7 @@ metadata: {{ toJson $metadata }}
 spec:
   jobLabel: app.kubernetes.io/name  # The rules and the dashboard select job="podsteward".
   selector: {matchLabels: {app.kubernetes.io/name: podsteward}}
-  podMetricsEndpoints: [{port: metrics}]
+  podMetricsEndpoints: [{port: metrics, honorLabels: true}]  # Else our own namespace would replace each pod's.
 {{- end }}
 {{- if .Values.monitoring.rules }}
 ---

@@ -13,22 +13,26 @@ import msgspec
 from podsteward.cli.failures import in_plain_words
 from podsteward.cli.render import Screen
 from podsteward.core.errors import Problem
+from podsteward.core.review import KeptDraft
 from podsteward.core.text import is_object_name, quoted
 from podsteward.kube.client import Client
 from podsteward.kube.config import find_cluster
-from podsteward.kube.errors import Unreachable
+from podsteward.kube.errors import Forbidden, Unreachable
 from podsteward.manager.config import load_config
 from podsteward.ops import explain, status
 from podsteward.ops.check import Checks
+from podsteward.ops.coverage import coverage, read_tally
 from podsteward.ops.feature_status import StatusReader
 from podsteward.ops.installed_config import InstalledConfig, find_installed_config
+from podsteward.ops.scan import ScanReport, scan_cluster
+from podsteward.ops.status import Overview
 from podsteward.ops.uninstall import Uninstall, hook_is_forced
 from podsteward.runtime import clock
 
 T = TypeVar("T")
 
 
-def _checked(namespace: str | None) -> str | None:
+def checked_namespace(namespace: str | None) -> str | None:
     if namespace and not is_object_name(namespace):
         raise Problem(
             f"{quoted(namespace)} is not a namespace's name; see `kubectl get namespaces`"
@@ -37,7 +41,7 @@ def _checked(namespace: str | None) -> str | None:
 
 
 class OpsCommands:
-    """OpsCommands runs `status`, `explain`, `check` and `uninstall` against one cluster."""
+    """OpsCommands runs `scan`, `status`, `explain`, `check` and `uninstall` against one cluster."""
 
     def __init__(
         self,
@@ -48,7 +52,10 @@ class OpsCommands:
         steward: str | None,
         output: str,
     ) -> None:
-        self._config, self._steward = load_config(config) if config else None, _checked(steward)
+        self._config, self._steward = (
+            load_config(config) if config else None,
+            checked_namespace(steward),
+        )
         self._connection, self._screen = find_cluster(kubeconfig, context), Screen(output)
         if user:
             impersonating = msgspec.structs.replace(self._connection.user, as_user=user)
@@ -71,12 +78,17 @@ class OpsCommands:
 
     async def status(self, namespace: str | None, *, watch: bool) -> None:
         async with self._connected() as (client, home):
-            reader = StatusReader(client, home.config, _checked(namespace) or "")
+            namespace, off = checked_namespace(namespace) or "", home.switched_on is False
+            reader = StatusReader(client, home.config, namespace, KeptDraft, switched_off=off)
             await reader.read()
             for kind in reader.unread:
                 self._screen.remark(f"you may not list {kind}, so this may be incomplete")
+            tally = await read_tally(reader, now := clock.now())
+            overview = Overview(
+                off, coverage(reader, tally, namespace, now), tally.since if tally else None
+            )
             self._screen.status(
-                shown := status.waits(reader, clock.now()), clock.now(), watch=watch
+                shown := status.waits(reader, now), now, watch=watch, overview=overview
             )
             if not watch:
                 return
@@ -90,16 +102,40 @@ class OpsCommands:
                     if waits != shown or (self._screen.redraws and not stale):
                         self._screen.status(shown := waits, clock.now(), watch=True)
 
+    async def scan(self, namespace: str | None, *, everywhere: bool) -> ScanReport:
+        namespace = "" if everywhere else checked_namespace(namespace) or ""
+        async with self._connected(quiet=True) as (client, home):
+            with self._screen.counting("reading the cluster") as progress:
+                try:
+                    return await scan_cluster(client, home, namespace, progress)
+                except Forbidden:
+                    if namespace or everywhere:
+                        raise
+                own = self._connection.namespace
+                report = await scan_cluster(client, home, own, progress)
+        report.notes.insert(
+            0, f"you may not list all namespaces' workloads, so only {own} was scanned"
+        )
+        return report
+
     async def explain(self, subject: list[str], namespace: str | None) -> None:
         kind, name = explain.parse_subject(subject)
-        namespace = _checked(namespace) or self._connection.namespace
+        namespace = checked_namespace(namespace) or self._connection.namespace
         async with self._connected() as (client, home):
             now = clock.now()
-            found = await explain.explain(client, home.config, kind, namespace, name, now=now)
+            found = await explain.explain(
+                client,
+                home.config,
+                kind,
+                namespace,
+                name,
+                now=now,
+                switched_off=home.switched_on is False,
+            )
         self._screen.explanation(found, now)
 
     async def check(self, namespace: str | None, only: Collection[str], seconds: float) -> bool:
-        namespace = _checked(namespace) or self._connection.namespace
+        namespace = checked_namespace(namespace) or self._connection.namespace
         loop, told = asyncio.get_running_loop(), ""
         deadline = loop.time() + seconds
         while True:
@@ -113,8 +149,8 @@ class OpsCommands:
                     raise
                 failing = str(error)
             else:
-                failing = ", ".join(each.category for each in results if each.remedy)
-                if last or not failing:
+                failing = ", ".join(dict.fromkeys(each.category for each in results if each.remedy))
+                if last or failing in ("", "coverage"):  # No wait covers a pod that was missed.
                     self._screen.checks(results)
                     return not failing
             if failing != told:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import inject_connect, liveness, mesh, ops, preview, roles, sandbox
+from podsteward.cli import inject_connect, liveness, mesh, ops, preview, roles, sandbox, scan
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
@@ -15,6 +15,7 @@ COULD_NOT_RUN = 2  # And 1 is for findings: a refused pod, a failed scene.
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _GO_STYLE = {"webhook": inject_connect.WebhookCommand, "certs": inject_connect.CertsCommand}
 for command in (
+    scan.scan,
     sandbox.demo,
     preview.preview,
     ops.status,
@@ -47,7 +48,7 @@ def _root(
 ) -> None:
     """Gang admission, a Consul mesh, budgeted restarts and graceful drains for Kubernetes pods.
 
-    New here? Try `podsteward demo`.
+    New here? Try `podsteward scan` on your cluster, or `podsteward demo` with none.
     """
 
 

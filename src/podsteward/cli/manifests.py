@@ -63,7 +63,7 @@ def write(results: Sequence[Previewed], output: str) -> None:
             lines = [Style(color=_COLOURS.get(line[0])).render(line) for line in lines]
         if lines:
             print("\n".join(lines), flush=True)
-        remarks = [f"warning: {warning}" for warning in result.warnings]
+        remarks = [*result.notes, *(f"warning: {warning}" for warning in result.warnings)]
         remarks += [f"held: {result.held}"] if result.held else []
         remarks += [f"refused: {result.refusal}"] if result.refusal else []
         if output == "diff" and not remarks and not lines:

@@ -31,7 +31,7 @@ def status(
     context: Context = None,
     user: As = None,
 ) -> None:
-    """Show what is being held, drained or deferred now."""
+    """Show what is covered, what has been done, and what is being held, drained or deferred now."""
     from podsteward.cli.console import OpsCommands
 
     commands = OpsCommands(kubeconfig, context, user, config, steward, output)
@@ -64,7 +64,7 @@ def check(
         list[str] | None,
         Option(
             metavar="PART",
-            help="admission, certificates, leader, agents, crds or consul. It repeats.",
+            help="admission, certificates, leader, agents, crds, consul or coverage. It repeats.",
         ),
     ] = None,
     namespace: Namespace = None,

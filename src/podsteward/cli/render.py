@@ -2,8 +2,10 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from itertools import chain, repeat
 
 import yaml
 from rich.console import Console
@@ -11,11 +13,12 @@ from rich.text import Text
 
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.status import FeatureStatus
-from podsteward.core.text import printable, some_of
+from podsteward.core.text import counted, one_line, printable, some_of
 from podsteward.ops.check import Result
 from podsteward.ops.dependents import Dependent
 from podsteward.ops.explain import Explanation
-from podsteward.ops.status import Wait
+from podsteward.ops.feature_status import SWITCHED_OFF
+from podsteward.ops.status import Overview, Wait
 from podsteward.ops.uninstall import FORCE, Report
 
 
@@ -50,29 +53,62 @@ def _status_fields(status: FeatureStatus, now: datetime) -> Json:
     }
 
 
+def _overview_fields(overview: Overview) -> Json:
+    return {
+        "switchedOff": overview.switched_off,
+        "since": overview.since and timestamp(overview.since),
+        "features": [
+            {
+                "feature": each.feature,
+                "covered": each.pods,
+                "uncovered": [
+                    {
+                        "state": gap.state,
+                        "count": len(gap.pods),
+                        "pods": gap.pods,
+                        "why": gap.why,
+                        "remedy": gap.remedy,
+                    }
+                    for gap in each.gaps
+                ],
+                "done": each.actions,
+            }
+            for each in overview.coverage
+        ],
+    }
+
+
 class Screen:
     """Screen writes a command's result as text, JSON or YAML."""
 
     def __init__(self, output: str) -> None:
         self._output, self._console = output, Console(highlight=False, soft_wrap=True)
         self.redraws = output == "text" and self._console.is_terminal
+        self._overview: Overview | None = None
 
     def remark(self, text: str) -> None:
         print(_one_line(text), file=sys.stderr)
 
     def progress(self, step: str) -> None:
         if self._output == "text":
-            self._table([("done", step)], {"done": "green"})
+            self.table([("done", step)], {"done": "green"})
 
-    def status(self, waits: Sequence[Wait], now: datetime, *, watch: bool) -> None:
+    def status(
+        self, waits: Sequence[Wait], now: datetime, *, watch: bool, overview: Overview | None = None
+    ) -> None:
+        """Show the waits. A stream of data has them alone, and a screen keeps the first overview."""
+        self._overview = overview or (self._overview if self.redraws else None)
         items = [
             {"namespace": w.namespace, "object": w.subject, **_status_fields(w.status, now)}
             for w in waits
         ]
-        if self._data({"items": items}, stream=watch):
+        opening = _overview_fields(overview) if overview and not watch else {}
+        if self._data(opening | {"items": items}, stream=watch):
             return
         if watch and self.redraws:
             self._console.clear()
+        if self._overview:
+            self._open(self._overview, now)
         rows = [
             (
                 w.namespace,
@@ -86,9 +122,44 @@ class Screen:
             for a in (w.status,)
         ]
         if rows:
-            self._table([("NAMESPACE", "OBJECT", "FEATURE", "STATE", "FOR", "WAITING FOR"), *rows])
+            self.table([("NAMESPACE", "OBJECT", "FEATURE", "STATE", "FOR", "WAITING FOR"), *rows])
         else:
-            self._say("Nothing is being held, drained or deferred.")
+            self.say("Nothing is being held, drained or deferred.")
+
+    def _open(self, overview: Overview, now: datetime) -> None:
+        if overview.switched_off:
+            self.say(SWITCHED_OFF, "bold red")
+        rows, below = [], []
+        for each in overview.coverage:
+            done = ", ".join(f"{action}: {count:,}" for action, count in each.actions.items())
+            rows.append((each.feature, counted(each.pods, "pod"), done))
+            below.append(
+                [line for gap in each.gaps for line in (f"  {gap}", f"  remedy: {gap.remedy}")]
+            )
+        period = (
+            f"DONE IN THE LAST {age(overview.since, now)}"
+            if overview.since and overview.since < now
+            else "DONE"
+        )
+        self.table(
+            [("FEATURE", "COVERS", period), *rows],
+            {row[0]: "cyan" for row in rows},
+            below=[[], *below],
+        )
+        print()
+
+    @contextmanager
+    def counting(self, what: str) -> Iterator[Callable[[int], None]]:
+        """Show a count of objects for the length of the block, if stderr is a terminal."""
+        total = 0
+
+        def add(count: int) -> None:
+            nonlocal total
+            total += count
+            spinner.update(f"{what}: {total:,} objects")
+
+        with Console(stderr=True).status(what) as spinner:
+            yield add
 
     def explanation(self, found: Explanation, now: datetime) -> None:
         moments = [
@@ -102,7 +173,7 @@ class Screen:
         whole = {"namespace": found.namespace, "object": found.subject, "features": features}
         if self._data(whole | {"warnings": found.warnings, "timeline": moments}):
             return
-        self._say(f"{found.subject} in {found.namespace}", "bold")
+        self.say(f"{found.subject} in {found.namespace}", "bold")
         rows = []
         for finding in found.findings:
             status = finding.status
@@ -112,9 +183,9 @@ class Screen:
                 length = f" ({age(status.since, now)} so far)" if status.since else ""
                 rows.append(("", "", f"waiting for: {'; '.join(status.waiting_for)}{length}"))
             rows += [("", "", f"next: {status.advice}")] if status.advice else []
-        self._table(rows, {each.status.feature: "cyan" for each in found.findings}, indent=2)
-        self._table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
-        self._say("Timeline", "bold")
+        self.table(rows, {each.status.feature: "cyan" for each in found.findings}, indent=2)
+        self.table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
+        self.say("Timeline", "bold")
         rows = [
             (
                 f"{age(m.time, now)} ago",
@@ -123,7 +194,7 @@ class Screen:
             )
             for m in found.timeline
         ]
-        self._table(rows, indent=2)
+        self.table(rows, indent=2)
 
     def checks(self, results: Sequence[Result]) -> None:
         listed = [
@@ -136,13 +207,13 @@ class Screen:
         for each in results:
             rows.append(("FAILED" if each.remedy else "ok", each.category, each.message))
             rows += [("", "", f"remedy: {each.remedy}")] if each.remedy else []
-        self._table(rows, {"ok": "green", "FAILED": "bold red"})
+        self.table(rows, {"ok": "green", "FAILED": "bold red"})
 
     def plan(self, plan: Report) -> None:
         if self._report(plan, done=False):
             return
-        self._say("With --yes, this would:" if plan.steps else "There is nothing to undo.", "bold")
-        self._table([(step,) for step in plan.steps], indent=2)
+        self.say("With --yes, this would:" if plan.steps else "There is nothing to undo.", "bold")
+        self.table([(step,) for step in plan.steps], indent=2)
         self._dependents(plan.dependents)
 
     def stopped(self, dependents: list[Dependent]) -> None:
@@ -166,17 +237,17 @@ class Screen:
     def uninstalled(self, report: Report, *, forced: bool) -> None:
         if self._report(report, done=True):
             return
-        self._table([("FAILED", each) for each in report.failures], {"FAILED": "bold red"})
+        self.table([("FAILED", each) for each in report.failures], {"FAILED": "bold red"})
         self._dependents(report.dependents)
         if report.dependents and not forced:
-            self._say("Keep the agents and the controllers running until those pods are gone.")
+            self.say("Keep the agents and the controllers running until those pods are gone.")
         elif not report.failures:
-            self._say("podsteward is out of the way. Run `helm uninstall`, or stop its processes.")
+            self.say("podsteward is out of the way. Run `helm uninstall`, or stop its processes.")
 
     def _dependents(self, dependents: Sequence[Dependent]) -> None:
         if not dependents:
             return
-        self._say("These pods need podsteward until they are replaced:", "bold")
+        self.say("These pods need podsteward until they are replaced:", "bold")
         rows = [
             (
                 str(each),
@@ -186,8 +257,8 @@ class Screen:
             )
             for each in dependents
         ]
-        self._table([("WORKLOAD", "PODS", "WOULD LOSE", "REPLACE BY"), *rows], indent=2)
-        self._say("Their replacements have the kubelet's own probes, and no proxy.")
+        self.table([("WORKLOAD", "PODS", "WOULD LOSE", "REPLACE BY"), *rows], indent=2)
+        self.say("Their replacements have the kubelet's own probes, and no proxy.")
 
     def _report(self, report: Report, *, done: bool) -> bool:
         workloads = [
@@ -212,24 +283,27 @@ class Screen:
             print(yaml.safe_dump(value, sort_keys=False, explicit_start=stream), end="", flush=True)
         return self._output != "text"
 
-    def _say(self, text: str, style: str = "") -> None:
+    def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(_one_line(text), style))
 
-    def _table(
+    def table(
         self,
         rows: Sequence[Sequence[str]],
         styles: dict[str, str] | None = None,
         *,
         indent: int = 0,
+        below: Sequence[Sequence[str]] = (),
     ) -> None:
         """Print a table as kubectl does, with nothing cut or wrapped.
 
-        `styles` go by the first cell.
+        `styles` go by the first cell. `below` has, for each row, the lines to print under it.
         """
         cells = [[_one_line(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for row in cells:
+        for row, lines in zip(cells, chain(below, repeat(())), strict=False):
             padded = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
             line = Text(" " * indent + padded.rstrip())
             line.stylize((styles or {}).get(row[0], ""), indent, indent + len(row[0]))
             self._console.print(line)
+            for each in lines:
+                print(one_line(each))

@@ -24,6 +24,11 @@ class MetadataKey:
     on: str = "Pod"
     misspellings: str = ""  # A pattern that RE2 and Python read alike, for a foreign prefix.
 
+    @property
+    def inherited(self) -> bool:
+        """Return whether a namespace can give this to its pods."""
+        return self.use in ("switch", "setting") and "Namespace" in self.on.split(", ")
+
 
 @dataclass(frozen=True, slots=True)
 class Reason:

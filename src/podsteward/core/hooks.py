@@ -14,12 +14,13 @@ class Hook:
 
     name: str
     path: Literal["/mutate", "/validate"]
-    operation: Literal["CREATE", "UPDATE", "DELETE"] = "CREATE"
+    operation: Literal["CREATE", "UPDATE", "CREATE UPDATE", "DELETE"] = "CREATE"
     resource: str = "pods"
     writes: bool = False
     timeout_seconds: int = 3
     fails_closed: bool = False  # Else Kubernetes is stock while we are down.
     group: str = ""
+    namespace_label: str = ""  # If set, it is called only in namespaces where that is "true".
 
 
 MUTATE = Hook("pods", "/mutate")
@@ -57,8 +58,8 @@ def lookup(section: str, key: str, *, of: str = "object") -> str:
     return f'{of}.metadata.?{section}[?{cel(key)}].orValue("")'
 
 
-def has_key(section: str, key: str) -> str:
-    return f"object.metadata.?{section}[?{cel(key)}].hasValue()"
+def has_key(section: str, key: str, *, of: str = "object") -> str:
+    return f"{of}.metadata.?{section}[?{cel(key)}].hasValue()"
 
 
 def caller_may_write(privilege: str) -> str:

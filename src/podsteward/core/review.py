@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View, without_nulls
@@ -81,6 +82,30 @@ class Draft(Pod, frozen=True):
     delete_options: DeleteOptions = DeleteOptions()  # Eviction
     endpoints: msgspec.Raw = ABSENT  # EndpointSlice
     subsets: msgspec.Raw = ABSENT  # Endpoints
+
+
+class _KeptContainer(DraftContainer, frozen=True):
+    def __post_init__(self) -> None:
+        _copy_raw_fields(self, "liveness_probe", "env", "volume_mounts", "command")
+
+
+class _KeptSpec(DraftSpec, frozen=True):
+    containers: tuple[_KeptContainer, ...] = ()
+    init_containers: tuple[_KeptContainer, ...] = ()
+
+    def __post_init__(self) -> None:
+        _copy_raw_fields(self, "volumes")
+
+
+def _copy_raw_fields(holder: View, *names: str) -> None:
+    for name in names:
+        force_setattr(holder, name, getattr(holder, name).copy())
+
+
+class KeptDraft(Draft, frozen=True):
+    """KeptDraft is a Draft that may be kept, as its raw fields are copies."""
+
+    spec: _KeptSpec = _KeptSpec()
 
 
 class UserInfo(View, frozen=True):

@@ -44,3 +44,7 @@ def is_object_name(text: str) -> bool:
 def whole_number(text: str) -> int | None:
     """Read plain digits only: `int` would also take "1_0", " 1" and other scripts' digits."""
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 19 else None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

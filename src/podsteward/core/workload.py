@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import msgspec
 
@@ -60,6 +61,22 @@ class Workload(Object, frozen=True):
     def reports(self, *kinds: str) -> bool:
         """Return whether any of these conditions is True."""
         return any(each.type in kinds and each.status == "True" for each in self.status.conditions)
+
+
+class WorkloadName(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+
+def workload_of(pod: Object) -> WorkloadName | None:
+    """Return the pod's top-level owner. A Deployment is told by the name of its ReplicaSet."""
+    if (owner := pod.controller) is None:
+        return None
+    suffix = f"-{pod.labels.get('pod-template-hash', '')}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return WorkloadName(pod.namespace, "Deployment", owner.name.removesuffix(suffix))
+    return WorkloadName(pod.namespace, owner.kind, owner.name)
 
 
 def int_or_percent(amount: int | str, *, of: int, round_up: bool = True) -> int | None:

@@ -117,14 +117,17 @@ class Client:
             return None
 
     async def list_all(self, path: str, view: type[T], query: Query | None = None) -> list[T]:
-        items: list[T] = []
+        return [each async for page in self.pages(path, view, query) for each in page]
+
+    async def pages(
+        self, path: str, view: type[T], query: Query | None = None
+    ) -> AsyncIterator[list[T]]:
         token = ""
         while True:
-            body = await self.page(path, query or {}, token)
-            page = _decode(body, Page[view])  # type: ignore[valid-type]
-            items += page.items or ()
+            page = _decode(await self.page(path, query or {}, token), Page[view])  # type: ignore[valid-type]
+            yield page.items or []
             if not (token := page.metadata.continue_token):
-                return items
+                return
 
     async def page(self, path: str, query: Query, token: str) -> bytes:
         return await self.call(

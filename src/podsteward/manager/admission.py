@@ -1,11 +1,14 @@
 """The features' hooks, guards and stages, gathered for one configuration."""
 
 from podsteward.core.hooks import Guard, Hook, mode_here
+from podsteward.core.objects import Object
 from podsteward.core.verdict import Mode
+from podsteward.kube.resources import NAMESPACES
 from podsteward.manager import near_misses
-from podsteward.manager.config import Config
+from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.runtime.cluster import Cluster
+from podsteward.runtime.feature import Inherited
 from podsteward.runtime.pipeline import Pipeline, Stage
 
 
@@ -23,7 +26,7 @@ def hooks(config: Config) -> list[tuple[Hook, str]]:
         if (settings := config.of(feature)).on
         for hook, condition in feature.hooks(settings)
     ]
-    return [*wanted, near_misses.hook()] if wanted else []
+    return [*wanted, near_misses.hook(), near_misses.namespace_hook()] if wanted else []
 
 
 def guards(config: Config) -> list[Guard]:
@@ -46,8 +49,9 @@ def build_pipeline(
         feature.stage(context) if context.settings.on else Stage()
         for feature, context in zip(FEATURES, contexts, strict=True)
     ]
+    inherited = Inherited(inheritance(), cluster.store(NAMESPACES, Object))
     return Pipeline(
-        zip([near_misses.NearMissStage(), *stages], modes(""), strict=True),
+        zip([near_misses.NearMissStage(inherited), *stages], modes(""), strict=True),
         exempt=config.exempt,
         namespace_modes={name: modes(name) for one in settings for name in one.namespace_modes},
     )

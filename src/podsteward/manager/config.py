@@ -20,6 +20,7 @@ import msgspec
 
 from podsteward.core import documents
 from podsteward.core.documents import Document
+from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Json, View
 from podsteward.core.settings import FeatureSettings, NamespaceModes, NamespaceName, Unenforced
 from podsteward.core.text import nearest, printable, quoted
@@ -72,7 +73,12 @@ class BaseConfig(View, frozen=True):
             drainer.withdrawal_seconds(self.of(drainer)),
             **facts,
             withdraws_in=lambda namespace: namespace not in unenforced,
+            inheritance=inheritance(),
         )
+
+
+def inheritance() -> Inheritance:
+    return Inheritance(feature.keys for feature in FEATURES)
 
 
 def in_file_order() -> list[Feature[Any]]:

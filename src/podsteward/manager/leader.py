@@ -11,7 +11,7 @@ from podsteward.core.trust import Webhooks
 from podsteward.core.workload import Workload
 from podsteward.kube.resources import DEPLOYMENTS, PODS, VALIDATING_WEBHOOKS
 from podsteward.manager import near_misses
-from podsteward.manager.config import Config
+from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.manager.path_keeper import PathKeeper
 from podsteward.runtime.cluster import WatchedCluster
@@ -21,6 +21,7 @@ from podsteward.runtime.feature import Controller
 from podsteward.runtime.logs import Log
 from podsteward.runtime.process import running, supervised
 from podsteward.runtime.store import Store
+from podsteward.runtime.tally import TallyKeeper
 
 log = Log(__name__)
 
@@ -78,11 +79,17 @@ def _own_controllers(config: Config, cluster: WatchedCluster) -> dict[str, Contr
         pods=pods,
     )
 
+    inheriting = cluster.inheriting(pods, inheritance())
+
     async def report_near_misses(events: Recorder) -> None:
-        near_misses.report_new_pods(config, pods, events)
+        near_misses.report_new_pods(config, inheriting, events)
         await asyncio.Future()
 
-    return {"webhook-path": lambda _: path_keeper().run(), "near-misses": report_near_misses}
+    return {
+        "webhook-path": lambda _: path_keeper().run(),
+        "near-misses": report_near_misses,
+        "tally": lambda _: TallyKeeper(cluster.client, config.namespace).run(),
+    }
 
 
 class Leader:

@@ -28,7 +28,7 @@ def rule(operation: str, *resources: str, group: str = "") -> Json:
     return {
         "apiGroups": [group],
         "apiVersions": ["v1"],
-        "operations": [operation],
+        "operations": operation.split(),
         "resources": resources,
     }
 
@@ -72,8 +72,9 @@ def selective_webhook(
     hook: Hook, condition: str, exempt: object, client_config: ClientConfig
 ) -> Json:
     outside = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}
+    labelled = {"matchLabels": {hook.namespace_label: "true"}} if hook.namespace_label else {}
     entry = webhook(hook, client_config) | {
-        "namespaceSelector": {"matchExpressions": [outside]},
+        "namespaceSelector": {"matchExpressions": [outside], **labelled},
         "matchConditions": [{"name": "opted-in", "expression": condition}],
     }
     return entry | {"reinvocationPolicy": "IfNeeded"} if hook.path == "/mutate" else entry

@@ -10,13 +10,15 @@ from podsteward.core.hooks import MUTATE, Hook, cel, cel_list
 from podsteward.core.objects import Metadata
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft, Request
+from podsteward.core.risks import WAIVER
 from podsteward.core.text import nearest, quoted
 from podsteward.core.verdict import PASS, Allow, Notice, Verdict
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.feature import Inherited
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
 
@@ -33,6 +35,7 @@ class _Vocabulary:
 
     def __init__(self) -> None:
         keys = [key for feature in FEATURES for key in feature.keys]
+        self.of_namespaces = {k.name: k for k in keys if "Namespace" in k.on.split(", ")}
         # These go in a pod's template, each in its own section.
         self.placed = {k.name: k for k in keys if k.use in ("switch", "opt-in", "setting")}
         self.others = [
@@ -109,6 +112,22 @@ class _Vocabulary:
             elif self.resembles(name) and (close := nearest(name, self.placed, cutoff=0.9)):
                 yield f"{quoted(name)} means nothing; did you mean {close}, in the pod template?"
 
+    def on_namespace(self, namespace: Metadata) -> Iterator[str]:
+        for section, entries in (
+            ("labels", namespace.labels),
+            ("annotations", namespace.annotations),
+        ):
+            for name in entries:
+                if key := self.of_namespaces.get(name):
+                    if key.use == "switch" or (key.inherited and key.section != section):
+                        yield from self._misuse(key, section, namespace)
+                elif name in self.placed and name.startswith(_PREFIX):
+                    yield f"{name} does nothing on a namespace; put it in the pod template"
+                elif name != WAIVER and self.resembles(name):
+                    close = nearest(name, (*self.of_namespaces, WAIVER), cutoff=0.8)
+                    hint = f"did you mean {close}?" if close else "see docs/reference.md"
+                    yield f"{quoted(name)} means nothing on a namespace; {hint}"
+
     def first_few(self, pod: Pod) -> tuple[str, ...]:
         return tuple(islice(self.on_pod(pod.metadata), MAX_WARNINGS))
 
@@ -143,16 +162,36 @@ def hook() -> tuple[Hook, str]:
     return MUTATE, " || ".join(map(_Vocabulary().selecting, ("labels", "annotations")))
 
 
+def namespace_hook() -> tuple[Hook, str]:
+    """Return the hook by which `kubectl label namespace` hears of a near miss."""
+    pattern = cel(_Vocabulary().pattern)
+    like_ours = (
+        f"object.metadata.?{section}.orValue({{}}).exists(key, key.matches({pattern}))"
+        for section in ("labels", "annotations")
+    )
+    return Hook("namespaces", "/mutate", "CREATE UPDATE", "namespaces"), " || ".join(like_ours)
+
+
+def on_namespace(namespace: Metadata) -> list[str]:
+    return list(islice(_Vocabulary().on_namespace(namespace), MAX_WARNINGS))
+
+
 class NearMissStage(Stage):
     """NearMissStage is the first stage of admission. It only warns."""
 
     name = "opt-in"
 
-    def __init__(self) -> None:
-        self._vocabulary = _Vocabulary()
+    def __init__(self, inherited: Inherited | None = None) -> None:
+        self._vocabulary, self._inherited = _Vocabulary(), inherited or Inherited()
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
-        warnings = self._vocabulary.first_few(pod)
+        if warnings := self._vocabulary.first_few(pod):  # Its namespace may supply what it lacks.
+            warnings = self._vocabulary.first_few(self._inherited(pod, request.namespace))
+        return Allow("NearMiss", warnings=warnings) if warnings else PASS
+
+    async def mutate_other(self, other: Draft, request: Request) -> Verdict:
+        is_namespace = request.resource.resource == NAMESPACES.plural
+        warnings = tuple(on_namespace(other.metadata)) if is_namespace else ()
         return Allow("NearMiss", warnings=warnings) if warnings else PASS
 
 

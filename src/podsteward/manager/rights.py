@@ -1,11 +1,12 @@
 """What each of the chart's roles may do: its own rights, and those of the features."""
 
-from podsteward.core.declarations import Right
+from podsteward.core.declarations import Right, Role
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.kube.own_objects import MUTATING_NAME, VALIDATING_NAME
 from podsteward.manager import admission
 from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
+from podsteward.runtime.tally import TALLY_LEASE
 
 _ADMISSION, _LEASES = "admissionregistration.k8s.io", "coordination.k8s.io"
 _MUTATING, _VALIDATING = "mutatingwebhookconfigurations", "validatingwebhookconfigurations"
@@ -15,12 +16,27 @@ _INSTALLED = (
 _APPS = "daemonsets deployments replicasets statefulsets"
 _PAIRS = "podsteward-tls podsteward-tls-ca"
 
+_INHERITING: tuple[Role, ...] = ("webhook", "controller", "agent")
+
 _OWN = (
     Right("webhook", _ADMISSION, _VALIDATING, "list watch", "Reads the secrets in its paths"),
     Right(
         "webhook", "", "pods", "list", "Looks for replicas of an older release", own_namespace=True
     ),
+    *(
+        Right(role, "", "namespaces", "list watch", "Reads what pods inherit")
+        for role in _INHERITING
+    ),
     Right("controller", "", "pods", "list watch", "Reports near misses"),
+    Right(
+        "controller",
+        _LEASES,
+        "leases",
+        "get patch",
+        "Counts what it has done",
+        TALLY_LEASE,
+        own_namespace=True,
+    ),
     Right("controller", "apps", _APPS, "list watch", "Follows the pods' owners"),
     Right("controller", "batch", "jobs", "list watch", "Follows the pods' owners"),
     Right("controller", "events.k8s.io", "events", "create patch", "Records Events"),

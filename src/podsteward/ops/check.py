@@ -14,6 +14,7 @@ from podsteward.core.errors import Problem
 from podsteward.core.lease import LEADER_LEASE, STUCK, Lease
 from podsteward.core.objects import Object, timestamp
 from podsteward.core.pod import Pod
+from podsteward.core.review import KeptDraft
 from podsteward.core.text import quoted, some_of
 from podsteward.core.trust import Secret, Webhooks
 from podsteward.core.workload import Workload
@@ -24,7 +25,9 @@ from podsteward.kube.resources import DEPLOYMENTS, LEASES, PODS, SECRETS
 from podsteward.manager import manifests
 from podsteward.manager.config import Config, in_file_order
 from podsteward.manager.install import OWNER
+from podsteward.ops.coverage import coverage
 from podsteward.ops.dry_run import dry_run
+from podsteward.ops.feature_status import SWITCH_ON, StatusReader
 from podsteward.runtime import clock
 from podsteward.runtime.cluster import ListedCluster, Selection
 from podsteward.runtime.feature import logs_command
@@ -69,6 +72,7 @@ class Checks:
         for feature in in_file_order():
             context = self._config.context(feature, _WithoutStores(self._client))
             categories |= {name: partial(check, context) for name, check in feature.checks.items()}
+        categories["coverage"] = self._coverage
         if unknown := [name for name in only if name not in categories]:
             raise Problem(
                 f"there is no part {quoted(unknown[0])}; name one of {', '.join(categories)}"
@@ -95,16 +99,13 @@ class Checks:
         }
 
     async def _admission(self) -> _Verdicts:
-        restore = (
-            "to switch podsteward on, run `helm upgrade` with your values, or `podsteward run`"
-        )
         configurations = await self._configurations()
         absent = [name for name, found in configurations.items() if not found]
         for kind, body in manifests.guard_policies(self._config):
             if not await self._client.find(kind.at(name=body["metadata"]["name"]), Object):
                 absent.append(f"{kind.kind} {body['metadata']['name']}")
         if absent:
-            yield f"webhooks or guard policies are absent: {some_of(absent)}", restore
+            yield f"webhooks or guard policies are absent: {some_of(absent)}", SWITCH_ON
             return
         if old := await self._outdated_replicas():
             message = f"webhook replicas still answer by an older configuration: {some_of(old)}"
@@ -151,6 +152,22 @@ class Checks:
             pods = await self._client.list_all(PODS.at(self._config.namespace), Pod, selector)
             if pods and not any(pod.ready for pod in pods):
                 yield "the certificate manager is not ready, so its work may be stuck", remedy
+
+    async def _coverage(self) -> _Verdicts:
+        """Fail for pods that admission missed. Other gaps are by design, or have a check of their own."""
+        switched_off = not any((await self._configurations()).values())
+        reader = StatusReader(self._client, self._config, "", KeptDraft, switched_off=switched_off)
+        await reader.read()
+        features = coverage(reader, None, "", clock.now())
+        for feature, gap in (
+            gaps := [(each.feature, gap) for each in features for gap in each.gaps]
+        ):
+            if gap.state in ("Missed", "SwitchedOff"):
+                yield f"{feature}: {gap}", gap.remedy
+            else:
+                yield f"{feature}: {gap}; {gap.remedy}", ""
+        if not gaps:
+            yield "every pod that opted in is covered", ""
 
     async def _leader(self) -> _Verdicts:
         lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)

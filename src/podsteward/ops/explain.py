@@ -11,7 +11,7 @@ from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
-from podsteward.core.review import Draft
+from podsteward.core.review import KeptDraft
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import is_object_name, nearest, quoted
 from podsteward.core.workload import Workload
@@ -21,8 +21,8 @@ from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import PODS, Resource
 from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
-from podsteward.manager.near_misses import near_misses
-from podsteward.ops.feature_status import StatusReader
+from podsteward.manager.near_misses import near_misses, on_namespace
+from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
 from podsteward.ops.preview import preview
 from podsteward.ops.timeline import Moment, timeline
 from podsteward.runtime.feature import GroupStatus
@@ -73,21 +73,30 @@ def parse_subject(words: list[str]) -> tuple[Resource, str]:
 
 
 async def explain(
-    client: Client, config: Config, kind: Resource, namespace: str, name: str, *, now: datetime
+    client: Client,
+    config: Config,
+    kind: Resource,
+    namespace: str,
+    name: str,
+    *,
+    now: datetime,
+    switched_off: bool = False,
 ) -> Explanation:
     subject = f"{kind.kind.lower()}/{name}"
     whole = await client.find(kind.at(namespace, name), dict)
     if whole is None:
         raise Problem(f"there is no {subject} in the namespace {namespace}; name another with -n")
     target = msgspec.convert(whole, Object)
-    reader = StatusReader(client, config, namespace, Draft)
+    reader = StatusReader(client, config, namespace, KeptDraft, switched_off=switched_off)
     await reader.read()
     warnings = [f"you may not list {each}, so this may be incomplete" for each in reader.unread]
+    home = reader.cluster.store(resources.NAMESPACES, Object).get(("", namespace)) or Object()
+    warnings += [f"on its namespace, {each}" for each in on_namespace(home.metadata)]
     related: list[Object] = [target]
     if kind == PODS:
         pods = [pod for pod in reader.pods if pod.uid == target.uid]
         groups = _groups_of(reader, pods)
-        warnings += near_misses(target.metadata, None)
+        warnings += near_misses((pods[0] if pods else target).metadata, None)
     elif kind not in _WORKLOADS:
         explainer = reader.explainers[next(f.name for f in FEATURES if kind in f.group_kinds)]
         pods = [pod for pod in reader.pods if explainer.group_name(pod) == name]
@@ -101,10 +110,15 @@ async def explain(
         related += owners[1:]
         pods = [pod for pod in reader.pods if _owned(pod, {owner.uid for owner in owners})]
         groups = _groups_of(reader, owners)
-        (new,) = await preview([Document(subject, whole)], config, namespace=namespace)
+        defaults = {"name": namespace, "labels": home.labels, "annotations": home.annotations}
+        documents = [
+            Document(subject, whole),
+            Document(subject, resources.NAMESPACES.manifest(defaults)),
+        ]
+        new, _ = await preview(documents, config, namespace=namespace)
         warnings += [
             *new.warnings,
-            *([f"new pods are refused: {new.refusal}"] if new.refusal else []),
+            *([f"new pods are refused: {new.refusal}"] if new.refusal and not switched_off else []),
         ]
 
     if kind == PODS:
@@ -114,6 +128,7 @@ async def explain(
         warnings += [] if pods else ["it has no pods"]
     related += [*(each.object for each in groups), *pods]
     moments = await timeline(client, namespace, related, detailed=kind == PODS)
+    warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
     return Explanation(namespace, subject, findings, warnings, moments)
 
 

@@ -7,22 +7,36 @@ from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.kube.client import Client
 from podsteward.kube.resources import PODS
-from podsteward.manager.config import Config
+from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.runtime.cluster import ListedCluster
 from podsteward.runtime.feature import Explainer, GroupStatus
+
+SWITCH_ON = "to switch podsteward on, run `helm upgrade` with your values, or `podsteward run`"
+SWITCHED_OFF = (
+    "podsteward is switched off, so new pods, deletes and evictions are as on stock Kubernetes; "
+    + SWITCH_ON
+)
 
 
 class StatusReader:
     """StatusReader reads the pods of one namespace, or of all, and asks each feature about them."""
 
     def __init__(
-        self, client: Client, config: Config, namespace: str, view: type[Pod] = Pod
+        self,
+        client: Client,
+        config: Config,
+        namespace: str,
+        view: type[Pod] = Pod,
+        *,
+        switched_off: bool = False,
     ) -> None:
         self.config, self.cluster = config, ListedCluster(client, namespace)
-        self.pods = self.cluster.store(PODS, view)
+        self.switched_off, self._written = switched_off, self.cluster.store(PODS, view)
+        self.pods = self.cluster.inheriting(self._written, inheritance())
         self.explainers = {f.name: f.explainer(config.context(f, self.cluster)) for f in FEATURES}
         self._settings, self._exempt = config.features, config.exempt
+        self._keys = {feature.name: feature.keys for feature in FEATURES}
 
     async def read(self) -> None:
         """List everything. The other kinds may be forbidden, but the pods are needed."""
@@ -37,7 +51,7 @@ class StatusReader:
 
     def statuses(self, pod: Pod, now: datetime) -> list[FeatureStatus]:
         return [
-            self._by_mode(status, explainer, pod.namespace)
+            self._in_context(self._by_mode(status, explainer, pod.namespace), explainer, pod)
             for explainer in self.explainers.values()
             if (status := explainer.status(pod, now))
         ]
@@ -47,6 +61,21 @@ class StatusReader:
             for group in explainer.groups():
                 if self._settings[name].mode_in(group.object.namespace) == "enforce":
                     yield group
+
+    def _in_context(self, status: FeatureStatus, explainer: Explainer, pod: Pod) -> FeatureStatus:
+        """Replace a status that the off switch makes untrue, or that a namespace's label explains."""
+        name = status.feature
+        if self.switched_off and status.state in (*explainer.assumed_states, "Missed"):
+            return FeatureStatus(
+                name, "SwitchedOff", "it opts in, but podsteward is switched off", advice=SWITCH_ON
+            )
+        written = self._written.get(pod.key) or pod
+        if status.state == "Missed" and any(
+            key.name in pod.labels and key.name not in written.labels for key in self._keys[name]
+        ):
+            summary = "its namespace opts in, but that covers only new pods"
+            return FeatureStatus(name, "AwaitsRestart", summary, advice="replace the pod")
+        return status
 
     def _by_mode(
         self, status: FeatureStatus, explainer: Explainer, namespace: str

@@ -26,6 +26,7 @@ class InstalledConfig:
     config: Config
     record: Object | None = None  # The ConfigMap that it came from.
     remark: str = ""
+    switched_on: bool | None = None  # Whether the API server calls us. None if we may not look.
 
 
 async def find_installed_config(
@@ -37,8 +38,10 @@ async def find_installed_config(
     """
     namespace = namespace or (config.namespace if config else None)
     names, webhooks = [CHART_CONFIG_MAP, RUN_CONFIG_MAP], None
+    switched_on = None
     with suppress(Forbidden):  # A namespace's own users may not read this, and still ask why.
         webhooks = await client.find(MUTATING_WEBHOOKS.at(name=own_objects.MUTATING_NAME), Webhooks)
+        switched_on = webhooks is not None
     if webhooks and OWNER in webhooks.annotations:
         names.reverse()
     stated = webhooks.annotations.get(manifests.HOME) if webhooks else None
@@ -51,10 +54,13 @@ async def find_installed_config(
                     f"ConfigMap {namespace}/{name}",
                 )
                 return InstalledConfig(
-                    config or parse_config(parse_documents(text, source=source)), found
+                    config or parse_config(parse_documents(text, source=source)),
+                    found,
+                    "",
+                    switched_on,
                 )
     remark = (
         f"no configuration can be read in the namespace {namespace}, so the defaults are assumed; "
         "pass --steward-namespace or --config"
     )
-    return InstalledConfig(config) if config else InstalledConfig(Config(namespace), remark=remark)
+    return InstalledConfig(config or Config(namespace), None, "" if config else remark, switched_on)

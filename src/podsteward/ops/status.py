@@ -5,6 +5,7 @@ from datetime import datetime
 
 from podsteward.core.objects import EPOCH
 from podsteward.core.status import FeatureStatus
+from podsteward.ops.coverage import Coverage
 from podsteward.ops.feature_status import StatusReader
 
 
@@ -13,6 +14,17 @@ class Wait:
     namespace: str
     subject: str  # As `explain` takes it.
     status: FeatureStatus
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """Overview is what `status` opens with."""
+
+    switched_off: bool
+    coverage: list[Coverage]
+    since: (
+        datetime | None
+    )  # When the counting of actions began. None if this user may not read them.
 
 
 def waits(reader: StatusReader, now: datetime) -> list[Wait]:

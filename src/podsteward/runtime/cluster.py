@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Object
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, NotFound
-from podsteward.kube.resources import Resource
+from podsteward.kube.resources import NAMESPACES, Resource
 from podsteward.runtime.informer import Informer
+from podsteward.runtime.inheriting import InheritingStore
 from podsteward.runtime.process import running
 from podsteward.runtime.store import Store
 
@@ -60,6 +62,7 @@ class Cluster:
     ) -> None:
         self._given = given
         self._stores: dict[Selection[Any], Store[Any]] = {}
+        self._inheriting: dict[Store[Any], Store[Any]] = {}
         self._asked: list[Store[Any]] = []
 
     def store(
@@ -79,6 +82,13 @@ class Cluster:
             self._stores[selection] = self._open(selection)
         self._asked.append(self._stores[selection])
         return self._stores[selection]
+
+    def inheriting(self, pods: Store[T], inheritance: Inheritance) -> Store[T]:
+        """Return the pods of a store with what they inherit from their namespaces."""
+        namespaces = self.store(NAMESPACES, Object)
+        if pods not in self._inheriting:
+            self._inheriting[pods] = InheritingStore(pods, namespaces, inheritance)
+        return self._inheriting[pods]
 
     def has(self, resource: Resource, view: type[Object]) -> bool:
         """Return whether an unfiltered store of this resource is open already."""
@@ -150,9 +160,16 @@ class ListedCluster(Cluster):
 
     client: Client
 
-    def __init__(self, client: Client, namespace: str = "") -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str = "",
+        *,
+        progress: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        """`progress` is told how many objects each page has brought."""
         super().__init__()
-        self.client, self._namespace = client, namespace
+        self.client, self._namespace, self._progress = client, namespace, progress
         self.forbidden: dict[str, Forbidden] = {}  # By plural: what this user may not list.
 
     def may_list(self, resource: Resource) -> bool:
@@ -184,14 +201,24 @@ class ListedCluster(Cluster):
     async def _fill(self, selection: Selection[Any], store: Store[Any]) -> None:
         path = selection.resource.at(selection.namespace)
         query = {"labelSelector": selection.labels, "fieldSelector": selection.fields}
+        found = []
         try:
-            found = await self.client.list_all(path, selection.view, query)
+            async for page in self.client.pages(path, selection.view, query):
+                found += page
+                self._progress(len(page))
         except NotFound:
             return  # There is no such CRD.
         except Forbidden as refusal:
             self.forbidden[selection.resource.plural] = refusal
-            return
+            found = await self._own_namespace() if selection.resource == NAMESPACES else []
         store.swap({each.key: each for each in found if selection.keep(each)})
+
+    async def _own_namespace(self) -> list[Object]:
+        """Read the one namespace, as its own users may do that, and may not list namespaces."""
+        with suppress(Forbidden, NotFound):
+            if self._namespace:
+                return [await self.client.get(NAMESPACES.at(name=self._namespace), Object)]
+        return []
 
 
 def _mirror(store: Store[Any], old: Object | None, new: Object | None) -> None:

@@ -63,7 +63,16 @@ class Expectations(Generic[T]):
         self._client, self._resource = client.within(WRITE_SECONDS), resource
         self._on_expiry = on_expiry
         self._writes: dict[str, _Write[T]] = {}
-        store.subscribe(lambda old, _: self._forget(old) if old else None)
+        store.subscribe(self._changed)
+
+    def _changed(self, old: T | None, new: T | None) -> None:
+        # A pod also changes with its namespace, and is then still the version that we planned on.
+        if (
+            old
+            and old.uid in self._writes
+            and (new is None or new.preconditions != old.preconditions)
+        ):
+            self._forget(old)
 
     def __contains__(self, target: Object) -> bool:
         return target.uid in self._writes

@@ -8,19 +8,23 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from podsteward.core.declarations import MetadataKey, Reason, Right
 from podsteward.core.hooks import Guard, Hook
+from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Json, Metadata, Object
 from podsteward.core.pod import Pod
+from podsteward.core.risks import Exposure, Risk, Scanned
 from podsteward.core.settings import FeatureSettings
 from podsteward.core.status import FeatureStatus
 from podsteward.core.workload import Workload
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Unreachable
-from podsteward.kube.resources import Resource
+from podsteward.kube.resources import NAMESPACES, Resource
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.pipeline import Stage
+from podsteward.runtime.store import Store
 
 S = TypeVar("S", bound=FeatureSettings)
+P = TypeVar("P", bound=Pod)
 
 # It runs for one term as leader, and is called again for the next, or after a crash.
 Controller: TypeAlias = Callable[[Recorder], Awaitable[None]]
@@ -39,12 +43,32 @@ class Context(Generic[S]):
     previewing: bool = False  # There is no cluster, so take every part of podsteward to run.
     leads: bool = False  # This process runs the controllers too.
     withdraws_in: Callable[[str], bool] = lambda namespace: True  # For pods that have no gate.
+    inheritance: Inheritance = field(default_factory=Inheritance)
+
+    def inheriting(self, pods: Store[P]) -> Store[P]:
+        """Return a store's pods with the opt-ins and settings of their namespaces."""
+        return self.cluster.inheriting(pods, self.inheritance)
+
+    def inherited(self) -> "Inherited":
+        """Return the same for one pod at a time, as in a review."""
+        return Inherited(self.inheritance, self.cluster.store(NAMESPACES, Object))
 
     @property
     def client(self) -> Client:
         if self.cluster.client is None:
             raise Unreachable("no cluster is configured")
         return self.cluster.client
+
+
+@dataclass(frozen=True, slots=True)
+class Inherited:
+    """Inherited gives a pod what it inherits from a namespace. By default that is nothing."""
+
+    inheritance: Inheritance = field(default_factory=Inheritance)
+    namespaces: Store[Object] = field(default_factory=Store)
+
+    def __call__(self, pod: P, namespace: str) -> P:
+        return self.inheritance.apply(pod, self.namespaces.get(("", namespace)))
 
 
 class GroupStatus(NamedTuple):
@@ -62,6 +86,10 @@ class Explainer:
     skipped_states: Sequence[str] = ("NotOptedIn",)
     # These say that it did something, which a pod cannot show. They hold only where it enforces.
     assumed_states: Sequence[str] = ()
+    covered_states: Sequence[str] = ()  # These say that the feature looks after the pod.
+    uncovered_states: Sequence[
+        str
+    ] = ()  # These say that it should, and does not. So does "Missed".
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus | None:
         return None
@@ -72,6 +100,13 @@ class Explainer:
     def group_name(self, member: Pod | Workload) -> str | None:
         """Return the name of the group that a pod, or a workload's pods, belong to."""
         return None
+
+
+class Scanner:
+    """Scanner is a feature's part in `scan`."""
+
+    def scan(self, workloads: Sequence[Scanned]) -> Iterable[tuple[Scanned, Exposure]]:
+        return ()
 
 
 class Finding(NamedTuple):
@@ -155,6 +190,8 @@ class Feature(Generic[S]):
     keys: Sequence[MetadataKey] = ()
     events: Sequence[Reason] = ()
     rights: Sequence[Right] = ()
+    risks: Sequence[Risk] = ()  # What its scanner may find.
+    actions: Sequence[str] = ()  # What it counts in runtime/tally.py, for `status`.
     crds: Callable[[], Sequence[Json]] = tuple
     group_kinds: Mapping[Resource, str] = field(default_factory=dict)  # With their short names.
 
@@ -168,6 +205,7 @@ class Feature(Generic[S]):
 
     preview_warnings: Callable[[S, Metadata], Iterable[str]] = lambda settings, pod: ()
     explainer: Callable[[Context[S]], Explainer] = lambda _: Explainer()
+    scanner: Callable[[Context[S]], Scanner] = lambda _: Scanner()
     sample: Callable[[S, str], Sample] = lambda settings, namespace: Sample()
     checks: Mapping[str, Callable[[Context[S]], AsyncIterator[Finding]]] = field(
         default_factory=dict

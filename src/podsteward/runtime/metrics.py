@@ -1,12 +1,19 @@
 """The runtime's metrics. Those without our prefix keep the names that dashboards know."""
 
-from collections.abc import Callable, Iterator, Mapping
+import collections
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from podsteward import __version__
 
+M = TypeVar("M", Counter, Histogram)
+
+MAX_NAMESPACES = 200  # For each metric.
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4)
 _WIDE = (0.001, 0.01, 0.1, 1, 10, 100)
 
@@ -45,8 +52,52 @@ QUEUE_WAIT = Histogram("workqueue_queue_duration_seconds", "Time waited.", ["nam
 QUEUE_WORK = Histogram("workqueue_work_duration_seconds", "Time worked.", ["name"], buckets=_WIDE)
 
 
+class GaugeByNamespace(Collector):
+    """GaugeByNamespace counts objects in each namespace, when it is scraped.
+
+    The namespaces beyond the largest MAX_NAMESPACES share the series with no namespace, which is
+    always there.
+    """
+
+    def __init__(self, name: str, documentation: str) -> None:
+        self._name, self._documentation = name, documentation
+        self._read: Callable[[], Iterable[str]] = tuple
+        REGISTRY.register(self)
+
+    def set_function(self, read: Callable[[], Iterable[str]]) -> None:
+        """`read` gives each object's namespace."""
+        self._read = read
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        counts = collections.Counter(self._read())
+        largest = dict(counts.most_common(MAX_NAMESPACES))
+        family = GaugeMetricFamily(self._name, self._documentation, labels=["namespace"])
+        for namespace, count in (largest | {"": counts.total() - sum(largest.values())}).items():
+            family.add_metric([namespace], count)
+        yield family
+
+
+class Bounded(Generic[M]):
+    """Bounded is a counter or a histogram whose first label is the namespace.
+
+    It keeps the series of the MAX_NAMESPACES that it counted in last. To Prometheus, one that comes
+    back has been reset.
+    """
+
+    def __init__(self, metric: M) -> None:
+        self._metric: M = metric
+        self._series: dict[str, set[tuple[str, ...]]] = {}
+
+    def labels(self, namespace: str, *others: str) -> M:
+        self._series[namespace] = self._series.pop(namespace, set()) | {others}
+        if len(self._series) > MAX_NAMESPACES:
+            for each in self._series.pop(oldest := next(iter(self._series))):
+                self._metric.remove(oldest, *each)
+        return self._metric.labels(namespace, *others)
+
+
 @contextmanager
-def reporting(gauges: Mapping[Gauge, Callable[[], float]]) -> Iterator[None]:
+def reporting(gauges: Mapping[Any, Callable[[], Any]]) -> Iterator[None]:
     """Have these gauges report for the length of the block.
 
     Outside the block the gauges read 0, so a former leader is not counted twice.
@@ -57,7 +108,7 @@ def reporting(gauges: Mapping[Gauge, Callable[[], float]]) -> Iterator[None]:
         yield
     finally:
         for gauge in gauges:
-            gauge.set_function(lambda: 0)
+            gauge.set_function(tuple if isinstance(gauge, GaugeByNamespace) else lambda: 0)
 
 
 def observe_request(method: str, code: str) -> None:

@@ -7,8 +7,9 @@ import struct
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+from podsteward.core.details import DetailedPod
 from podsteward.features.drain.rules.packets import Flows, parse
-from podsteward.features.drain.rules.probes import WatchedPod, probes_of
+from podsteward.features.drain.rules.probes import probes_of
 from podsteward.features.drain.rules.tuning import Check
 
 _SNAP_BYTES = 1024  # The headers, and enough of a request to find a probe's User-Agent.
@@ -24,7 +25,7 @@ class CannotWatch(Exception):
 class Capture:
     """Capture tells when a pod last had traffic."""
 
-    def __init__(self, pod: WatchedPod, check: Check | None) -> None:
+    def __init__(self, pod: DetailedPod, check: Check | None) -> None:
         if pod.spec.host_network:
             raise CannotWatch(
                 "it shares the node's network, where its traffic cannot be told apart"
@@ -43,7 +44,9 @@ class Capture:
             raise CannotWatch(f"the agent cannot watch its address: {error}") from None
         self._socket.setblocking(False)
         _attach_filter(self._socket, own)
-        declared = [number for _, number in pod.ports]
+        declared = [
+            port.container_port for each in pod.spec.running_containers for port in each.ports
+        ]
         self._flows = Flows([each.packed for each in own], node, declared, probes_of(pod, check))
         self.started = self.last_traffic = asyncio.get_running_loop().time()
 

@@ -32,9 +32,11 @@ from podsteward.features.drain.rules.progress import progress, timing
 from podsteward.features.drain.rules.release import is_released
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
+from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.expectations import NoEffect
 from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
@@ -72,6 +74,7 @@ class DrainController:
             wake=self._queue.add,
         )
         self._drained_since: dict[str, datetime] = {}  # By UID. If lost, a hand-off starts again.
+        self._unreleasable: set[str] = set()  # UIDs.
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
@@ -88,6 +91,7 @@ class DrainController:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or new.uid != old.uid):
             self._drained_since.pop(old.uid, None)
+            self._unreleasable.discard(old.uid)
         if new and managed(new):
             self._queue.add(new.key)
 
@@ -106,7 +110,17 @@ class DrainController:
             self._caps.closing(pod)
         if closes and (later := self._endpoints.withdraw(pod)):
             return later
-        taken = await carry_out(self._client, pod, plan)
+        try:
+            taken = await carry_out(self._client, pod, plan)
+        except (Forbidden, Invalid, NoEffect) as refusal:
+            if not isinstance(plan.step, Release):
+                raise
+            self._unreleasable.add(pod.uid)
+            note = (
+                f"The pod drains under its ReplicaSet, as its owners cannot be changed: {refusal}"
+            )
+            self._events.record(PODS, pod, Notice("ReleaseRefused", note, warning=True))
+            return now
         if taken.notice:
             once = taken.step is None or isinstance(taken.step, Delete)
             self._events.record(PODS, pod, taken.notice, once=once)
@@ -114,7 +128,8 @@ class DrainController:
 
     async def _plan(self, pod: Pod, now: datetime) -> Plan:
         mark, settings = mark_of(pod) if pod.active else None, self._settings
-        deployment = self._replacements.deployment_above(pod) if mark else None
+        releasable = mark and pod.uid not in self._unreleasable
+        deployment = self._replacements.deployment_above(pod) if releasable else None
         if mark and (record := replacement.awaited(pod)):
             lack = (
                 await self._replacements.missing(pod, record, now=now) if is_released(pod) else ""

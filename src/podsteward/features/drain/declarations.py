@@ -2,21 +2,36 @@
 
 from podsteward.core import traffic
 from podsteward.core.declarations import MetadataKey, Reason, Right
+from podsteward.core.risks import Risk
 from podsteward.features.drain import keys
 
+_BOTH = "Pod, Namespace"
+
 KEYS = (
-    MetadataKey(keys.OPT_IN, "labels", '`"true"` opts the pod in', "switch"),
+    MetadataKey(
+        keys.OPT_IN, "labels", '`"true"` opts the pod in, or a namespace\'s pods', "switch", _BOTH
+    ),
     MetadataKey(keys.KUSIONSTACK_OPT_IN, "labels", "The same, by KusionStack's name", "switch"),
-    MetadataKey(keys.SECONDS, "annotations", "The least time out of traffic", "setting"),
-    MetadataKey(keys.DEADLINE_SECONDS, "annotations", "The longest that a drain takes", "setting"),
+    MetadataKey(keys.SECONDS, "annotations", "The least time out of traffic", "setting", _BOTH),
     MetadataKey(
-        keys.UNTIL, "annotations", "`quiet` also waits until traffic has stopped", "setting"
+        keys.DEADLINE_SECONDS, "annotations", "The longest that a drain takes", "setting", _BOTH
     ),
     MetadataKey(
-        keys.CHECK, "annotations", "Also waits until this port and path answer 2xx", "setting"
+        keys.UNTIL, "annotations", "`quiet` also waits until traffic has stopped", "setting", _BOTH
     ),
     MetadataKey(
-        keys.REPLACE_FIRST, "annotations", "Whether an eviction waits for a replacement", "setting"
+        keys.CHECK,
+        "annotations",
+        "Also waits until this port and path answer 2xx",
+        "setting",
+        _BOTH,
+    ),
+    MetadataKey(
+        keys.REPLACE_FIRST,
+        "annotations",
+        "Whether an eviction waits for a replacement",
+        "setting",
+        _BOTH,
     ),
     MetadataKey(keys.TO_DELETE, "labels", "Add it to start a drain, and remove it to cancel one"),
     MetadataKey(keys.COLLASET_TO_DELETE, "labels", "The same, by CollaSet's name"),
@@ -67,9 +82,20 @@ EVENTS = (
     Reason("CopiedMark", "A to-delete label came with a new pod, and was dropped"),
     Reason("ReplacingFirst", "The pod was evicted, and serves until its replacement is available"),
     Reason("ReplacementFailed", "No replacement came by the deadline, and the note says why"),
+    Reason("ReleaseRefused", "A policy keeps the pod with its ReplicaSet while it drains"),
     Reason("TrafficUnwatched", "The drain cannot wait for quiet, so it waits for its time alone"),
     Reason("EndpointsUnchanged", "A Service does not show the draining pod as terminating"),
 )
+
+DROPS_REQUESTS = Risk(
+    "DropsRequests", 1, "Behind a Service, and stops with no preStop delay and no drain"
+)
+DOWN = Risk("DownDuringNodeDrain", 2, "Serves with one replica, or with all on one node")
+BLOCKS = Risk(
+    "BlocksNodeDrain", 3, "Its budget can never allow an eviction, or two budgets overlap"
+)
+RISKS = (DROPS_REQUESTS, DOWN, BLOCKS)
+DRAINS, REPLACEMENTS = ACTIONS = ("drains", "replacements")
 
 _ADMISSION, _LEASES = "admissionregistration.k8s.io", "coordination.k8s.io"
 RIGHTS = (
@@ -123,7 +149,7 @@ RIGHTS = (
         "controller",
         "",
         "pods",
-        "list watch patch delete",
+        "get list watch patch delete",
         "Marks a pod, and deletes a drained one",
     ),
     Right("controller", "", "pods/status", "patch", "Keeps the readiness gate"),
@@ -151,8 +177,9 @@ RIGHTS = (
     Right("agent", "podsteward.io", "drainreports", "write", "Passes the guard on those reports"),
     Right("uninstall", "discovery.k8s.io", "endpointslices", "list patch", "Puts endpoints back"),
     Right("uninstall", "", "endpoints", "get patch", "The same, for older balancers"),
+    Right("uninstall", "", "namespaces", "list", "Reads the timing that pods inherit"),
     Right("uninstall", "", "services", "get", "Finds their IP family"),
-    Right("uninstall", "", "pods", "patch delete", "Finishes or cancels drains"),
+    Right("uninstall", "", "pods", "get patch delete", "Finishes or cancels drains"),
     Right("uninstall", "", "pods/status", "patch", "Opens readiness gates"),
     Right("uninstall", "podsteward.io", "drains", "write", "Passes the guard on marks"),
 )

@@ -9,6 +9,7 @@ from podsteward.features.drain.rules.plan import (
     SetGate,
     plan_after_refusal,
 )
+from podsteward.features.drain.rules.release import can_return
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS
@@ -20,7 +21,7 @@ async def carry_out(client: Client, pod: Pod, plan: Plan) -> Plan:
     try:
         await _take_step(client, pod, plan)
     except (Forbidden, Invalid) as refusal:
-        if not isinstance(plan.step, Delete):
+        if not (isinstance(plan.step, Delete) and can_return(pod)):  # Else nobody would remove it.
             raise
         await _take_step(client, pod, plan := plan_after_refusal(pod, str(refusal)))
     return plan

@@ -44,7 +44,7 @@ class _Closing:
 class _Written:
     """_Written is what one Service was last given."""
 
-    withdrawals: Withdrawals
+    withdrawals: Withdrawals | None  # None until a write has succeeded.
     at: datetime
     repeats: int = 0  # Writes since, which the webhook has missed too.
 
@@ -152,7 +152,7 @@ class EndpointsKeeper:
             # After a crash, only a slice's annotation tells that the Endpoints need a look.
             if any(uid not in whole for each in due for uid in rules.withdrawals_on(each)):
                 steps.reverse()
-            self._written.setdefault(key, _Written({}, now))  # So that a failure is retried.
+            self._written[key] = _Written(None, written.at if written else now)
             try:
                 await steps[0]()
             finally:

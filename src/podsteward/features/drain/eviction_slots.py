@@ -11,7 +11,7 @@ from podsteward.core import traffic
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Deny, Verdict
-from podsteward.core.workload import Workload
+from podsteward.core.workload import Workload, WorkloadName, workload_of
 from podsteward.features.drain import keys
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
 from podsteward.features.drain.replacements import replacement_for
@@ -22,7 +22,7 @@ from podsteward.features.drain.rules.disruption import (
     budgets_of,
     claim_slot,
 )
-from podsteward.features.drain.rules.eviction_cap import Reservation, WorkloadName
+from podsteward.features.drain.rules.eviction_cap import Reservation
 from podsteward.features.drain.rules.mark import mark_of
 from podsteward.features.drain.rules.release import is_released
 from podsteward.features.drain.rules.replacement import Replacement
@@ -73,7 +73,7 @@ class EvictionSlots:
 
     async def _try(self, pod: Pod, asked: bool | None) -> Verdict | Replacement | None:
         listed = await self._client.list_all(DISRUPTION_BUDGETS.at(pod.namespace), DisruptionBudget)
-        workload = cap.workload_of(pod)
+        workload = workload_of(pod)
         if not (budgets := budgets_of(pod, listed)):
             if workload is None or (
                 mark_of(pod) and (traffic.closed_by_us(pod) or is_released(pod))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from podsteward.core.details import DetailedPod
 from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
@@ -14,7 +15,7 @@ from podsteward.features.drain.kusionstack import (
 from podsteward.features.drain.ops import DrainCleanup, DrainExplainer, sample
 from podsteward.features.drain.reporter import Reporter
 from podsteward.features.drain.rules.mark import labelled
-from podsteward.features.drain.rules.probes import WatchedPod
+from podsteward.features.drain.scanner import DrainScanner
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.drain.stage import DrainStage
 from podsteward.kube.resources import (
@@ -29,11 +30,15 @@ from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
 
-def opted_in_pods(cluster: Cluster) -> list[Store[Pod]]:
-    """Return the stores in which an evicted pod is looked up. A webhook alone caches no other pod."""
+def opted_in_pods(cluster: Cluster, *, evictions: bool = True) -> list[Store[Pod]]:
+    """Return the stores of marked pods, and of those that an eviction may be for.
+
+    A webhook alone caches no other pod.
+    """
     if cluster.has(PODS, Pod):
         return [cluster.store(PODS, Pod)]
-    return [cluster.store(PODS, Pod, labels=f"{key}=true") for key in keys.OPT_INS]
+    selectors = (*(f"{key}=true" for key in keys.OPT_INS if evictions), keys.TO_DELETE)
+    return [cluster.store(PODS, Pod, labels=each) for each in selectors]
 
 
 def _stage(context: Context[DrainSettings]) -> DrainStage:
@@ -44,17 +49,18 @@ def _stage(context: Context[DrainSettings]) -> DrainStage:
     return DrainStage(
         context.settings,
         client=client,
-        pods=opted_in_pods(cluster) if client and context.settings.evictions else [],
+        pods=opted_in_pods(cluster, evictions=context.settings.evictions) if client else [],
         namespaces=cluster.store(NAMESPACES, Object),
         kusionstack=kusionstack_webhooks(cluster) if client else (),
         home=context.home,
         leader=leader,
+        inherited=context.inherited(),
     )
 
 
 def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
     cluster, client = context.cluster, context.client
-    pods = cluster.store(PODS, Pod)
+    pods = context.inheriting(cluster.store(PODS, Pod))
     build = partial(
         DrainController,
         context.settings,
@@ -74,7 +80,8 @@ def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
 
 
 def _node_controllers(context: Context[DrainSettings], node: str) -> dict[str, Controller]:
-    pods = context.cluster.store(PODS, WatchedPod, fields=f"spec.nodeName={node}", keep=labelled)
+    marked = context.cluster.store(PODS, DetailedPod, fields=f"spec.nodeName={node}", keep=labelled)
+    pods = context.inheriting(marked)
     reporter = partial(
         Reporter,
         context.settings,
@@ -96,6 +103,8 @@ FEATURE = Feature(
     keys=declarations.KEYS,
     events=declarations.EVENTS,
     rights=declarations.RIGHTS,
+    risks=declarations.RISKS,
+    actions=declarations.ACTIONS,
     hooks=hooks.hooks,
     guards=lambda settings: [hooks.guard(settings)],
     stage=_stage,
@@ -103,6 +112,7 @@ FEATURE = Feature(
     node_controllers=_node_controllers,
     withdrawal_seconds=_withdrawal_seconds,
     explainer=DrainExplainer,
+    scanner=DrainScanner,
     sample=sample,
     cleanup=lambda context, _: DrainCleanup(context),
 )

@@ -1,5 +1,7 @@
 """When the API server calls drain, and what it guards for it."""
 
+from dataclasses import replace
+
 from podsteward.core import traffic
 from podsteward.core.hooks import (
     MUTATE,
@@ -20,6 +22,7 @@ from podsteward.features.drain.settings import DrainSettings
 TIMEOUT_SECONDS = 10
 
 _DELETE = Hook("drain", "/validate", "DELETE", writes=True, timeout_seconds=TIMEOUT_SECONDS)
+_DELETE_IN_NAMESPACE = replace(_DELETE, name="drain-namespace", namespace_label=keys.OPT_IN)
 _EVICT = Hook("evict", "/validate", "CREATE", "pods/eviction", True, TIMEOUT_SECONDS)
 
 # Short, as each of these holds one of the few workers that all Services share.
@@ -47,6 +50,10 @@ def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
     return [
         (MUTATE, f"{opted_in('object')} || {gated}"),
         (_DELETE, opted_in("oldObject")),
+        (
+            _DELETE_IN_NAMESPACE,
+            " && ".join(f"!{has_key('labels', key, of='oldObject')}" for key in keys.OPT_INS),
+        ),
         *evictions,
         *((hook, has_key("annotations", keys.TERMINATING)) for hook in (_SLICES, _ENDPOINTS)),
     ]

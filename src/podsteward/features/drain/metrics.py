@@ -3,31 +3,41 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Histogram
 
 from podsteward.core.pod import Pod
 from podsteward.features.drain import keys
+from podsteward.features.drain.declarations import DRAINS, REPLACEMENTS
 from podsteward.features.drain.rules.mark import Mark, mark_of
 from podsteward.features.drain.rules.plan import deadline_notice
 from podsteward.features.drain.rules.progress import progress
+from podsteward.features.drain.rules.replacement import awaited
 from podsteward.features.drain.rules.report import report_of
 from podsteward.features.drain.rules.status import holding_finalizers
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.resources import PODS
-from podsteward.runtime import clock, metrics
+from podsteward.runtime import clock, metrics, tally
 from podsteward.runtime.events import Recorder
+from podsteward.runtime.metrics import Bounded, GaugeByNamespace
 from podsteward.runtime.store import Store
 
-_DRAINING = Gauge("podsteward_draining_pods", "Marked pods that are not deleted yet.")
-_OVERDUE = Gauge("podsteward_overdue_drains", "Marked pods that have outlived their deadline.")
-_HELD = Gauge(
+_DRAINING = GaugeByNamespace("podsteward_draining_pods", "Marked pods that are not deleted yet.")
+_OVERDUE = GaugeByNamespace(
+    "podsteward_overdue_drains", "Marked pods that have outlived their deadline."
+)
+_HELD = GaugeByNamespace(
     "podsteward_finalizer_held_pods", "Deleted pods that a finalizer holds past the deadline."
 )
-_ENDED = Counter("podsteward_drains_total", "Drains that ended in a deletion.", ["outcome"])
-_TRAFFIC = Histogram(
-    "podsteward_drain_traffic_seconds",
-    "How long traffic went on after a pod had left it, for pods that wait for quiet.",
-    buckets=(0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60, 90, 120, 300),
+_ENDED = Bounded(
+    Counter("podsteward_drains_total", "Drains that ended in a deletion.", ["namespace", "outcome"])
+)
+_TRAFFIC = Bounded(
+    Histogram(
+        "podsteward_drain_traffic_seconds",
+        "How long traffic went on after a pod had left it, for pods that wait for quiet.",
+        ["namespace"],
+        buckets=(0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60, 90, 120, 300),
+    )
 )
 
 
@@ -36,13 +46,24 @@ def measuring(settings: DrainSettings, pods: Store[Pod], events: Recorder) -> It
     """Count drains for the length of the block. A caller's retry ends many, so we watch for the end."""
     marked = pods.index(lambda pod: "" if keys.MARK in pod.annotations else None)
 
-    def count(matches: Callable[[Pod, Mark], object]) -> Callable[[], float]:
-        return lambda: sum(bool(matches(pod, mark)) for pod in marked[""] if (mark := mark_of(pod)))
+    def count(matches: Callable[[Pod, Mark], object]) -> Callable[[], list[str]]:
+        return lambda: [
+            p.namespace for p in marked[""] if (mark := mark_of(p)) and matches(p, mark)
+        ]
 
     def changed(old: Pod | None, new: Pod | None) -> None:
         ended = old and (new is None or new.uid != old.uid or new.terminating)
         if old and ended and old.active and (mark := mark_of(old)):
             _ended(old, mark, settings, events)
+        elif (
+            old
+            and new
+            and awaited(old)
+            and not awaited(new)
+            and (mark := mark_of(new))
+            and mark.verb == "evict"
+        ):
+            tally.count(new.namespace, REPLACEMENTS)
 
     pods.subscribe(changed)
     with metrics.reporting(
@@ -59,10 +80,12 @@ def _ended(pod: Pod, mark: Mark, settings: DrainSettings, events: Recorder) -> N
     now = clock.now()
     waits, report = progress(pod, settings, now=now).waiting_for, report_of(pod, now=now)
     outcome = "drained" if not waits else "deadline" if now >= mark.deadline else "skipped"
-    _ENDED.labels(outcome).inc()
+    _ENDED.labels(pod.namespace, outcome).inc()
+    if outcome != "skipped":
+        tally.count(pod.namespace, DRAINS)
     if outcome == "deadline":
         events.record(PODS, pod, deadline_notice(waits), once=True)
     if report and report.traffic == "quiet":
-        _TRAFFIC.observe(report.traffic_seconds)
+        _TRAFFIC.labels(pod.namespace).observe(report.traffic_seconds)
     elif report and report.traffic == "flowing":  # At the least.
-        _TRAFFIC.observe((now - mark.started).total_seconds())
+        _TRAFFIC.labels(pod.namespace).observe((now - mark.started).total_seconds())

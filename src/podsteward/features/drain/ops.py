@@ -35,6 +35,15 @@ class DrainExplainer(Explainer):
     """DrainExplainer says where a pod stands with drain."""
 
     assumed_states = ("Serving",)
+    covered_states = (
+        "Serving",
+        "Draining",
+        "Replacing",
+        "Withdrawn",
+        "Offline",
+        "Returning",
+        "GateUnset",
+    )
 
     def __init__(self, context: Context[DrainSettings]) -> None:
         self._settings = context.settings
@@ -59,7 +68,7 @@ class DrainCleanup(Cleanup):
     def __init__(self, context: Context[DrainSettings]) -> None:
         self._settings, self._client = context.settings, context.client
         self._kusionstack = kusionstack_webhooks(context.cluster)
-        self._pods = context.cluster.store(PODS, Pod)
+        self._pods, self._inherited = context.cluster.store(PODS, Pod), context.inherited()
         self._slices = context.cluster.store(
             ENDPOINT_SLICES,
             EndpointSlice,
@@ -74,6 +83,7 @@ class DrainCleanup(Cleanup):
         self, pods: Sequence[Pod], *, leader_stays: bool, overdue: bool
     ) -> list[CleanupStep]:
         async def advance(pod: Pod, task: str) -> None:
+            pod = self._inherited(pod, pod.namespace)
             plan = plan_cleanup(pod, task, self._settings, overdue=overdue, now=clock.now())
             await carry_out(self._client, pod, plan)
 

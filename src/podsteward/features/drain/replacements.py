@@ -3,15 +3,13 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from podsteward.core.details import DetailedPod, DetailedWorkload
 from podsteward.core.pod import Pod
-from podsteward.core.workload import Workload
+from podsteward.core.workload import Workload, workload_of
 from podsteward.features.drain.rules import replacement as rules
 from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
-from podsteward.features.drain.rules.eviction_cap import workload_of
 from podsteward.features.drain.rules.mark import labelled
 from podsteward.features.drain.rules.replacement import (
-    Deployment,
-    PodNeeds,
     Replacement,
     VolumeClaim,
 )
@@ -49,7 +47,7 @@ async def replacement_for(
         return ""
     if failure := rules.recent_failure(pod, now=clock.now()):
         return failure
-    deployment = await client.find(DEPLOYMENTS.at(pod.namespace, workload.name), Deployment)
+    deployment = await client.find(DEPLOYMENTS.at(pod.namespace, workload.name), DetailedWorkload)
     if deployment is None or deployment.terminating or not deployment.spec.replicas:
         return ""
     others = max(0, deployment.status.available_replicas - 1)
@@ -59,10 +57,12 @@ async def replacement_for(
         others = 0
     obstacle = rules.budget_obstacle(budgets, deployment)
     if not (obstacle or asked):
-        needs = await client.get(PODS.at(*pod.key), PodNeeds)
-        paths = (PERSISTENT_VOLUME_CLAIMS.at(pod.namespace, name) for name in needs.claim_names)
-        claims = [await client.find(path, VolumeClaim) or VolumeClaim() for path in paths]
-        obstacle = rules.second_copy_obstacle(deployment, needs, claims)
+        spec = (await client.get(PODS.at(*pod.key), DetailedPod)).spec
+        claims = {
+            name: await client.find(PERSISTENT_VOLUME_CLAIMS.at(pod.namespace, name), VolumeClaim)
+            for name in rules.claim_names(spec)
+        }
+        obstacle = rules.second_copy_obstacle(deployment, spec, claims)
     return (
         f"no replacement is started first, as {obstacle}"
         if obstacle
@@ -71,7 +71,7 @@ async def replacement_for(
 
 
 async def _another_serves(
-    client: Client, pod: Pod, deployment: Deployment, leaving: Collection[str]
+    client: Client, pod: Pod, deployment: DetailedWorkload, leaving: Collection[str]
 ) -> bool:
     selector = ",".join(map("=".join, deployment.spec.selector.match_labels.items()))
     return any(

@@ -9,14 +9,15 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from podsteward.core import traffic
+from podsteward.core.details import DetailedPod
 from podsteward.core.errors import Problem
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.drain import check, keys
 from podsteward.features.drain.capture import CannotWatch, Capture
 from podsteward.features.drain.rules.mark import mark_of
-from podsteward.features.drain.rules.probes import WatchedPod
 from podsteward.features.drain.rules.progress import minimum_time_ends
+from podsteward.features.drain.rules.replacement import awaited
 from podsteward.features.drain.rules.report import (
     NOT_ASKED,
     QUIET_SECONDS,
@@ -80,7 +81,7 @@ class Reporter(Generic[P]):
             return None
         mark, times = mark_of(pod), timing(pod, self._settings)
         needed = pod.active and traffic.closed_by_us(pod) and (times.quiet or times.check)
-        return (pod.uid, mark.started, times) if mark and needed else None
+        return (pod.uid, mark.started, times) if mark and needed and not awaited(pod) else None
 
     def _pod_changed(self, old: P | None, new: P | None) -> None:
         if (before := self._drain_of(old)) == (drain := self._drain_of(new)):
@@ -102,7 +103,7 @@ class Reporter(Generic[P]):
     def _watch(self, pod: P, times: Timing) -> Capture | None:
         try:
             return (
-                Capture(pod, times.check) if times.quiet and isinstance(pod, WatchedPod) else None
+                Capture(pod, times.check) if times.quiet and isinstance(pod, DetailedPod) else None
             )
         except CannotWatch as cause:
             self._fall_back(pod, str(cause))

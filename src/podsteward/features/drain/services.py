@@ -1,6 +1,7 @@
 """Reads and writes what belongs to a Service besides its slices. Neither is cached."""
 
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 
 from podsteward.core.objects import Json, Key, Object, View
 from podsteward.core.pod import Pod
@@ -9,7 +10,7 @@ from podsteward.features.drain.rules import endpoints as rules
 from podsteward.features.drain.rules.endpoints import Endpoints, Withdrawals
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, NotFound
-from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, SERVICES
+from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, PODS, SERVICES
 from podsteward.runtime.store import Store
 
 _TRIES = 3  # The Endpoints controller writes at the same moments.
@@ -32,34 +33,57 @@ async def is_for_peers(client: Client, key: Key) -> bool:
 
 async def write_endpoints(client: Client, key: Key, wanted: Withdrawals, pods: Store[Pod]) -> None:
     """Give the Service's Endpoints these entries, and put back the pods that have lost theirs."""
+    back: dict[str, Pod] = {}
     for tries_left in reversed(range(_TRIES)):
-        with suppress(NotFound, *([Conflict] if tries_left else [])):
-            return await _write(client, key, wanted, pods)
-    return None
+        with suppress(Conflict) if tries_left else nullcontext():
+            if (found := await client.find(ENDPOINTS.at(*key), Endpoints)) is None:
+                return
+            for uid, entry in rules.withdrawals_on(found).items():
+                if (
+                    uid not in wanted
+                    and (pod := pods.get((key[0], entry.pod)))
+                    and pod.uid == uid
+                    and pod.active
+                ):
+                    back.setdefault(uid, pod)
+            await _write(client, found, wanted, back)
+            # The webhook has hidden a change of readiness that came before our write.
+            if not (back := await _changed(client, back.values())):
+                return
 
 
-async def _write(client: Client, key: Key, wanted: Withdrawals, pods: Store[Pod]) -> None:
-    if (found := await client.find(ENDPOINTS.at(*key), Endpoints)) is None:
-        return
-    before, subsets = rules.withdrawals_on(found), list(found.subsets or ())
-    if before == wanted and rules.without(subsets, wanted) == subsets:
-        return
+async def _write(
+    client: Client, found: Endpoints, wanted: Withdrawals, back: dict[str, Pod]
+) -> None:
+    subsets = list(found.subsets or ())
     patch: Json = {"metadata": {"annotations": {keys.TERMINATING: rules.encode(wanted)}}}
-    back = {
-        uid: pod
-        for uid, entry in before.items()
-        if uid not in wanted and (pod := pods.get((key[0], entry.pod)))
-        if pod.uid == uid and pod.active
-    }
-    if back:
-        patch["subsets"] = rules.restored(subsets, back, await _first_slices(client, key))
+    if back and (service := await client.find(SERVICES.at(*found.key), _Service)):
+        query = {"labelSelector": f"{rules.MANAGED},{rules.SERVICE_LABEL}={found.name}"}
+        slices = await client.list_all(ENDPOINT_SLICES.at(found.namespace), Json, query)
+        # Endpoints show only the Service's first IP family.
+        first = [each for each in slices if each["addressType"] == service.spec.ip_families[0]]
+        ready = {
+            uid: pod.ready or service.spec.publish_not_ready_addresses
+            for uid, pod in back.items()
+            if pod.active
+        }
+        patch["subsets"] = rules.restored(rules.without(subsets, back), ready, first)
         patch["metadata"] |= found.preconditions
-    await client.patch(ENDPOINTS.at(*key), patch)
+    elif rules.withdrawals_on(found) == wanted and rules.without(subsets, wanted) == subsets:
+        return
+    with suppress(NotFound):
+        await client.patch(ENDPOINTS.at(*found.key), patch)
 
 
-async def _first_slices(client: Client, key: Key) -> list[Json]:
-    """List the Service's slices of its first IP family, which is all that its Endpoints show."""
-    service = await client.get(SERVICES.at(*key), _Service)
-    query = {"labelSelector": f"{rules.MANAGED},{rules.SERVICE_LABEL}={key[1]}"}
-    slices = await client.list_all(ENDPOINT_SLICES.at(key[0]), Json, query)
-    return [each for each in slices if each["addressType"] == service.spec.ip_families[0]]
+async def _changed(client: Client, pods: Iterable[Pod]) -> dict[str, Pod]:
+    """Read the pods afresh, and return those whose readiness is no longer as we took it."""
+    changed = {}
+    for pod in pods:
+        fresh = await client.find(PODS.at(*pod.key), Pod)
+        if (
+            fresh
+            and fresh.uid == pod.uid
+            and (fresh.ready, fresh.active) != (pod.ready, pod.active)
+        ):
+            changed[pod.uid] = fresh
+    return changed

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Object
@@ -18,6 +19,7 @@ from podsteward.features.drain.rules import endpoints
 from podsteward.features.drain.rules.callers import expecting_retry
 from podsteward.features.drain.rules.creation import admit_creation
 from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
+from podsteward.features.drain.rules.progress import minimum_time_ends
 from podsteward.features.drain.rules.removal import (
     Begin,
     Finish,
@@ -37,8 +39,9 @@ from podsteward.kube.errors import (
     ServerError,
     Unreachable,
 )
-from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, PODS
+from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, NAMESPACES, PODS
 from podsteward.runtime import clock
+from podsteward.runtime.feature import Inherited
 from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Stage
@@ -62,6 +65,7 @@ class DrainStage(Stage):
         kusionstack: Sized,
         home: str = "podsteward-system",
         leader: LeaderWatch | None = None,
+        inherited: Inherited | None = None,
     ) -> None:
         """With no `leader` to ask, as in `preview` and `run`, a controller is taken to run."""
         self._settings, self._pods = settings, pods
@@ -70,7 +74,7 @@ class DrainStage(Stage):
         self._client = client.unthrottled() if client else None
         self._evicted, self._dry_runs = RecentlyEvicted(), DryRunCache()
         self._slots = EvictionSlots(self._client, home=home) if self._client else None
-        self._leader = leader
+        self._leader, self._inherited = leader, inherited or Inherited()
         for store in pods:
             store.subscribe(self._evicted.observe)
 
@@ -87,6 +91,10 @@ class DrainStage(Stage):
         )
 
     async def mutate_other(self, other: Draft, request: Request) -> Verdict:
+        if request.resource.resource == NAMESPACES.plural:
+            faults = timing(other, self._settings).faults
+            warnings = tuple(f"{fault}. Until then the default applies" for fault in faults)
+            return Allow("BadDrainAnnotation", warnings=warnings) if warnings else PASS
         if request.resource.resource not in (ENDPOINT_SLICES.plural, ENDPOINTS.plural):
             return PASS
         return endpoints.rewrite(other, now=clock.now())
@@ -95,7 +103,7 @@ class DrainStage(Stage):
         try:
             if request.operation == "DELETE" and request.old_object:
                 async with asyncio.timeout(TIMEOUT_SECONDS - 1):
-                    return await self._remove(request.old_object, request, act=act)
+                    return await self._delete(request.old_object, request, act=act)
             if request.evicts and self._settings.evictions:
                 async with asyncio.timeout(TIMEOUT_SECONDS - 1):
                     return await self._evict(request, act=act)
@@ -112,10 +120,30 @@ class DrainStage(Stage):
             )
         return PASS
 
+    async def _delete(self, pod: Pod, request: Request, *, act: bool) -> Verdict:
+        if self._evicted.is_retry_for_predecessor(pod, request):
+            return Deny("Successor", f"the pod {pod.name} is gone; this is its successor", code=404)
+        if keys.RETRY in pod.annotations and not request.is_dry_run:
+            # Retry-After is in whole seconds, so a retry comes a little early.
+            over = minimum_time_ends(
+                pod, timing(self._inherited(pod, pod.namespace), self._settings)
+            )
+            if over and 0 < (left := clock.seconds_until(over)) < 1:
+                await asyncio.sleep(left + 0.01)
+                fresh = await self._api.get(PODS.at(*pod.key), Pod)
+                pod = fresh if fresh.uid == pod.uid else pod
+        verdict = await self._remove(pod, request, act=act)
+        if not (isinstance(verdict, Deny) and (verdict.reason, verdict.code) == ("Draining", 404)):
+            return verdict
+        # A ReplicaSet does not repeat a 404, so somebody must be there to finish the deletion.
+        finishes = self._leader is None or await self._leader.is_alive()
+        return verdict if finishes else replace(verdict, code=429)
+
     async def _evict(self, request: Request, *, act: bool) -> Verdict:
         key = (request.namespace, request.name)
         cached = next((pod for store in self._pods if (pod := store.get(key))), None)
-        if not ((cached and opted_in(cached)) or self._evicted.remembers(key)):
+        # A pod that only its namespace opts in is not cached.
+        if not (opted_in(self._inherited(cached or Pod(), key[0])) or self._evicted.remembers(key)):
             return PASS
         pod = await self._api.get(PODS.at(*key), Pod)
         by_name = request.delete_options.preconditions.uid is None and not request.is_dry_run
@@ -127,6 +155,7 @@ class DrainStage(Stage):
     async def _remove(self, pod: Pod, request: Request, *, act: bool) -> Verdict:
         while True:
             namespace = self._namespaces.get(("", pod.namespace))
+            pod = self._inherited(pod, pod.namespace)
             decision = admit_removal(
                 pod,
                 request,

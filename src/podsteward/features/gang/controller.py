@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Container, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from prometheus_client import Gauge
-
 from podsteward.core.node import Node
 from podsteward.core.pod import Pod
 from podsteward.core.settings import Unenforced
@@ -15,6 +13,7 @@ from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
+from podsteward.features.gang.declarations import HELD
 from podsteward.features.gang.effects import Effects
 from podsteward.features.gang.gang_index import GangIndex
 from podsteward.features.gang.group_backoff import GroupBackoff
@@ -30,7 +29,7 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource
-from podsteward.runtime import clock, metrics
+from podsteward.runtime import clock, metrics, tally
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.expectations import WRITE_SECONDS, Expectations
 from podsteward.runtime.queue import WorkQueue, all_of
@@ -39,8 +38,10 @@ from podsteward.runtime.workloads import Workloads
 
 _REST_SECONDS = 0.02  # At the least, so that a burst of changes makes one pass.
 
-_GATED = Gauge("podsteward_gated_pods", "Pods under our scheduling gate.")
-_WAITING = Gauge("podsteward_pending_groups", "PodGroups that wait for admission.")
+_GATED = metrics.GaugeByNamespace("podsteward_gated_pods", "Pods under our scheduling gate.")
+_WAITING = metrics.GaugeByNamespace(
+    "podsteward_pending_groups", "PodGroups that wait for admission."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,11 +103,14 @@ class GangController:
         self._volcano.crd.subscribe(wake)
         self._volcano.schedulers.subscribe(wake)
         self._workloads.subscribe(self._workload_changed)
+        self._index.groups.subscribe(self._count_if_new)
         wake()
         with metrics.reporting(
             {
-                _GATED: lambda: len(self._index.gated()),
-                _WAITING: lambda: sum(group.waiting for group in self._index.groups),
+                _GATED: lambda: (pod.namespace for pod in self._index.gated()),
+                _WAITING: lambda: (
+                    group.namespace for group in self._index.groups if group.waiting
+                ),
             }
         ):
             async with asyncio.TaskGroup() as tasks:
@@ -116,6 +120,11 @@ class GangController:
     @property
     def _active(self) -> bool:
         return self._settings.anywhere("enforce") and self._volcano.admitter_active
+
+    def _count_if_new(self, old: PodGroup | None, new: PodGroup | None) -> None:
+        """Count a group when it gets its first phase. Its pods are held until it is admitted."""
+        if old and new and new.status.phase and not old.status.phase and self._active:
+            tally.count(new.namespace, HELD)
 
     def _workload_changed(self, kind: Resource, _: Workload | None, new: Workload | None) -> None:
         if new and self._active and new.namespace not in self._exempt:

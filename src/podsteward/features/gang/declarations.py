@@ -61,6 +61,8 @@ EVENTS = (
     Reason("MisplacedMinMember", "The annotation belongs in the template", on="Workload"),
 )
 
+HELD = "gangs held"
+
 _CRDS = ("apiextensions.k8s.io", "customresourcedefinitions")
 RIGHTS = (
     Right(

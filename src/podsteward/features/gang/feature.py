@@ -7,8 +7,9 @@ from podsteward.core.pod import Pod
 from podsteward.features.gang import declarations, hooks
 from podsteward.features.gang.controller import Capacity, GangController
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
-from podsteward.features.gang.ops import GangCleanup, GangExplainer, check_crds
+from podsteward.features.gang.ops import GangCleanup, GangExplainer, GangScanner, check_crds
 from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
+from podsteward.features.gang.rules.risks import PARTIAL_START
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.gang.stage import GangStage
 from podsteward.features.gang.volcano import VolcanoDetector
@@ -63,12 +64,15 @@ FEATURE = Feature(
     keys=declarations.KEYS,
     events=declarations.EVENTS,
     rights=declarations.RIGHTS,
+    risks=[PARTIAL_START],
+    actions=[declarations.HELD],
     crds=definitions,
     group_kinds={POD_GROUPS: "pg"},
     hooks=hooks.hooks,
     stage=_stage,
     controllers=_controllers,
     explainer=GangExplainer,
+    scanner=GangScanner,
     checks={"crds": check_crds},
     cleanup=lambda context, _: GangCleanup(context),
 )

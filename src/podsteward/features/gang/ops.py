@@ -1,4 +1,4 @@
-"""Gang's part in `explain`, `status`, `check` and `uninstall`."""
+"""Gang's part in `scan`, `explain`, `status`, `check` and `uninstall`."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
@@ -6,6 +6,8 @@ from functools import partial
 
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
+from podsteward.core.risks import Exposure, Scanned
+from podsteward.core.settings import Unenforced
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.core.workload import Workload
@@ -19,6 +21,7 @@ from podsteward.features.gang.rules.membership import (
     suspending,
 )
 from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.risks import partial_start
 from podsteward.features.gang.rules.status import status_of, status_of_group
 from podsteward.features.gang.settings import GangSettings
 from podsteward.kube.resources import CRDS, JOBS, PODS
@@ -29,6 +32,7 @@ from podsteward.runtime.feature import (
     Explainer,
     Finding,
     GroupStatus,
+    Scanner,
 )
 
 
@@ -37,6 +41,7 @@ class GangExplainer(Explainer):
 
     skipped_states = ("NotOptedIn", "LeftToOthers")
     assumed_states = ("Released",)
+    covered_states = ("Held", "Released")
 
     def __init__(self, context: Context[GangSettings]) -> None:
         self._settings = context.settings
@@ -53,6 +58,21 @@ class GangExplainer(Explainer):
         if isinstance(member, Pod):
             return group_of(member, self._settings)
         return group_of_template(member, self._settings)
+
+
+class GangScanner(Scanner):
+    """GangScanner finds the Jobs that may start in part, and then hold what they got."""
+
+    def __init__(self, context: Context[GangSettings]) -> None:
+        self._settings = context.settings
+        self._unenforced = Unenforced(context.settings, context.exempt)
+
+    def scan(self, workloads: Sequence[Scanned]) -> Iterable[tuple[Scanned, Exposure]]:
+        for each in workloads:
+            if found := partial_start(
+                each, self._settings, enforced=each.namespace not in self._unenforced
+            ):
+                yield each, found
 
 
 async def check_crds(context: Context[GangSettings]) -> AsyncIterator[Finding]:

@@ -1,10 +1,8 @@
 """Grants restart slots. It runs in every mode, since pods with moved probes outlive a change of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import datetime
-
-from prometheus_client import Gauge
 
 from podsteward.core import traffic
 from podsteward.core.lease import Lease
@@ -12,22 +10,26 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents
-from podsteward.features.liveness.rules.budget import BudgetPlan, involved, plan_budget
+from podsteward.features.liveness.rules.budget import BudgetPlan, involved, outcomes, plan_budget
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import PODS
-from podsteward.runtime import clock, metrics
+from podsteward.runtime import clock, metrics, tally
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.expectations import Expectations, WriteBackoff
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
 
-_RESTARTING = Gauge("podsteward_restarting_containers", "Containers that hold a restart slot.")
-_DEFERRED = Gauge("podsteward_deferred_restarts", "Failed containers that wait for a slot.")
+_RESTARTING = metrics.GaugeByNamespace(
+    "podsteward_restarting_containers", "Containers that hold a restart slot."
+)
+_DEFERRED = metrics.GaugeByNamespace(
+    "podsteward_deferred_restarts", "Failed containers that wait for a slot."
+)
 
 
 class BudgetController:
@@ -73,13 +75,20 @@ class BudgetController:
         self._agents.leases.subscribe(self._agent_changed)
         with metrics.reporting(
             {
-                _RESTARTING: lambda: sum(each[0] for each in self._counts.values()),
-                _DEFERRED: lambda: sum(each[1] for each in self._counts.values()),
+                _RESTARTING: lambda: Counter(
+                    {name: each[0] for name, each in self._counts.items()}
+                ).elements(),
+                _DEFERRED: lambda: Counter(
+                    {name: each[1] for name, each in self._counts.items()}
+                ).elements(),
             }
         ):
             await self._queue.run()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and old.uid == new.uid and involved(old):
+            for action in outcomes(old, new):
+                tally.count(new.namespace, action)
         for pod in (old, new):
             if pod and involved(pod):
                 self._queue.add(pod.namespace)

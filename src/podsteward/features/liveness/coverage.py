@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from prometheus_client import Gauge
-
 from podsteward.core.lease import Lease
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
@@ -15,7 +13,9 @@ from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
 
-_UNPROBED = Gauge("podsteward_unprobed_pods", "Pods with moved probes on nodes with no live agent.")
+_UNPROBED = metrics.GaugeByNamespace(
+    "podsteward_unprobed_pods", "Pods with moved probes on nodes with no live agent."
+)
 
 
 def _probed_on(pod: Pod | None) -> str | None:
@@ -29,19 +29,19 @@ class CoverageController:
         self._events, self._pods, self._agents = events, pods, agents
         self._queue: WorkQueue[str] = WorkQueue("coverage", self._reconcile)
         self._by_node = pods.index(_probed_on)
-        self._told: set[str] = set()  # UIDs, until the node has an agent again.
+        self._told: dict[str, str] = {}  # Namespaces by UID, until the node has an agent again.
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
         self._agents.leases.subscribe(self._agent_changed)
-        with metrics.reporting({_UNPROBED: lambda: len(self._told)}):
+        with metrics.reporting({_UNPROBED: self._told.values}):
             await self._queue.run()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and (old.uid, _probed_on(old)) == (new.uid, _probed_on(new)):
             return
         if old:
-            self._told.discard(old.uid)
+            self._told.pop(old.uid, None)
         if node := _probed_on(new):
             self._queue.add(node)
 
@@ -52,11 +52,12 @@ class CoverageController:
     async def _reconcile(self, node: str) -> datetime | None:
         pods = self._by_node[node]
         if clock.now() < (until := self._agents.live_until(node)):
-            self._told.difference_update(pod.uid for pod in pods)
+            for pod in pods:
+                self._told.pop(pod.uid, None)
             return until
         note = f"Nothing runs this pod's liveness probes: start `podsteward agent` on node {node}"
         for pod in pods:
             if pod.uid not in self._told:
-                self._told.add(pod.uid)
+                self._told[pod.uid] = pod.namespace
                 self._events.record(PODS, pod, Notice("NoLivenessAgent", note, warning=True))
         return None

@@ -2,13 +2,24 @@
 
 from podsteward.core.declarations import MetadataKey, Reason, Right
 from podsteward.core.lease import LEADER_LEASE
+from podsteward.core.risks import Risk
 from podsteward.features.liveness import keys
 
 KEYS = (
-    MetadataKey(keys.OPT_IN_LABEL, "labels", '`"true"` opts the pod in', "switch"),
+    MetadataKey(
+        keys.OPT_IN_LABEL,
+        "labels",
+        '`"true"` opts the pod in, or a namespace\'s new pods',
+        "switch",
+        "Pod, Namespace",
+    ),
     MetadataKey(keys.OPT_IN_ANNOTATION, "annotations", "The same, by Kruise's name", "switch"),
     MetadataKey(
-        keys.MAX_RESTARTING, "annotations", "How many of the workload restart at once", "setting"
+        keys.MAX_RESTARTING,
+        "annotations",
+        "How many of the workload restart at once",
+        "setting",
+        "Pod, Namespace",
     ),
     MetadataKey(
         keys.PAUSE,
@@ -40,6 +51,11 @@ EVENTS = (
     Reason("BadProbeAnnotation", "A stored probe is not valid or was changed, and is not run"),
     Reason("BadMaxRestarting", "The annotation is not valid, so the default budget applies"),
 )
+
+RESTART_STORM = Risk(
+    "RestartStorm", 4, "Several replicas whose liveness probe is also their readiness probe"
+)
+RESTARTS, SPARED = ACTIONS = ("restarts", "restarts spared")
 
 _LEASES = "coordination.k8s.io"
 RIGHTS = (

@@ -11,6 +11,7 @@ from podsteward.features.liveness.coverage import CoverageController
 from podsteward.features.liveness.ops import (
     LivenessCleanup,
     LivenessExplainer,
+    LivenessScanner,
     check_agents,
     sample,
 )
@@ -30,12 +31,12 @@ from podsteward.runtime.workloads import Workloads
 
 def _stage(context: Context[LivenessSettings]) -> LivenessStage:
     agents = None if context.previewing else Agents.of(context.cluster, context.home)
-    return LivenessStage(context.settings, agents)
+    return LivenessStage(context.settings, agents, context.inherited())
 
 
 def _controllers(context: Context[LivenessSettings]) -> dict[str, Controller]:
     cluster = context.cluster
-    pods, agents = cluster.store(PODS, Pod), Agents.of(cluster, context.home)
+    pods, agents = context.inheriting(cluster.store(PODS, Pod)), Agents.of(cluster, context.home)
     budget = partial(
         BudgetController,
         context.settings,
@@ -62,11 +63,14 @@ FEATURE = Feature(
     keys=declarations.KEYS,
     events=declarations.EVENTS,
     rights=declarations.RIGHTS,
+    risks=[declarations.RESTART_STORM],
+    actions=declarations.ACTIONS,
     hooks=lambda _: hooks.hooks(),
     guards=lambda _: [hooks.guard()],
     stage=_stage,
     controllers=_controllers,
     explainer=LivenessExplainer,
+    scanner=LivenessScanner,
     sample=sample,
     checks={"agents": check_agents},
     cleanup=lambda *_: LivenessCleanup(),

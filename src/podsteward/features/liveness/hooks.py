@@ -13,12 +13,23 @@ from podsteward.core.hooks import (
 )
 from podsteward.features.liveness import keys
 
+# Its name sorts last, so a pod that another hook has brought has no probe left to match on.
+_IN_NAMESPACE = Hook("pods-namespace", "/mutate", namespace_label=keys.OPT_IN_LABEL)
+
 
 def hooks() -> list[tuple[Hook, str]]:
     values = (lookup("labels", keys.OPT_IN_LABEL), lookup("annotations", keys.OPT_IN_ANNOTATION))
     asks = [f'{value} == "true"' for value in values]
     copied = [has_key("annotations", key) for key in keys.PROBE_KEYS]  # With no opt-in.
-    return [(MUTATE, " || ".join((*asks, *copied)))]
+    says = (has_key("labels", keys.OPT_IN_LABEL), has_key("annotations", keys.OPT_IN_ANNOTATION))
+    probed = (
+        f"object.spec.?{field}.orValue([]).exists(each, has(each.livenessProbe))"
+        for field in ("containers", "initContainers")
+    )
+    return [
+        (MUTATE, " || ".join((*asks, *copied))),
+        (_IN_NAMESPACE, f"!({' || '.join(says)}) && ({' || '.join(probed)})"),
+    ]
 
 
 def guard() -> Guard:

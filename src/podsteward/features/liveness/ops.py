@@ -1,18 +1,21 @@
-"""Liveness's part in `explain`, `status`, `check` and `uninstall`."""
+"""Liveness's part in `scan`, `explain`, `status`, `check` and `uninstall`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 
 from podsteward.core.lease import Lease
 from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
+from podsteward.core.risks import Exposure, Scanned
+from podsteward.core.settings import Unenforced
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.rules.risks import restart_storm
 from podsteward.features.liveness.rules.status import status_of
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.resources import (
@@ -21,13 +24,23 @@ from podsteward.kube.resources import (
     NODES,
 )
 from podsteward.runtime import clock
-from podsteward.runtime.feature import Cleanup, Context, Explainer, Finding, Sample, logs_command
+from podsteward.runtime.feature import (
+    Cleanup,
+    Context,
+    Explainer,
+    Finding,
+    Sample,
+    Scanner,
+    logs_command,
+)
 
 
 class LivenessExplainer(Explainer):
     """LivenessExplainer says who runs a pod's probes, and what its restart waits for."""
 
     skipped_states = ("NotOptedIn", "WithKubelet")
+    covered_states = ("Moved", "Probed", "Restarting", "Deferred")
+    uncovered_states = ("Unprobed", "Unreadable")
 
     def __init__(self, context: Context[LivenessSettings]) -> None:
         self._context = context
@@ -46,6 +59,18 @@ class LivenessExplainer(Explainer):
             excluded=pod.namespace in context.exempt,
             now=now,
         )
+
+
+class LivenessScanner(Scanner):
+    """LivenessScanner finds the workloads that a shared outage would restart all at once."""
+
+    def __init__(self, context: Context[LivenessSettings]) -> None:
+        self._unenforced = Unenforced(context.settings, context.exempt)
+
+    def scan(self, workloads: Sequence[Scanned]) -> Iterable[tuple[Scanned, Exposure]]:
+        for each in workloads:
+            if found := restart_storm(each, enforced=each.namespace not in self._unenforced):
+                yield each, found
 
 
 def sample(settings: LivenessSettings, namespace: str) -> Sample:

@@ -30,7 +30,7 @@ _ASK_AGAIN = timedelta(seconds=0.25)
 _ASK_AGAIN_IF_REFUSED_SECONDS = 1
 _TOKEN_DELAY_SECONDS = 2  # Consul lists every token at once, so one pass serves a whole rollout.
 
-_PODS = Gauge("podsteward_mesh_pods", "Injected pods that belong in Consul.")
+_PODS = metrics.GaugeByNamespace("podsteward_mesh_pods", "Injected pods that belong in Consul.")
 _FAILING = Gauge("podsteward_mesh_failing_nodes", "Nodes whose entries in Consul may be stale.")
 _DOWN = Gauge("podsteward_consul_unreachable", "1 while the sweep cannot read Consul.")
 
@@ -79,7 +79,7 @@ class MeshController:
         self._services.subscribe(self._service_changed)
         self._sweeps.add("entries")
         gauges = {
-            _PODS: lambda: sum(len(self._by_site[place]) for place in self._by_site),
+            _PODS: lambda: (p.namespace for place in self._by_site for p in self._by_site[place]),
             _FAILING: lambda: len(self._failing),
             _DOWN: lambda: bool(self._report.fault),
         }

@@ -27,7 +27,8 @@ def _stage(context: Context[MeshSettings]) -> MeshStage:
 
 
 def _controllers(context: Context[MeshSettings]) -> dict[str, Controller]:
-    settings, client, pods = context.settings, context.client, context.cluster.store(PODS, Pod)
+    settings, client = context.settings, context.client
+    pods = context.inheriting(context.cluster.store(PODS, Pod))  # A namespace may opt in to drain.
     controllers: dict[str, Controller] = {
         "mesh-holds": lambda _: StrayHolds(settings, client=client, pods=pods).run()
     }

@@ -33,6 +33,8 @@ class MeshExplainer(Explainer):
     """MeshExplainer says how a pod stands in Consul, as far as Kubernetes can tell."""
 
     skipped_states = ("NotOptedIn", "NamespaceDenied", "LeftToOthers")
+    covered_states = ("Injected", "Registering", "Member", "ConsulDown")
+    uncovered_states = ("Abandoned", "Unregistered")
 
     def __init__(self, context: Context[MeshSettings]) -> None:
         self._settings, self._report = context.settings, (context.home, keys.LEASE)

@@ -67,7 +67,9 @@ def retry_after(pod: Pod, mark: Mark, times: Timing, *, now: datetime) -> int:
     earliest = mark.started + timedelta(seconds=times.seconds + 1)
     over = minimum_time_ends(pod, times) or earliest
     backoff = min((now - earliest).total_seconds(), _LONGEST_WAIT_SECONDS)
-    wait = max((over - now).total_seconds(), backoff)
+    wait = max(
+        math.floor((over - now).total_seconds()), backoff
+    )  # The webhook waits out a fraction.
     return max(1, math.ceil(min(wait, (mark.deadline - now).total_seconds())))
 
 
@@ -78,6 +80,12 @@ def expecting_retry(pod: Pod, seconds: int, *, now: datetime) -> dict[str, str]:
     if not seconds or (known and until < known.until + timedelta(seconds=0.5)):
         return {}
     return {keys.RETRY: Claim(pod.uid, until).encode()}
+
+
+def retry_due(pod: Pod) -> datetime | None:
+    """Return when the caller that was last refused will ask again."""
+    known = Claim.read(pod, keys.RETRY)
+    return known.until - RETRY_MARGIN if known else None
 
 
 def retry_expected_until(pod: Pod, mark: Mark) -> datetime:

@@ -25,6 +25,7 @@ class BudgetSpec(View, frozen=True):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = ""
     max_unavailable: int | str | None = None
+    min_available: int | str | None = None
 
 
 class BudgetStatus(View, frozen=True):
@@ -33,6 +34,7 @@ class BudgetStatus(View, frozen=True):
     current_healthy: int = 0
     desired_healthy: int = 0
     disrupted_pods: dict[str, str] = {}
+    expected_pods: int = 0
 
 
 class DisruptionBudget(Object, frozen=True):

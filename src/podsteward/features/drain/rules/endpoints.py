@@ -151,17 +151,17 @@ def without(subsets: Iterable[Json], uids: Container[str]) -> list[Json]:
 
 
 def restored(
-    subsets: Sequence[Json], pods: Mapping[str, Pod], slices: Sequence[Json]
+    subsets: Sequence[Json], ready: Mapping[str, bool], slices: Sequence[Json]
 ) -> list[Json]:
-    """Put pods back into the subsets, from the Service's slices of its first IP family.
+    """Put pods back into the subsets, from the Service's slices. `ready` has each by its UID.
 
     The Endpoints controller would not: it hears of no change to its own objects.
     """
-    result = [dict(each) for each in without(subsets, pods)]
+    result = [dict(each) for each in subsets]
     for each in slices:
         ports = [{k: v for k, v in port.items() if v} for port in each.get("ports") or ()]
         for endpoint in each.get("endpoints") or ():
-            if (pod := pods.get(_uid_of(endpoint))) is None:
+            if (uid := _uid_of(endpoint)) not in ready:
                 continue
             address = {
                 k: v for k, v in endpoint.items() if k in ("hostname", "nodeName", "targetRef")
@@ -169,7 +169,7 @@ def restored(
             subset = next((s for s in result if _same(s.get("ports", ()), ports)), None)
             if subset is None:
                 result.append(subset := {"ports": ports})
-            name = "addresses" if pod.ready else "notReadyAddresses"
+            name = "addresses" if ready[uid] else "notReadyAddresses"
             subset[name] = [*subset.get(name, ()), {"ip": endpoint["addresses"][0], **address}]
     return result
 

@@ -6,21 +6,14 @@ on to the next pod, and with no cap they would take every replica out of traffic
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from podsteward.core.objects import Time, View
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Deny
-from podsteward.core.workload import Workload, int_or_percent
+from podsteward.core.workload import Workload, WorkloadName, int_or_percent, workload_of
 from podsteward.features.drain.rules.mark import mark_of
 
 RESERVATION_LASTS = timedelta(seconds=15)  # Longer than the review that makes it and the mark.
-
-
-class WorkloadName(NamedTuple):
-    namespace: str
-    kind: str
-    name: str
 
 
 class Reservation(View, frozen=True):
@@ -30,16 +23,6 @@ class Reservation(View, frozen=True):
     pod: str
     uid: str
     until: Time
-
-
-def workload_of(pod: Pod) -> WorkloadName | None:
-    """Return the pod's top-level owner. The ReplicaSets of a rollout share their Deployment's cap."""
-    if (owner := pod.controller) is None:
-        return None
-    suffix = f"-{pod.labels.get('pod-template-hash', '')}"
-    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-        return WorkloadName(pod.namespace, "Deployment", owner.name.removesuffix(suffix))
-    return WorkloadName(pod.namespace, owner.kind, owner.name)
 
 
 def eviction_cap(kind: str, workload: Workload | None) -> int:

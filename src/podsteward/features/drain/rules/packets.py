@@ -59,8 +59,8 @@ def parse(data: bytes) -> Packet | None:
 class Probes:
     """Probes is how to know the probes of one pod. A NodePort's traffic may have their source too."""
 
-    ports: Collection[int]
-    opaque_ports: Collection[int]  # HTTPS and gRPC, whose requests cannot be read.
+    ports: Collection[int | str]
+    opaque_ports: Collection[int | str]  # HTTPS and gRPC, whose requests cannot be read.
     user_agents: Collection[bytes]
 
 
@@ -78,6 +78,7 @@ class Flows:
         self._own, self._node, self._probes = own, node, probes
         self._served = set(declared_ports)
         self._probing: set[_Flow] = set()
+        self._calls: set[_Flow] = set()  # Those that the pod opened.
         self._stalled: set[_Flow] = set()
 
     @property
@@ -88,6 +89,7 @@ class Flows:
     def forget(self) -> None:
         """Start afresh after lost packets, which may have ended any connection."""
         self._probing.clear()
+        self._calls.clear()
         self._stalled.clear()
 
     def is_traffic(self, packet: Packet) -> bool:
@@ -104,10 +106,12 @@ class Flows:
         opens = flags & (_SYN | _ACK) == (_SYN if inbound else _SYN | _ACK)
         if opens and not inbound:  # The pod has accepted it, so it listens there.
             self._served.add(port)
-        if port in _EPHEMERAL and port not in self._served:
-            return False
-        if len(self._probing) + len(self._stalled) > _MAX_FLOWS:
+        if len(self._probing) + len(self._stalled) + len(self._calls) > _MAX_FLOWS:
             self.forget()
+        if not inbound and flags & (_SYN | _ACK) == _SYN:
+            self._calls.add(flow)
+        if flow in self._calls or (port in _EPHEMERAL and port not in self._served):
+            return False
         if flags & _RST or (inbound and packet.window):
             self._stalled.discard(flow)
         elif inbound and packet.flags is not None:

@@ -87,8 +87,8 @@ def plan_drain(
 ) -> Plan:
     """Plan the next write for one pod.
 
-    `wanted` is the owner's word on a drain that it asked for. `deployment` is the one above the pod's
-    ReplicaSet. A pod that waits for its replacement is `plan_replacement`'s.
+    `wanted` is the owner's word on a drain that it asked for. `deployment` is the one that the pod
+    can be released to. A pod that waits for its replacement is `plan_replacement`'s.
     """
     if not pod.active or not managed(pod):
         return Plan()
@@ -104,7 +104,9 @@ def plan_drain(
         if begun or now >= mark.started + PATIENCE:
             return _cancel(pod, "Its owner does not need to delete this pod now")
         return Plan(wake_at=mark.started + PATIENCE)
-    if mark.by_owner and deployment and deployment.spec.strategy.type != "Recreate":
+    # kube-proxy keeps sending to a Service's last pod, which so turns quiet only once it is replaced.
+    releases = (mark.by_owner or timing(pod, settings).quiet) and now < mark.deadline
+    if releases and deployment and deployment.spec.strategy.type != "Recreate":
         return Plan(Release(release.releasing(pod, deployment)))
     lapsed = mark.verb == "evict" and now >= mark.started + RESERVATION_LASTS
     if lapsed and pod.ready and not begun and release.can_return(pod):
@@ -127,7 +129,10 @@ def plan_replacement(
     """
     if not release.is_released(pod):
         if deployment is None or now >= mark.deadline:
-            return _cancel(pod, "No replacement was started; evict it again")
+            failure = (
+                "no replacement was started, as the pod could not be released to its Deployment"
+            )
+            return _give_up(pod, failure, now)
         note = f"Starting a replacement before the eviction that {mark.requester} asked for"
         return Plan(Release(release.releasing(pod, deployment)), Notice("ReplacingFirst", note))
     if not missing or (now >= mark.deadline and not release.can_return(pod)):
@@ -137,11 +142,14 @@ def plan_replacement(
     if now < mark.deadline:
         plan = _keep_gate(pod, settings, now, leaving=False)
         return replace(plan, wake_at=min(now + _LOOK_AGAIN, mark.deadline))
-    failure = f"no replacement was available by {timestamp(mark.deadline)}, as {missing}"
-    record = Replacement(pod.uid, failure=failure, failed=now)
-    note = (
-        f"The pod is back with its ReplicaSet, and an eviction now takes its usual way: {failure}"
+    return _give_up(
+        pod, f"no replacement was available by {timestamp(mark.deadline)}, as {missing}", now
     )
+
+
+def _give_up(pod: Pod, failure: str, now: datetime) -> Plan:
+    record = Replacement(pod.uid, failure=failure, failed=now)
+    note = f"The pod stays with its ReplicaSet, and an eviction now takes its usual way: {failure}"
     patch = marks.unmarking(pod, {keys.REPLACEMENT: record.encode()})
     return Plan(Annotate(patch), Notice("ReplacementFailed", note, warning=True))
 

@@ -8,6 +8,7 @@ from podsteward.core import traffic
 from podsteward.core.pod import Pod
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules.mark import mark_of
+from podsteward.features.drain.rules.replacement import awaited
 from podsteward.features.drain.rules.report import NOT_ASKED, Report, report_of
 from podsteward.features.drain.rules.tuning import Timing as Timing
 from podsteward.features.drain.rules.tuning import timing as timing
@@ -43,9 +44,8 @@ def progress(pod: Pod, settings: DrainSettings, *, now: datetime) -> Progress:
     elif times.seconds and now < over:
         waits.append(f"{times.seconds} s out of traffic")
         moments.append(over)
-    if (times.quiet or times.check) and mark_of(
-        pod
-    ):  # A container that hangs would answer neither.
+    # Not for a restart, as a container that hangs would answer neither.
+    if (times.quiet or times.check) and mark_of(pod) and not awaited(pod):
         report = report_of(pod, now=now)
         waits += _reported(report, times)
         moments += [report.until] if report else []

@@ -75,12 +75,19 @@ def admit_removal(
             return _refusal(pod, mark, request, settings, now)
         mark = None  # A delete waits for no replacement, so its drain starts afresh.
     if mark is None:
-        if not _may_have_traffic(pod, now) or progress(pod, settings, now=now).drained:
+        times, statuses = timing(pod, settings), pod.status.container_statuses
+        may_work = times.check and all(each.state.running for each in statuses)  # Ready or not.
+        if not may_work and (
+            not _may_have_traffic(pod, now) or progress(pod, settings, now=now).drained
+        ):
             return Allow("NotServing")
-        deadline = now + timedelta(seconds=timing(pod, settings).deadline_seconds)
+        deadline = now + timedelta(seconds=times.deadline_seconds)
         mark = _mark_for(pod, request, started=now, deadline=deadline)
         return Begin(mark, _refusal(pod, mark, request, settings, now))
     if now >= mark.deadline or progress(pod, settings, now=now).drained:
+        # A caller that waits retries by name. It would fail, or delete a StatefulSet's next pod.
+        if now < callers.retry_expected_until(pod, mark) and not callers.may_wait(pod, request):
+            return _refusal(pod, mark, request, settings, now)
         uncounted = not pod.ready or traffic.closed_by_us(pod)  # By its disruption budget.
         return Finish(mark) if request.evicts and uncounted else Allow("Drained")
     # An owner's wish may be withdrawn, and an eviction waits for its hand-off. A firmer one takes over.
@@ -101,8 +108,15 @@ def _may_have_traffic(pod: Pod, now: datetime) -> bool:
     return bool(pod.ready or protection_finalizers(pod) or traffic.closed_by_us(pod) or returning)
 
 
+def is_of_a_job(pod: Pod) -> bool:
+    return (owner := pod.controller) is not None and (owner.api_version, owner.kind) == (
+        "batch/v1",
+        "Job",
+    )
+
+
 def _exemption(pod: Pod, request: Request) -> str | None:
-    options, owner = request.delete_options, pod.controller
+    options = request.delete_options
     disruption = pod.condition("DisruptionTarget")
     expected = options.preconditions
     if request.is_dry_run:
@@ -116,7 +130,7 @@ def _exemption(pod: Pod, request: Request) -> str | None:
         return "Kubelet"
     if disruption and disruption.status == "True" and disruption.reason in _URGENT:
         return disruption.reason
-    if owner and (owner.api_version, owner.kind) == ("batch/v1", "Job"):
+    if is_of_a_job(pod):
         return "JobPod"  # A Job stops tracking a pod before it deletes it.
     # Only for an eviction does the API server look at these after it has asked us.
     if request.evicts and (

@@ -1,15 +1,13 @@
 """When an evicted pod's replacement is started first, and when the wait for it is over."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
-import msgspec
-
 from podsteward.core import traffic
+from podsteward.core.details import DetailedSpec
 from podsteward.core.objects import Object, Record, Time, View
 from podsteward.core.pod import Pod
-from podsteward.core.selector import LabelSelector
-from podsteward.core.workload import Workload, WorkloadSpec, int_or_percent
+from podsteward.core.workload import Workload, int_or_percent
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules.disruption import DisruptionBudget
 from podsteward.features.drain.rules.mark import labelled, mark_of
@@ -29,44 +27,6 @@ class Replacement(Record, frozen=True):
     others: int = 0  # How many of the Deployment's other pods were available when it began.
     failure: str = ""
     failed: Time | None = None
-
-
-class _DeploymentSpec(WorkloadSpec, frozen=True):
-    selector: LabelSelector = msgspec.field(default_factory=LabelSelector)
-
-
-class Deployment(Workload, frozen=True):
-    spec: _DeploymentSpec = msgspec.field(default_factory=_DeploymentSpec)
-
-
-class _Port(View, frozen=True):
-    host_port: int = 0
-
-
-class _Container(View, frozen=True):
-    ports: tuple[_Port, ...] = ()
-
-
-class _Needs(View, frozen=True):
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-    host_network: bool = False
-    volumes: tuple[dict[str, msgspec.Raw], ...] = ()
-
-
-class _ClaimSource(View, frozen=True):
-    claim_name: str = ""
-
-
-class PodNeeds(Object, frozen=True):
-    """PodNeeds is what a pod takes that a second copy may be unable to share."""
-
-    spec: _Needs = _Needs()
-
-    @property
-    def claim_names(self) -> list[str]:
-        sources = (each.get("persistentVolumeClaim") for each in self.spec.volumes)
-        return [msgspec.json.decode(each, type=_ClaimSource).claim_name for each in sources if each]
 
 
 class _ClaimSpec(View, frozen=True):
@@ -94,10 +54,15 @@ def serves(pod: Pod) -> bool:
     return pod.active and pod.ready and not labelled(pod) and not traffic.closed_by_us(pod)
 
 
+def _size(budget: DisruptionBudget, deployment: Workload) -> int:
+    """Return how many pods a budget covers. It may cover other workloads too."""
+    return max(budget.status.expected_pods, deployment.spec.replicas or 0)
+
+
 def needs_one_more(budget: DisruptionBudget, deployment: Workload) -> bool:
     """Return whether the budget can never allow an eviction as it is, and would with one more pod."""
     status = budget.status
-    whole = status.desired_healthy >= (deployment.spec.replicas or 0)
+    whole = status.desired_healthy >= _size(budget, deployment)
     return whole and status.current_healthy == status.desired_healthy
 
 
@@ -108,27 +73,35 @@ def budget_obstacle(budgets: Sequence[DisruptionBudget], deployment: Workload) -
     for budget in budgets:
         if budget.spec.max_unavailable in (0, "0%"):
             return "its budget has maxUnavailable: 0"
-        if budget.status.desired_healthy > (deployment.spec.replicas or 0):
+        if budget.status.desired_healthy > _size(budget, deployment):
             return "one more pod would not satisfy its budget"
     return ""
 
 
-def second_copy_obstacle(deployment: Workload, pod: PodNeeds, claims: Iterable[VolumeClaim]) -> str:
-    """Say why two copies of the pod should not run at once. Empty if they may."""
-    strategy, needs = deployment.spec.strategy, pod.spec
+def claim_names(spec: DetailedSpec) -> list[str]:
+    sources = (each.get("persistentVolumeClaim") for each in spec.volumes)
+    return [str(each.get("claimName")) for each in sources if isinstance(each, dict)]
+
+
+def second_copy_obstacle(
+    deployment: Workload, spec: DetailedSpec, claims: Mapping[str, VolumeClaim | None]
+) -> str:
+    """Say why two copies of a pod should not run at once. Empty if they may."""
+    strategy = deployment.spec.strategy
     surge = strategy.rolling_update.max_surge
     if strategy.type == "Recreate":
         return "its Deployment's strategy is Recreate"
     if surge is not None and int_or_percent(surge, of=1) == 0:
         return "its Deployment has maxSurge: 0"
-    ports = (port for each in needs.containers + needs.init_containers for port in each.ports)
-    if needs.host_network or any(port.host_port for port in ports):
+    if spec.host_network or any(
+        p.host_port for each in spec.running_containers for p in each.ports
+    ):
         return "it uses a port of its node"
-    if any(volume.keys() & _DISKS for volume in needs.volumes):
+    if any(volume.keys() & _DISKS for volume in spec.volumes):
         return "it has a disk that only one node can attach"
-    for claim in claims:
-        if not _SHARED_MODES.intersection(claim.spec.access_modes):
-            return f"only one node can mount its claim {claim.name}"
+    for name, claim in claims.items():
+        if not (claim and _SHARED_MODES.intersection(claim.spec.access_modes)):
+            return f"its claim {name} is not ReadWriteMany"
     return ""
 
 

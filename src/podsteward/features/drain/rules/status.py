@@ -12,6 +12,7 @@ from podsteward.features.drain.rules.callers import RETRY_MARGIN, retry_expected
 from podsteward.features.drain.rules.mark import Mark, mark_of
 from podsteward.features.drain.rules.plan import managed
 from podsteward.features.drain.rules.progress import progress, protection_finalizers, timing
+from podsteward.features.drain.rules.removal import is_of_a_job
 from podsteward.features.drain.rules.report import report_of
 from podsteward.features.drain.settings import DrainSettings
 
@@ -20,7 +21,7 @@ _NO_LEADER = "if this lasts, no controller is at work: run `podsteward check`"
 
 def status_of(pod: Pod, settings: DrainSettings, *, now: datetime) -> FeatureStatus:
     if not managed(pod):
-        advice = f'to opt in, give the template the label {keys.OPT_IN}: "true"'
+        advice = f'to opt in, give its namespace or its template the label {keys.OPT_IN}: "true"'
         return FeatureStatus("drain", "NotOptedIn", "it has not opted in", advice=advice)
     if held := holding_finalizers(pod, now=now):
         return _held(pod, held)
@@ -74,6 +75,8 @@ def _held(pod: Pod, finalizers: list[str]) -> FeatureStatus:
 
 
 def _serving(pod: Pod, settings: DrainSettings, now: datetime) -> FeatureStatus:
+    if is_of_a_job(pod):
+        return FeatureStatus("drain", "JobPod", "a Job's pods are never drained")
     times = timing(pod, settings)
     parts = [
         f"in service; a delete or an eviction first takes it out of traffic for {times.seconds} s"

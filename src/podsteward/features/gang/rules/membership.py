@@ -7,7 +7,7 @@ from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.settings import GangSettings
 
-_OTHERS_LABELS = (
+OTHERS_LABELS = (
     "kueue.x-k8s.io/queue-name",
     "kueue.x-k8s.io/pod-group-name",
     "scheduling.x-k8s.io/pod-group",
@@ -34,7 +34,7 @@ def takes_part(metadata: Metadata, spec: PodSpec, settings: GangSettings) -> boo
     return bool(asks or named_group(metadata, settings)) and not (
         spec.workload_ref
         or spec.scheduling_group
-        or any(key in metadata.labels for key in _OTHERS_LABELS)
+        or any(key in metadata.labels for key in OTHERS_LABELS)
     )
 
 

@@ -26,13 +26,16 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.logs import Log
+from podsteward.runtime.metrics import Bounded
 
 LASTING_ERRORS = 3  # In a row. Errors never restart anything, so a broken probe looks healthy.
 _RETRY_STOP_SECONDS = 1
 _STATUS_LAG_SECONDS = 10
 
 _PROBES = Counter("podsteward_probes_total", "Liveness probes run.", ["result"])
-_RESTARTS = Counter("podsteward_restarts_total", "Containers stopped.", ["authority"])
+_RESTARTS = Bounded(
+    Counter("podsteward_restarts_total", "Containers stopped.", ["namespace", "authority"])
+)
 
 log = Log(__name__)
 
@@ -206,7 +209,7 @@ class Worker:
         loop, target, pod = asyncio.get_running_loop(), self._target, self._pod
         self._stopped = True
         self._services.leaderless.forget(self)
-        _RESTARTS.labels(authority).inc()
+        _RESTARTS.labels(pod.namespace, authority).inc()
         log.info("stopping", object="/".join(pod.key), container=target.name, authority=authority)
         if target.sidecar:
             self._record("Killing", f"Init container {target.name} failed liveness probe")

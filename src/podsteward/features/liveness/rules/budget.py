@@ -11,6 +11,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import int_or_percent
 from podsteward.features.liveness import keys
+from podsteward.features.liveness.declarations import RESTARTS, SPARED
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest, limit_fault
 from podsteward.features.liveness.settings import LivenessSettings
 
@@ -40,6 +41,16 @@ class BudgetPlan:
 def involved(pod: Pod) -> bool:
     prefixes = (keys.REQUEST_PREFIX, keys.GRANT_PREFIX, WITHDRAWAL)
     return pod.active and any(key.startswith(prefixes) for key in pod.annotations)
+
+
+def outcomes(old: Pod, new: Pod) -> list[str]:
+    """Say what became of the restart requests from one version of a pod to the next."""
+    after, found = RestartRequest.read_all(new, keys.REQUEST_PREFIX), []
+    for name, request in RestartRequest.read_all(old, keys.REQUEST_PREFIX).items():
+        if name not in after or after[name].container_id != request.container_id:
+            stopped = request.stopping_until or new.running_id(name) != request.container_id
+            found.append(RESTARTS if stopped else SPARED)
+    return found
 
 
 def slot_time(request: RestartRequest, settings: LivenessSettings) -> timedelta:

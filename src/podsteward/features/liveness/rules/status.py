@@ -69,7 +69,9 @@ def status_of(
 
 def _unmoved(pod: Pod, settings: LivenessSettings) -> FeatureStatus:
     if not opted_in(pod):
-        advice = f'to opt in, give the template the label {keys.OPT_IN_LABEL}: "true"'
+        advice = (
+            f'to opt in, give its namespace or its template the label {keys.OPT_IN_LABEL}: "true"'
+        )
         return FeatureStatus("liveness", "NotOptedIn", "it has not opted in", advice=advice)
     verdict = move_probes(pod, settings, agent_known=True) if isinstance(pod, Draft) else None
     if verdict and not verdict.edits:

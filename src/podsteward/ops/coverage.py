@@ -1,0 +1,108 @@
+"""How many pods each feature covers, what it has done for them, and which it has missed."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.core.status import FeatureStatus
+from podsteward.core.text import counted, some_of
+from podsteward.core.workload import workload_of
+from podsteward.kube.errors import Forbidden
+from podsteward.kube.resources import LEASES
+from podsteward.manager.features import FEATURES
+from podsteward.ops.feature_status import StatusReader
+from podsteward.runtime.tally import TALLY_LEASE, Tally, tally_on
+
+_UNCOVERED = ("Missed", "AwaitsRestart", "SwitchedOff", "Audit")
+_CAUSES = {
+    "Missed": "made before the opt-in worked, as while podsteward was down or switched off",
+    "AwaitsRestart": "waiting for a restart, as a namespace's label covers only new pods",
+    "SwitchedOff": "podsteward is switched off",
+    "Audit": "in audit mode",
+}
+_MAX_COMMANDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Gap is the pods that opt in to a feature and are not covered, for one cause."""
+
+    state: str
+    pods: list[str]
+    why: str
+    remedy: str
+
+    def __str__(self) -> str:
+        verb = "is" if len(self.pods) == 1 else "are"
+        pods, names = counted(len(self.pods), "pod"), some_of(self.pods, 3)
+        return f"{pods} opted in and {verb} not covered: {self.why} ({names})"
+
+
+@dataclass(slots=True)
+class Coverage:
+    feature: str
+    pods: int = 0
+    gaps: list[Gap] = field(default_factory=list)
+    actions: dict[str, int] = field(default_factory=dict)
+
+
+async def read_tally(reader: StatusReader, now: datetime) -> Tally | None:
+    """Read what has been done. None if this user may not."""
+    with suppress(Forbidden):
+        path = LEASES.at(reader.config.namespace, TALLY_LEASE)
+        return tally_on(await reader.cluster.client.find(path, Object)) or Tally(now)
+    return None
+
+
+def coverage(
+    reader: StatusReader, tally: Tally | None, namespace: str, now: datetime
+) -> list[Coverage]:
+    found = {
+        each.name: Coverage(
+            each.name, actions={a: tally.total(a, namespace) for a in each.actions} if tally else {}
+        )
+        for each in FEATURES
+        if reader.config.of(each).on
+    }
+    gaps = defaultdict(list)
+    told: dict[tuple[str, str], FeatureStatus] = {}
+    for pod in sorted((each for each in reader.pods if each.active), key=lambda each: each.key):
+        for status in (each for each in reader.statuses(pod, now) if each.feature in found):
+            explainer = reader.explainers[status.feature]
+            found[status.feature].pods += status.state in explainer.covered_states
+            if status.state in (*_UNCOVERED, *explainer.uncovered_states):
+                gaps[status.feature, status.state].append(pod)
+                told.setdefault((status.feature, status.state), status)
+    for (feature, state), pods in gaps.items():
+        status = told[feature, state]
+        remedy = _replacing(pods) if state in ("Missed", "AwaitsRestart") else status.advice
+        names = ["/".join(pod.key) for pod in pods]
+        why = _CAUSES.get(state, status.summary)
+        found[feature].gaps.append(Gap(state, names, why, remedy or "see `podsteward explain`"))
+    return list(found.values())
+
+
+def _replacing(pods: Sequence[Pod]) -> str:
+    """Write the commands that replace these pods. One that has no such owner must be made again."""
+    by_namespace: dict[str, dict[str, None]] = defaultdict(dict)
+    others = 0
+    for pod in pods:
+        if (owner := workload_of(pod)) and owner.kind in ("Deployment", "StatefulSet", "DaemonSet"):
+            by_namespace[pod.namespace][f"{owner.kind.lower()}/{owner.name}"] = None
+        else:
+            others += 1
+    commands = [
+        shlex.join(("kubectl", "-n", name, "rollout", "restart", *each))
+        for name, each in by_namespace.items()
+    ]
+    rest = []
+    if more := len(commands[_MAX_COMMANDS:]):
+        rest.append(f"see {counted(more, 'more namespace')} with -n")
+    if others:
+        rest.append(f"replace by hand {counted(others, 'pod')} that no rollout replaces")
+    return "  # And ".join(filter(None, (" && ".join(commands[:_MAX_COMMANDS]), "; ".join(rest))))
