@@ -13,6 +13,7 @@ from benchmarks import (
     restarts,
     scale,
     scale_down,
+    scanning,
     start_up,
     through_the_api,
     webhook,
@@ -28,6 +29,7 @@ ON_A_CONTROL_PLANE = {
     "writes": through_the_api.drain_writes,
     "neighbour": scale_down.neighbour,
     "consul": consul_agent.recovery,
+    "scan": scanning.big_cluster,
     "scale": scale.big_cluster,
 }
 ON_NO_CLUSTER = {

@@ -78,4 +78,6 @@ async def test_no_review_is_lost_to_restarts_an_upgrade_or_a_rotation(sandbox, r
         "podsteward",
         "-ojsonpath={.webhooks[*].name}",
     )
-    assert (await kubectl(sandbox, *names)).stdout == "drain.podsteward.io"
+    assert (
+        await kubectl(sandbox, *names)
+    ).stdout == "drain.podsteward.io drain-namespace.podsteward.io"

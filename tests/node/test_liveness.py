@@ -7,6 +7,7 @@ import signal
 import socket
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -121,6 +122,11 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
 
         agent = steward.metrics["node1-agent"]
         await until("the spared to be told", lambda: events(lab, "RestartSpared"))
+        done = {"namespace": lab.namespace, "name": "podsteward_actions_total"}
+        for action in ("restarts", "restarts spared"):
+            await until(
+                action, partial(metric, steward.metrics["podsteward"], action=action, **done)
+            )
 
         async def passed():
             return await metric(agent, "podsteward_probes_total", result="success")

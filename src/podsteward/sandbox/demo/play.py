@@ -27,7 +27,6 @@ def play(
     show: Callable[[Finding], None],
 ) -> bool:
     """Play the scenes, and return whether all passed."""
-    passed = True
     with temporary_sandbox(simulate=simulate, bin_dir=bin_dir, say=say) as sandbox:
         stewards.start_run(sandbox, {"mesh": mesh_config(sandbox.layout)})
         for node in sandbox.layout.node_names:
@@ -35,9 +34,26 @@ def play(
         say("podsteward is running, with its defaults and the sandbox's Consul")
         if mesh.SCENE in scenes:
             sandbox.load_mesh_images()
+        return asyncio.run(_play_all(scenes, sandbox, announce, show))
+
+
+async def _play_all(
+    scenes: Sequence[Scene],
+    sandbox: Sandbox,
+    announce: Callable[[Scene], None],
+    show: Callable[[Finding], None],
+) -> bool:
+    """Show the scenes in order. Drain's mostly waits, so it plays beside the first ones."""
+    passed = True
+    async with asyncio.TaskGroup() as tasks:
+        early = {
+            each: tasks.create_task(_play_one(each, sandbox))
+            for each in scenes
+            if each is drain.SCENE
+        }
         for scene in scenes:
             announce(scene)
-            show(finding := asyncio.run(_play_one(scene, sandbox)))
+            show(finding := await (early.get(scene) or _play_one(scene, sandbox)))
             passed &= finding.passed
     return passed
 
