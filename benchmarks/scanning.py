@@ -24,9 +24,8 @@ def _run(sandbox, *argv):
         output.seek(0)
         text = output.read()
     assert process.returncode == 0, text
-    print(
-        f"  {' '.join(argv[:3])}: {took:.1f} s, {usage.ru_maxrss >> 10} MiB at the peak, {len(text) >> 10:,} KiB of output"
-    )
+    peak, size = usage.ru_maxrss >> 10, len(text) >> 10
+    print(f"  {' '.join(argv)}: {took:.1f} s, {peak} MiB at the peak, {size:,} KiB of output")
 
 
 async def big_cluster(lab, steward):
