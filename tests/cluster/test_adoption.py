@@ -115,17 +115,18 @@ async def test_pods_that_already_run_are_drained_by_their_namespaces_timing(
 
 async def test_taking_the_label_off_cancels_no_deletion_and_strands_nothing(sandbox, lab, history):
     await lab.expose("web")
-    await lab.deploy("web", template(idle(), annotations=LISTED | {SECONDS: "4"}), replicas=3)
+    await lab.deploy("web", template(idle(), annotations=LISTED), replicas=3)
     deleted, cancelled, later = await lab.ready("web", 3)
-    await label(lab, DRAINED)
-    await edit(lab.client, cancelled, annotations={SECONDS: "80"})
+    await label(lab, DRAINED, **{SECONDS: "80"})
+    await edit(lab.client, deleted, annotations={SECONDS: "4"})
     for pod in (cancelled, deleted):
         await refused(delete_once(lab.client, pod))
         await endpoint_becomes(lab, "web", pod, LEAVING)
     await kubectl(sandbox, "label", "namespace", lab.namespace, "podsteward.io/drain-")
+    await history.gone(deleted)
+    assert "80 s out of traffic" in await refused(delete_once(lab.client, cancelled))
     await edit(lab.client, cancelled, labels={TO_DELETE: None})
     await endpoint_becomes(lab, "web", cancelled, IN_SERVICE)
-    await history.gone(deleted)
     await delete_once(lab.client, later)
     assert (
         gate(back := await fresh(lab, cancelled)) is None
@@ -179,11 +180,14 @@ async def test_a_near_miss_on_a_namespace_is_told_at_once(sandbox, lab):
     assert "did you mean podsteward.io/drain?" in done.stderr
 
 
-async def test_a_to_delete_label_takes_the_right_to_delete_and_none_comes_with_a_template(
+async def test_only_a_to_delete_label_that_is_added_with_the_right_to_delete_counts(
     sandbox, lab, history
 ):
+    await edit(
+        lab.client, pod := await ready_pod(lab, "p", template(idle())), labels={TO_DELETE: "true"}
+    )
     await label(lab, DRAINED)
-    pod = await ready_pod(lab, "p", template(idle()))
+    await event(lab, "CopiedMark", pod.name)
     async with as_user(sandbox, lab, "patcher", ("", "pods", "patch")) as patcher:
         with pytest.raises(Forbidden, match="right to delete"):
             await edit(patcher, pod, labels={TO_DELETE: "true"})
@@ -191,5 +195,7 @@ async def test_a_to_delete_label_takes_the_right_to_delete_and_none_comes_with_a
             with pytest.raises(Forbidden, match="only podsteward"):
                 await edit(patcher, pod, annotations={f"podsteward.io/drain-{record}": "{}"})
     await lab.deploy("web", template(idle(), labels={TO_DELETE: "true"}))
-    await event(lab, "CopiedMark")
+    await event(lab, "CopiedMark", (await lab.ready("web", 1))[0].name)
     assert not history.ever(lambda each: gate(each) == "False")
+    await edit(lab.client, pod, labels={TO_DELETE: "true"})
+    await history.gone(pod)

@@ -89,22 +89,11 @@ def test_a_pod_is_kept_for_its_callers_retry_but_not_long_past_its_deadline(mark
     assert expecting_retry(subject, wait, now=NOW + timedelta(seconds=0.1)) == {}
 
 
-@pytest.mark.parametrize(
-    ("phase", "annotations", "in_template", "drains"),
-    [
-        ("Running", {}, False, True),
-        ("Pending", {}, False, False),
-        ("Running", {}, True, False),
-        ("Running", {keys.MARK: '{"uid":"another"}'}, False, False),
-    ],
-)
-def test_a_label_on_a_pod_with_no_gate_drains_it_unless_it_came_with_the_pod(
-    phase, annotations, in_template, drains
-):
-    labels = {keys.OPT_IN: "true", keys.TO_DELETE: "true"}
-    subject = pod(labels=labels, annotations=annotations, status={"phase": phase})
-    step = plan_drain(subject, SETTINGS, label_in_template=in_template, now=NOW).step
-    assert type(step) is Annotate and bool(mark_of(merged(subject, step.patch))) == drains
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_label_on_a_pod_with_no_gate_drains_it_only_if_we_saw_it_arrive(is_new):
+    subject = pod(labels={keys.OPT_IN: "true", keys.TO_DELETE: "true"})
+    step = plan_drain(subject, SETTINGS, label_is_new=is_new, now=NOW).step
+    assert type(step) is Annotate and bool(mark_of(merged(subject, step.patch))) == is_new
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,12 @@ CASES = {
         ],
     ),
     "workers that share nothing": ([], [training(completionMode="NonIndexed")]),
+    "shards that fail alone": ([], [training(backoffLimitPerIndex=1)]),
+    "a probe that Linkerd keeps": (
+        [STORM],
+        probed(READY, labels=PROBED, pod={"annotations": {"linkerd.io/inject": "enabled"}}),
+    ),
+    "a delay of nothing": ([DROPS], served(idle(args=["--shutdown-delay=0s"]))),
     "pods that take turns": ([], [training(completions=50)]),
     "nothing scarce": ([], [training(container=idle(resources={"requests": {"cpu": 4}}))]),
     "a finished Job": (
@@ -181,6 +187,17 @@ def test_what_is_a_risk(name):
 def test_an_opt_in_covers_nothing_in_audit_mode_and_no_label_is_offered():
     (finding,) = scan(*served(labels=DRAINED), config={"drain": {"mode": "audit"}}).findings
     assert not finding.exposure.remedy and "preStop" in finding.exposure.stock_remedy
+
+
+def test_no_stock_remedy_doubles_a_database_or_deletes_the_budget_that_is_needed():
+    def remedy(*objects):
+        return scan(*objects).findings[0].exposure.stock_remedy
+
+    assert "scale" not in remedy(*CASES["a database"][1])
+    blocking, sound = budget("a", maxUnavailable=0), budget("b", "a", maxUnavailable=1)
+    assert remedy(workload("a", replicas=2), blocking, sound) == "kubectl -n ns delete pdb/a"
+    of_all = budget("all", maxUnavailable=0, selector={})
+    assert "edit pdb/all" in remedy(workload("a", replicas=2), workload("c"), of_all, sound)
 
 
 def test_a_waiver_counts_on_a_workload_or_a_namespace_and_a_misspelt_one_is_named():

@@ -69,10 +69,10 @@ conditions:
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=true]
   hook: drain/validate
-  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue())'
 - when: [drain, drain.evictions=true]
   hook: drain-namespace/validate
-  cel: '@drain.mode@ != "off" && (!oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() && !oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue())'
+  cel: '@drain.mode@ != "off" && (!(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=true]
   hook: evict/validate
   cel: '@drain.mode@ != "off" && (true)'
@@ -87,10 +87,10 @@ conditions:
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=false]
   hook: drain/validate
-  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true")'
+  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue())'
 - when: [drain, drain.evictions=false]
   hook: drain-namespace/validate
-  cel: '@drain.mode@ != "off" && (!oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() && !oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue())'
+  cel: '@drain.mode@ != "off" && (!(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=false]
   hook: endpointslices/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'

@@ -21,7 +21,7 @@ from podsteward.kube.errors import Forbidden, Unreachable
 from podsteward.manager.config import load_config
 from podsteward.ops import explain, status
 from podsteward.ops.check import Checks
-from podsteward.ops.coverage import coverage, read_tally
+from podsteward.ops.coverage import coverage, has_no_leader, read_tally
 from podsteward.ops.feature_status import StatusReader
 from podsteward.ops.installed_config import InstalledConfig, find_installed_config
 from podsteward.ops.scan import ScanReport, scan_cluster
@@ -85,7 +85,10 @@ class OpsCommands:
                 self._screen.remark(f"you may not list {kind}, so this may be incomplete")
             tally = await read_tally(reader, now := clock.now())
             overview = Overview(
-                off, coverage(reader, tally, namespace, now), tally.since if tally else None
+                off,
+                coverage(reader, tally, namespace, now),
+                tally.since if tally else None,
+                await has_no_leader(reader, now),
             )
             self._screen.status(
                 shown := status.waits(reader, now), now, watch=watch, overview=overview
@@ -143,7 +146,9 @@ class OpsCommands:
             try:
                 # Afresh each time: the installation may be arriving as we wait.
                 async with self._connected(quiet=not last) as (client, home):
-                    results = await Checks(client, home.config, namespace).run(only)
+                    results = await Checks(client, home.config, namespace).run(
+                        only, will_retry=not last
+                    )
             except Unreachable as error:
                 if last:
                     raise

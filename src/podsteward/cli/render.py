@@ -1,19 +1,12 @@
-"""How the operator's commands look. Data goes to stdout, and remarks to stderr."""
+"""How the operator's commands look."""
 
-import json
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
-from itertools import chain, repeat
 
-import yaml
-from rich.console import Console
-from rich.text import Text
-
+from podsteward.cli.terminal import Terminal
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.status import FeatureStatus
-from podsteward.core.text import counted, one_line, printable, some_of
+from podsteward.core.text import counted, some_of
 from podsteward.ops.check import Result
 from podsteward.ops.dependents import Dependent
 from podsteward.ops.explain import Explanation
@@ -36,10 +29,6 @@ def age(since: datetime | None, now: datetime) -> str:
     return f"{seconds}s"
 
 
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
 def _status_fields(status: FeatureStatus, now: datetime) -> Json:
     since = status.since
     return {
@@ -56,6 +45,7 @@ def _status_fields(status: FeatureStatus, now: datetime) -> Json:
 def _overview_fields(overview: Overview) -> Json:
     return {
         "switchedOff": overview.switched_off,
+        "noLeader": overview.no_leader,
         "since": overview.since and timestamp(overview.since),
         "features": [
             {
@@ -78,16 +68,10 @@ def _overview_fields(overview: Overview) -> Json:
     }
 
 
-class Screen:
+class Screen(Terminal):
     """Screen writes a command's result as text, JSON or YAML."""
 
-    def __init__(self, output: str) -> None:
-        self._output, self._console = output, Console(highlight=False, soft_wrap=True)
-        self.redraws = output == "text" and self._console.is_terminal
-        self._overview: Overview | None = None
-
-    def remark(self, text: str) -> None:
-        print(_one_line(text), file=sys.stderr)
+    _overview: Overview | None = None
 
     def progress(self, step: str) -> None:
         if self._output == "text":
@@ -129,6 +113,11 @@ class Screen:
     def _open(self, overview: Overview, now: datetime) -> None:
         if overview.switched_off:
             self.say(SWITCHED_OFF, "bold red")
+        elif overview.no_leader:
+            self.say(
+                "No controller leads, so nothing is drained and gangs wait; run `podsteward check`",
+                "bold red",
+            )
         rows, below = [], []
         for each in overview.coverage:
             done = ", ".join(f"{action}: {count:,}" for action, count in each.actions.items())
@@ -147,19 +136,6 @@ class Screen:
             below=[[], *below],
         )
         print()
-
-    @contextmanager
-    def counting(self, what: str) -> Iterator[Callable[[int], None]]:
-        """Show a count of objects for the length of the block, if stderr is a terminal."""
-        total = 0
-
-        def add(count: int) -> None:
-            nonlocal total
-            total += count
-            spinner.update(f"{what}: {total:,} objects")
-
-        with Console(stderr=True).status(what) as spinner:
-            yield add
 
     def explanation(self, found: Explanation, now: datetime) -> None:
         moments = [
@@ -274,36 +250,3 @@ class Screen:
                 "failures": report.failures,
             }
         )
-
-    def _data(self, value: Json, *, stream: bool = False) -> bool:
-        """Write `value` if the output is JSON or YAML, and return whether it is."""
-        if self._output == "json":
-            print(json.dumps(value, indent=None if stream else 2), flush=True)
-        elif self._output == "yaml":
-            print(yaml.safe_dump(value, sort_keys=False, explicit_start=stream), end="", flush=True)
-        return self._output != "text"
-
-    def say(self, text: str, style: str = "") -> None:
-        self._console.print(Text(_one_line(text), style))
-
-    def table(
-        self,
-        rows: Sequence[Sequence[str]],
-        styles: dict[str, str] | None = None,
-        *,
-        indent: int = 0,
-        below: Sequence[Sequence[str]] = (),
-    ) -> None:
-        """Print a table as kubectl does, with nothing cut or wrapped.
-
-        `styles` go by the first cell. `below` has, for each row, the lines to print under it.
-        """
-        cells = [[_one_line(cell) for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for row, lines in zip(cells, chain(below, repeat(())), strict=False):
-            padded = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-            line = Text(" " * indent + padded.rstrip())
-            line.stylize((styles or {}).get(row[0], ""), indent, indent + len(row[0]))
-            self._console.print(line)
-            for each in lines:
-                print(one_line(each))

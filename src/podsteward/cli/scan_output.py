@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from podsteward.cli.render import Screen
+from podsteward.cli.terminal import Terminal
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.text import one_line
 from podsteward.ops.scan import ScanFinding, ScanReport
@@ -13,7 +13,7 @@ from podsteward.runtime import clock
 
 
 def write(report: ScanReport, output: str) -> None:
-    screen = Screen("text")
+    screen = Terminal("text")
     if output == "json":
         counts = {risk.name: count for risk, count in report.by_risk.items()}
         summary = {"workloads": report.workloads, "risks": counts, "waived": report.waived}
@@ -49,7 +49,7 @@ def _remedies(finding: ScanFinding) -> list[tuple[str, str]]:
     return [(whose, remedy) for whose, remedy in both if remedy]
 
 
-def _table(report: ScanReport, screen: Screen) -> None:
+def _table(report: ScanReport, screen: Terminal) -> None:
     rows = [
         (f.exposure.risk.name, f.workload.namespace, f.workload.subject, f.exposure.why)
         for f in report.findings

@@ -100,6 +100,7 @@ class _WorkloadSpec(WorkloadSpec, frozen=True):
     template: _Template = msgspec.field(default_factory=_Template)
     selector: LabelSelector = msgspec.field(default_factory=LabelSelector)
     completion_mode: str = ""  # Job
+    backoff_limit_per_index: int | None = None  # Job
 
 
 class DetailedWorkload(Workload, frozen=True):

@@ -19,11 +19,11 @@ class Inheritance:
 
     def __init__(self, keys_by_feature: Iterable[Sequence[MetadataKey]] = ()) -> None:
         self._features = [
-            ([key for key in keys if key.use == "switch"], inherited)
+            ([key for key in keys if key.use == "switch"], inherited, _own_records(keys))
             for keys in keys_by_feature
             if (inherited := [key for key in keys if key.inherited])
         ]
-        self._keys = [key for _, inherited in self._features for key in inherited]
+        self._keys = [key for _, inherited, _ in self._features for key in inherited]
 
     def defaults(self, namespace: Object | None) -> dict[str, str]:
         """Return all that a namespace gives its pods."""
@@ -36,10 +36,11 @@ class Inheritance:
             return pod
         labels: dict[str, str] = {}
         annotations: dict[str, str] = {}
-        for switches, inherited in self._features:
+        for switches, inherited, records in self._features:
             own = {_value(pod, key) for key in switches} - {None}
             given = {key.name: "true" for key in switches if defaults.get(key.name) == "true"}
-            if "true" in own or (given and not own):
+            # Work that has begun on a pod keeps its settings when the opt-in is taken away.
+            if "true" in own or (given and not own) or not records.isdisjoint(pod.annotations):
                 labels |= {} if own else given
                 settings = (key.name for key in inherited if key.use == "setting")
                 annotations |= {name: defaults[name] for name in settings if name in defaults}
@@ -51,6 +52,12 @@ class Inheritance:
             annotations=annotations | pod.annotations if annotations else pod.annotations,
         )
         return replace(pod, metadata=metadata)
+
+
+def _own_records(keys: Iterable[MetadataKey]) -> set[str]:
+    return {
+        key.name for key in keys if key.use == "record" and key.name.startswith("podsteward.io/")
+    }
 
 
 def _value(holder: Object, key: MetadataKey) -> str | None:

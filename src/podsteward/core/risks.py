@@ -43,6 +43,7 @@ class Scanned:
     replicas: int | None  # None for a DaemonSet in a file.
     pods: Sequence[Pod] = ()  # Those that run now.
     admitted: bool = False  # Whether its pods come from a cluster in which podsteward runs.
+    autoscaler: str = ""  # The name of its HorizontalPodAutoscaler.
 
     @property
     def namespace(self) -> str:
@@ -60,9 +61,12 @@ class Scanned:
         patch = json.dumps({"spec": {"template": template}}, separators=(",", ":"))
         return self.kubectl("patch", self.subject, "-p", patch)
 
-    def opting_in(self, label: str) -> str:
+    def opting_in(self, label: str, *aliases: str) -> str:
         """Write the command that gives its pods a label: by the namespace, unless they say otherwise."""
-        if label in self.object.spec.template.metadata.labels:
+        own = self.object.spec.template.metadata
+        if any(
+            (own.labels | own.annotations).get(key, "true") != "true" for key in (label, *aliases)
+        ):
             return self.patching({"metadata": {"labels": {label: "true"}}})
         return shlex.join(
             ("kubectl", "label", "--overwrite", "namespace", self.namespace, f"{label}=true")

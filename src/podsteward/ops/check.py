@@ -63,7 +63,7 @@ class Checks:
     def __init__(self, client: Client, config: Config, namespace: str) -> None:
         self._client, self._config, self._namespace = client, config, namespace
 
-    async def run(self, only: Collection[str] = ()) -> list[Result]:
+    async def run(self, only: Collection[str] = (), *, will_retry: bool = False) -> list[Result]:
         categories: dict[str, Callable[[], _Verdicts]] = {
             "admission": self._admission,
             "certificates": self._certificates,
@@ -77,8 +77,10 @@ class Checks:
             raise Problem(
                 f"there is no part {quoted(unknown[0])}; name one of {', '.join(categories)}"
             )
-        results = []
+        results: list[Result] = []
         for name in only or categories:
+            if name == "coverage" and will_retry and any(each.remedy for each in results):
+                continue  # It lists every pod.
             try:
                 results += [Result(name, *verdict) async for verdict in categories[name]()]
             except (Unauthorized, Unreachable):
@@ -166,7 +168,9 @@ class Checks:
                 yield f"{feature}: {gap}", gap.remedy
             else:
                 yield f"{feature}: {gap}; {gap.remedy}", ""
-        if not gaps:
+        if reader.unread:
+            yield f"you may not list {some_of(reader.unread)}, so some pods may be left out", ""
+        elif not gaps:
             yield "every pod that opted in is covered", ""
 
     async def _leader(self) -> _Verdicts:

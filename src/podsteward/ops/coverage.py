@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
@@ -18,7 +19,6 @@ from podsteward.manager.features import FEATURES
 from podsteward.ops.feature_status import StatusReader
 from podsteward.runtime.tally import TALLY_LEASE, Tally, tally_on
 
-_UNCOVERED = ("Missed", "AwaitsRestart", "SwitchedOff", "Audit")
 _CAUSES = {
     "Missed": "made before the opt-in worked, as while podsteward was down or switched off",
     "AwaitsRestart": "waiting for a restart, as a namespace's label covers only new pods",
@@ -59,6 +59,16 @@ async def read_tally(reader: StatusReader, now: datetime) -> Tally | None:
     return None
 
 
+async def has_no_leader(reader: StatusReader, now: datetime) -> bool:
+    """Return whether it is known that no controller leads."""
+    with suppress(Forbidden):
+        lease = await reader.cluster.client.find(
+            LEASES.at(reader.config.namespace, LEADER_LEASE), Lease
+        )
+        return not (lease and lease.holder(now))
+    return False
+
+
 def coverage(
     reader: StatusReader, tally: Tally | None, namespace: str, now: datetime
 ) -> list[Coverage]:
@@ -67,15 +77,15 @@ def coverage(
             each.name, actions={a: tally.total(a, namespace) for a in each.actions} if tally else {}
         )
         for each in FEATURES
-        if reader.config.of(each).on
     }
     gaps = defaultdict(list)
     told: dict[tuple[str, str], FeatureStatus] = {}
     for pod in sorted((each for each in reader.pods if each.active), key=lambda each: each.key):
-        for status in (each for each in reader.statuses(pod, now) if each.feature in found):
+        for status in reader.statuses(pod, now):
             explainer = reader.explainers[status.feature]
             found[status.feature].pods += status.state in explainer.covered_states
-            if status.state in (*_UNCOVERED, *explainer.uncovered_states):
+            left_out = status.state in ("Exempt", "Off") and reader.opts_in(pod, status.feature)
+            if left_out or status.state in _CAUSES or explainer.leaves_uncovered(status):
                 gaps[status.feature, status.state].append(pod)
                 told.setdefault((status.feature, status.state), status)
     for (feature, state), pods in gaps.items():
@@ -84,7 +94,7 @@ def coverage(
         names = ["/".join(pod.key) for pod in pods]
         why = _CAUSES.get(state, status.summary)
         found[feature].gaps.append(Gap(state, names, why, remedy or "see `podsteward explain`"))
-    return list(found.values())
+    return [each for each in found.values() if reader.config.features[each.feature].on or each.gaps]
 
 
 def _replacing(pods: Sequence[Pod]) -> str:

@@ -1,22 +1,55 @@
 """What each feature says of pods and groups, for `status` and `explain`."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
+import msgspec
+
+from podsteward.core.objects import Metadata, Object, Time, View
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.kube.client import Client
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.runtime.cluster import ListedCluster
 from podsteward.runtime.feature import Explainer, GroupStatus
+
+_LABEL_LAG = timedelta(seconds=2)  # Times are cut to seconds, and a label takes a moment to count.
 
 SWITCH_ON = "to switch podsteward on, run `helm upgrade` with your values, or `podsteward run`"
 SWITCHED_OFF = (
     "podsteward is switched off, so new pods, deletes and evictions are as on stock Kubernetes; "
     + SWITCH_ON
 )
+
+
+class _Labels(View, frozen=True):
+    labels: dict[str, View] = msgspec.field(default={}, name="f:labels")
+
+
+class _Fields(View, frozen=True):
+    metadata: _Labels = msgspec.field(default_factory=_Labels, name="f:metadata")
+
+
+class _Manager(View, frozen=True):
+    time: Time | None = None
+    fields_v1: _Fields = msgspec.field(default_factory=_Fields)
+
+
+class _Metadata(Metadata, frozen=True):
+    managed_fields: tuple[_Manager, ...] = ()
+
+
+class _Namespace(Object, frozen=True):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+    def labelled_after(self, pod: Pod, label: str) -> bool:
+        """Return whether the label may be newer than the pod. Its writer's last write tells."""
+        writers = (
+            m for m in self.metadata.managed_fields if f"f:{label}" in m.fields_v1.metadata.labels
+        )
+        return all(each.time is None or pod.created <= each.time + _LABEL_LAG for each in writers)
 
 
 class StatusReader:
@@ -36,6 +69,7 @@ class StatusReader:
         self.pods = self.cluster.inheriting(self._written, inheritance())
         self.explainers = {f.name: f.explainer(config.context(f, self.cluster)) for f in FEATURES}
         self._settings, self._exempt = config.features, config.exempt
+        self._namespaces = self.cluster.store(NAMESPACES, _Namespace)
         self._keys = {feature.name: feature.keys for feature in FEATURES}
 
     async def read(self) -> None:
@@ -56,6 +90,13 @@ class StatusReader:
             if (status := explainer.status(pod, now))
         ]
 
+    def opts_in(self, pod: Pod, feature: str) -> bool:
+        values = ((key.use, getattr(pod, key.section).get(key.name)) for key in self._keys[feature])
+        return any(
+            value == "true" if use == "switch" else use == "opt-in" and value not in (None, "false")
+            for use, value in values
+        )
+
     def enforced_groups(self) -> Iterator[GroupStatus]:
         for name, explainer in self.explainers.items():
             for group in explainer.groups():
@@ -69,9 +110,13 @@ class StatusReader:
             return FeatureStatus(
                 name, "SwitchedOff", "it opts in, but podsteward is switched off", advice=SWITCH_ON
             )
-        written = self._written.get(pod.key) or pod
+        written, labels = self._written.get(pod.key) or pod, pod.labels
+        inherited = [
+            k.name for k in self._keys[name] if k.name in labels and k.name not in written.labels
+        ]
+        namespace = self._namespaces.get(("", pod.namespace)) or _Namespace()
         if status.state == "Missed" and any(
-            key.name in pod.labels and key.name not in written.labels for key in self._keys[name]
+            namespace.labelled_after(pod, key) for key in inherited
         ):
             summary = "its namespace opts in, but that covers only new pods"
             return FeatureStatus(name, "AwaitsRestart", summary, advice="replace the pod")

@@ -91,6 +91,8 @@ async def _admit(
         )
         request = Request("preview", "CREATE", resource, namespace=outer.name, object=draft)
         result.warnings += (await pipeline.review("mutate", request)).warnings
+        if outer.name in config.exempt and inheritance().defaults(outer):
+            result.warnings.append(f"namespace {outer.name} is excluded from podsteward")
     if kind not in _PODS:
         check_spelling(item)
         match item.value:
@@ -118,7 +120,7 @@ async def _admit(
         result.warnings += feature.preview_warnings(config.of(feature), written)
     if (namespace := outer.namespace or namespace) in config.exempt:
         result.warnings.append(f"namespace {namespace} is excluded from podsteward")
-    else:
+    elif kind[0] != "batch":  # A Job's pods are neither drained nor restarted in place.
         labels = sorted(inherited(Pod(written), namespace).labels.keys() - written.labels.keys())
         result.notes += [f"it opts in by its namespace's label {label}" for label in labels]
     for phase in ("mutate", "validate"):

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from podsteward.core.details import DetailedPod, DetailedWorkload
 from podsteward.core.documents import Document
-from podsteward.core.objects import Metadata, Object, OwnerReference, View
+from podsteward.core.objects import Object, OwnerReference, View
 from podsteward.core.pod import Pod
 from podsteward.core.risks import WAIVER, Exposure, Risk, Scanned
-from podsteward.core.text import counted, nearest, quoted
+from podsteward.core.text import counted, nearest, quoted, some_of
 from podsteward.core.workload import WorkloadName, workload_of
 from podsteward.kube import resources
 from podsteward.kube.client import Client
@@ -33,6 +33,11 @@ class _AutoscalerSpec(View, frozen=True):
 
 class _Autoscaler(Object, frozen=True):
     spec: _AutoscalerSpec = _AutoscalerSpec()
+
+    @property
+    def target(self) -> WorkloadName:
+        reference = self.spec.scale_target_ref
+        return WorkloadName(self.namespace, reference.kind, reference.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +90,9 @@ class Scan:
         self._inherited = Inherited(inheritance(), cluster.store(resources.NAMESPACES, Object))
         self._scanners = [feature.scanner(config.context(feature, cluster)) for feature in FEATURES]
 
-    def report(self, *, skipped: Container[str] = (), admitted: bool = False) -> ScanReport:
-        """Report on all but the `skipped` namespaces. With `admitted`, podsteward runs here."""
-        workloads = [each for each in self._gather(admitted) if each.namespace not in skipped]
+    def report(self, *, skipped: Container[str] = (), running: bool | None = None) -> ScanReport:
+        """Report on all but the `skipped` namespaces. `running` says whether podsteward runs here."""
+        workloads = [each for each in self._gather(running) if each.namespace not in skipped]
         report = ScanReport(len(workloads))
         waivers = {id(each): self._waived(each, report.notes) for each in workloads}
         for workload, exposure in (
@@ -100,44 +105,32 @@ class Scan:
         report.findings.sort(key=_urgency)
         return report
 
-    def opted_in(self) -> int:
-        """Count the workloads that opt in to any feature, by themselves or by their namespace."""
-        switches = [
-            key
-            for each in FEATURES
-            if each.risks
-            for key in each.keys
-            if key.use in ("switch", "opt-in")
-        ]
-        return sum(
-            any(
-                getattr(each.template, key.section).get(key.name, "false") != "false"
-                for key in switches
-            )
-            for each in self._gather(admitted=False)
-        )
-
-    def _gather(self, admitted: bool) -> Iterator[Scanned]:
+    def _gather(self, running_here: bool | None) -> Iterator[Scanned]:
         running = defaultdict(list)
         for pod in self._pods:
             if pod.active and pod.spec.node_name:
                 running[workload_of(pod)].append(pod)
-        least = {
-            WorkloadName(
-                each.namespace, (target := each.spec.scale_target_ref).kind, target.name
-            ): each.spec.min_replicas
-            for each in self._autoscalers
-        }
+        autoscalers = {each.target: each for each in self._autoscalers}
         for kind, store in self._workloads.items():
             for workload in (each for each in store if not each.terminating):
                 name, template = (
                     WorkloadName(workload.namespace, kind, workload.name),
                     workload.spec.template,
                 )
-                metadata: Metadata = replace(template.metadata, namespace=workload.namespace)
+                metadata = replace(template.metadata, namespace=workload.namespace)
                 pod = self._inherited(DetailedPod(metadata, template.spec), workload.namespace)
-                replicas = _replicas(kind, workload, least.get(name, 0))
-                yield Scanned(kind, workload, pod, replicas, running[name], admitted)
+                pod = _without_opt_ins(pod) if running_here is False else pod
+                autoscaler = autoscalers.get(name, _Autoscaler())
+                replicas = _replicas(kind, workload, autoscaler.spec.min_replicas)
+                yield Scanned(
+                    kind,
+                    workload,
+                    pod,
+                    replicas,
+                    running[name],
+                    bool(running_here),
+                    autoscaler.name,
+                )
 
     def _waived(self, workload: Scanned, notes: list[str]) -> set[str]:
         namespace = self._inherited.namespaces.get(("", workload.namespace)) or Object()
@@ -154,6 +147,14 @@ class Scan:
                 ) not in notes:
                     notes.append(note)
         return waived
+
+
+def _without_opt_ins(pod: DetailedPod) -> DetailedPod:
+    names = {key.name for each in FEATURES for key in each.keys if key.use in ("switch", "opt-in")}
+    labels, annotations = (
+        {k: v for k, v in each.items() if k not in names} for each in (pod.labels, pod.annotations)
+    )
+    return replace(pod, metadata=replace(pod.metadata, labels=labels, annotations=annotations))
 
 
 def _replicas(kind: str, workload: DetailedWorkload, autoscaled: int) -> int | None:
@@ -184,7 +185,19 @@ def scan_files(documents: Iterable[Document], config: Config, namespace: str) ->
     items = items_of(documents)
     for item in items:
         check_spelling(item)
-    return Scan(config, cluster_of(items, namespace)).report()
+    report = Scan(config, cluster_of(items, namespace)).report()
+    known = {each.kind for each in KINDS}
+    kinds = {
+        item.kind[1]
+        for item in items
+        if isinstance(spec := item.value.get("spec"), dict)
+        and spec.keys() & {"template", "jobTemplate"}
+    }
+    if others := sorted(kinds - known):
+        report.notes.append(
+            f"only Deployments, StatefulSets, DaemonSets and Jobs are scanned, and no {some_of(others)}"
+        )
+    return report
 
 
 async def scan_cluster(
@@ -196,15 +209,14 @@ async def scan_cluster(
     await cluster.read()
     if not any(map(cluster.may_list, KINDS)):
         raise cluster.forbidden[KINDS[0].plural]
-    report = scan.report(
-        skipped=() if namespace else home.config.exempt, admitted=home.switched_on is True
-    )
+    report = scan.report(skipped=() if namespace else home.config.exempt, running=home.switched_on)
     report.notes += [
         f"you may not list {each}, so this may be incomplete" for each in sorted(cluster.forbidden)
     ]
-    if home.switched_on is False and (count := scan.opted_in()):
-        report.notes.append(
-            f"podsteward does not run in this cluster, so the opt-in of {counted(count, 'workload')} does "
-            "nothing yet; what it would cover is not listed"
+    if home.switched_on is False and report.findings:
+        note = (
+            "podsteward does not run in this cluster, so no opt-in counts; "
+            "install it before you use its remedies"
         )
+        report.notes.insert(0, note)
     return report

@@ -25,6 +25,7 @@ class Overview:
     since: (
         datetime | None
     )  # When the counting of actions began. None if this user may not read them.
+    no_leader: bool = False
 
 
 def waits(reader: StatusReader, now: datetime) -> list[Wait]:

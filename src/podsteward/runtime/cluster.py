@@ -210,14 +210,18 @@ class ListedCluster(Cluster):
             return  # There is no such CRD.
         except Forbidden as refusal:
             self.forbidden[selection.resource.plural] = refusal
-            found = await self._own_namespace() if selection.resource == NAMESPACES else []
+            found = (
+                await self._own_namespace(selection.view)
+                if selection.resource == NAMESPACES
+                else []
+            )
         store.swap({each.key: each for each in found if selection.keep(each)})
 
-    async def _own_namespace(self) -> list[Object]:
+    async def _own_namespace(self, view: type[T]) -> list[T]:
         """Read the one namespace, as its own users may do that, and may not list namespaces."""
         with suppress(Forbidden, NotFound):
             if self._namespace:
-                return [await self.client.get(NAMESPACES.at(name=self._namespace), Object)]
+                return [await self.client.get(NAMESPACES.at(name=self._namespace), view)]
         return []
 
 

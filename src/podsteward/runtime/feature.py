@@ -94,6 +94,9 @@ class Explainer:
     def status(self, pod: Pod, now: datetime) -> FeatureStatus | None:
         return None
 
+    def leaves_uncovered(self, status: FeatureStatus) -> bool:
+        return status.state in self.uncovered_states
+
     def groups(self) -> Iterable[GroupStatus]:
         return ()
 

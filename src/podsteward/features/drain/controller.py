@@ -9,7 +9,6 @@ from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.settings import Unenforced
 from podsteward.core.verdict import Notice
-from podsteward.features.drain import keys
 from podsteward.features.drain.effects import carry_out
 from podsteward.features.drain.endpoints import EndpointsKeeper
 from podsteward.features.drain.kusionstack import WebhookConfiguration
@@ -19,17 +18,11 @@ from podsteward.features.drain.replacements import Replacements
 from podsteward.features.drain.rules import replacement
 from podsteward.features.drain.rules.creation import left_to_kusionstack
 from podsteward.features.drain.rules.mark import labelled, mark_of
-from podsteward.features.drain.rules.plan import (
-    Delete,
-    Plan,
-    Release,
-    SetGate,
-    managed,
-    plan_drain,
-    plan_replacement,
-)
+from podsteward.features.drain.rules.plan import managed, plan_drain
 from podsteward.features.drain.rules.progress import progress, timing
 from podsteward.features.drain.rules.release import is_released
+from podsteward.features.drain.rules.replacement_plan import plan_replacement
+from podsteward.features.drain.rules.steps import Delete, Plan, Release, SetGate
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, Invalid
@@ -62,7 +55,6 @@ class DrainController:
     ) -> None:
         self._settings, self._client, self._events = settings, client, events
         self._pods, self._kusionstack, self._exempt = pods, kusionstack, exempt
-        self._workloads = workloads
         self._queue: WorkQueue[Key] = WorkQueue("drain", self._reconcile, workers=_WORKERS)
         self._caps = OwnerCaps(pods, nodes, workloads, self._queue.add)
         self._replacements = Replacements(client, workloads, self._caps.by_owner)
@@ -75,6 +67,8 @@ class DrainController:
         )
         self._drained_since: dict[str, datetime] = {}  # By UID. If lost, a hand-off starts again.
         self._unreleasable: set[str] = set()  # UIDs.
+        # UIDs. A label that was there before the opt-in must not delete a pod when the opt-in comes.
+        self._newly_labelled: set[str] = set()
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
@@ -92,6 +86,10 @@ class DrainController:
         if old and (new is None or new.uid != old.uid):
             self._drained_since.pop(old.uid, None)
             self._unreleasable.discard(old.uid)
+        if old and not (new and new.uid == old.uid and labelled(new)):
+            self._newly_labelled.discard(old.uid)
+        elif old and not labelled(old) and managed(old):
+            self._newly_labelled.add(old.uid)
         if new and managed(new):
             self._queue.add(new.key)
 
@@ -141,8 +139,6 @@ class DrainController:
             self._drained_since.setdefault(pod.uid, now)
         else:
             self._drained_since.pop(pod.uid, None)
-        owner = self._workloads.owner(pod) if labelled(pod) else None
-        template = owner.spec.template.metadata.labels if owner else {}
         return plan_drain(
             pod,
             settings,
@@ -150,6 +146,6 @@ class DrainController:
             excluded=pod.namespace in self._exempt,
             drained_since=self._drained_since.get(pod.uid),
             deployment=deployment,
-            label_in_template=any(key in template for key in keys.DELETION_LABELS),
+            label_is_new=pod.uid in self._newly_labelled,
             now=now,
         )

@@ -79,7 +79,9 @@ EVENTS = (
     Reason("DrainDeadlineExceeded", "The pod was deleted while something still held it"),
     Reason("DeleteRefused", "A policy refused the final DELETE, so the pod is back in service"),
     Reason("BadDrainAnnotation", "An annotation is not valid, so the default applies"),
-    Reason("CopiedMark", "A to-delete label came with a new pod, and was dropped"),
+    Reason(
+        "CopiedMark", "A to-delete label came with the pod or before its opt-in, and was dropped"
+    ),
     Reason("ReplacingFirst", "The pod was evicted, and serves until its replacement is available"),
     Reason("ReplacementFailed", "No replacement came by the deadline, and the note says why"),
     Reason("ReleaseRefused", "A policy keeps the pod with its ReplicaSet while it drains"),

@@ -1,15 +1,9 @@
 """Drain's writes to a pod. The controller and `uninstall` both make them."""
 
 from podsteward.core.pod import Pod
-from podsteward.features.drain.rules.plan import (
-    Annotate,
-    Delete,
-    Plan,
-    Release,
-    SetGate,
-    plan_after_refusal,
-)
+from podsteward.features.drain.rules.plan import plan_after_refusal
 from podsteward.features.drain.rules.release import can_return
+from podsteward.features.drain.rules.steps import Annotate, Delete, Plan, Release, SetGate
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import PODS

@@ -47,13 +47,13 @@ def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
     gated = (
         f"object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == {cel(traffic.GATE)})"
     )
+    # A drain that has begun goes on when the opt-in is taken away.
+    marked = has_key("annotations", keys.MARK, of="oldObject")
+    own_word = (has_key("labels", key, of="oldObject") for key in keys.OPT_INS)
     return [
         (MUTATE, f"{opted_in('object')} || {gated}"),
-        (_DELETE, opted_in("oldObject")),
-        (
-            _DELETE_IN_NAMESPACE,
-            " && ".join(f"!{has_key('labels', key, of='oldObject')}" for key in keys.OPT_INS),
-        ),
+        (_DELETE, f"{opted_in('oldObject')} || {marked}"),
+        (_DELETE_IN_NAMESPACE, f"!({' || '.join((*own_word, marked))})"),
         *evictions,
         *((hook, has_key("annotations", keys.TERMINATING)) for hook in (_SLICES, _ENDPOINTS)),
     ]

@@ -46,18 +46,21 @@ class DrainScanner(Scanner):
                 len(self._nodes) or None,
                 enforced=workload.namespace not in self._unenforced,
                 replaceable=self._is_replaceable(workload),
+                may_have_twin=self._may_have_twin(workload),
             )
             yield from ((workload, each) for each in exposures(workload, around))
 
-    def _is_replaceable(self, workload: Scanned) -> bool:
-        spec, asked = (
-            workload.template.spec,
-            timing(workload.template, self._settings).replace_first,
-        )
-        if workload.kind != "Deployment" or not self._settings.evictions or asked is False:
-            return False
+    def _may_have_twin(self, workload: Scanned) -> bool:
+        spec = workload.template.spec
         claims = {
             name: self._claims.get((workload.namespace, name))
             for name in replacement.claim_names(spec)
         }
-        return asked or not replacement.second_copy_obstacle(workload.object, spec, claims)
+        return workload.kind == "Deployment" and not replacement.second_copy_obstacle(
+            workload.object, spec, claims
+        )
+
+    def _is_replaceable(self, workload: Scanned) -> bool:
+        asked = timing(workload.template, self._settings).replace_first
+        wanted = self._may_have_twin(workload) if asked is None else asked
+        return workload.kind == "Deployment" and self._settings.evictions and wanted

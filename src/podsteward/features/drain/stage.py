@@ -18,7 +18,7 @@ from podsteward.features.drain.recently_evicted import RecentlyEvicted
 from podsteward.features.drain.rules import endpoints
 from podsteward.features.drain.rules.callers import expecting_retry
 from podsteward.features.drain.rules.creation import admit_creation
-from podsteward.features.drain.rules.mark import delete_options, marking, opted_in
+from podsteward.features.drain.rules.mark import delete_options, mark_of, marking, opted_in
 from podsteward.features.drain.rules.progress import minimum_time_ends
 from podsteward.features.drain.rules.removal import (
     Begin,
@@ -143,7 +143,8 @@ class DrainStage(Stage):
         key = (request.namespace, request.name)
         cached = next((pod for store in self._pods if (pod := store.get(key))), None)
         # A pod that only its namespace opts in is not cached.
-        if not (opted_in(self._inherited(cached or Pod(), key[0])) or self._evicted.remembers(key)):
+        known = self._inherited(cached or Pod(), key[0])
+        if not (opted_in(known) or mark_of(known) or self._evicted.remembers(key)):
             return PASS
         pod = await self._api.get(PODS.at(*key), Pod)
         by_name = request.delete_options.preconditions.uid is None and not request.is_dry_run

@@ -16,7 +16,7 @@ from podsteward.features.liveness.agents import Agents
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.rules.risks import restart_storm
-from podsteward.features.liveness.rules.status import status_of
+from podsteward.features.liveness.rules.status import NO_PROBE, status_of
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.resources import (
     LEASES,
@@ -46,6 +46,10 @@ class LivenessExplainer(Explainer):
         self._context = context
         self._agents = Agents.of(context.cluster, context.home)
         self._namespaces = context.cluster.store(NAMESPACES, Object)
+
+    def leaves_uncovered(self, status: FeatureStatus) -> bool:
+        unmovable = status.state == "WithKubelet" and status.summary != NO_PROBE
+        return unmovable or super().leaves_uncovered(status)
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         context = self._context

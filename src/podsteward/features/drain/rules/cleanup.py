@@ -10,13 +10,9 @@ from podsteward.features.drain import keys
 from podsteward.features.drain.rules import mark as marks
 from podsteward.features.drain.rules import release, replacement
 from podsteward.features.drain.rules.callers import RETRY_MARGIN
-from podsteward.features.drain.rules.plan import (
-    Annotate,
-    Plan,
-    managed,
-    opening,
-    plan_drain,
-)
+from podsteward.features.drain.rules.gate import opening
+from podsteward.features.drain.rules.plan import managed, plan_drain
+from podsteward.features.drain.rules.steps import Annotate, Plan
 from podsteward.features.drain.settings import DrainSettings
 
 FINISH, CANCEL, OPEN = "finish the drain of", "cancel the drain of", "open the readiness gate of"

@@ -60,9 +60,9 @@ def admit_removal(
     kusionstack_runs: bool,
     now: datetime,
 ) -> Allow | Deny | Begin | Finish:
-    if not opted_in(pod) or left_to_kusionstack(pod, kusionstack_runs=kusionstack_runs):
-        return PASS
     mark = mark_of(pod)
+    if not (opted_in(pod) or mark) or left_to_kusionstack(pod, kusionstack_runs=kusionstack_runs):
+        return PASS
     # A ReplicaSet whose cache is behind would wait for a deletion that it never hears of.
     if mark and release.is_released(pod) and callers.is_replica_set(pod, request):
         return _refusal(pod, mark, request, settings, now)

@@ -9,9 +9,9 @@ import msgspec
 
 from podsteward.core import traffic
 from podsteward.core.details import DetailedContainer
-from podsteward.core.objects import Object, View
-from podsteward.core.pod import Named
-from podsteward.core.risks import Exposure, Scanned
+from podsteward.core.objects import Json, Object, View
+from podsteward.core.pod import DEFAULT_GRACE_SECONDS, Named
+from podsteward.core.risks import WAIVER, Exposure, Scanned
 from podsteward.core.text import counted
 from podsteward.core.workload import int_or_percent
 from podsteward.features.drain import keys
@@ -64,13 +64,14 @@ class Surroundings:
     nodes: int | None  # How many the cluster has.
     enforced: bool  # Whether drain would act in its namespace.
     replaceable: bool  # Whether it would then replace an evicted pod first.
+    may_have_twin: bool  # Whether nothing speaks against a second copy.
 
 
 def exposures(workload: Scanned, around: Surroundings) -> Iterator[Exposure]:
     if workload.kind == "Job" or workload.replicas == 0:
         return
     covered = around.enforced and traffic.opted_in(workload.template)
-    remedy = workload.opting_in(keys.OPT_IN) if around.enforced else ""
+    remedy = workload.opting_in(keys.OPT_IN, keys.KUSIONSTACK_OPT_IN) if around.enforced else ""
     if not covered:
         yield from _drops_requests(workload, around, remedy)
     if workload.kind == "DaemonSet":  # A node drain leaves its pods alone.
@@ -78,7 +79,7 @@ def exposures(workload: Scanned, around: Surroundings) -> Iterator[Exposure]:
     replaced, remedy = covered and around.replaceable, remedy if around.replaceable else ""
     budgets = around.budgets or ()
     if len(budgets) > 1:
-        yield _overlap(workload, [budget for budget, _ in budgets])
+        yield _overlap(workload, budgets)
     elif budgets and (spare := _spare(*budgets[0])) <= 0:
         helps = spare == 0 and budgets[0][0].spec.max_unavailable is None
         if not (helps and replaced):
@@ -96,7 +97,7 @@ def _waits_before_it_stops(container: DetailedContainer) -> bool:
     if hook := container.lifecycle.pre_stop:
         return bool(hook.exec or hook.http_get or (hook.sleep and hook.sleep.seconds))
     words = (*container.command, *container.args, *(each.name for each in container.env))
-    return any(map(_OWN_DELAY.search, words))
+    return any(_OWN_DELAY.search(word) and not word.endswith(("=0", "=0s")) for word in words)
 
 
 def _drops_requests(workload: Scanned, around: Surroundings, remedy: str) -> Iterator[Exposure]:
@@ -109,19 +110,20 @@ def _drops_requests(workload: Scanned, around: Surroundings, remedy: str) -> Ite
     gets = "gets" if workload.replicas == 1 else "get"
     cause = "no preStop delay" if grace else "a grace period of 0"
     hook = {"preStop": {"sleep": {"seconds": SLEEP_SECONDS}}}
-    sleeping = [{"name": each.name, "lifecycle": hook} for each in spec.containers]
+    sleeping = [
+        {"name": each.name, "lifecycle": hook}
+        for each in spec.containers
+        if not each.lifecycle.pre_stop
+    ]
+    patch: Json = {
+        "terminationGracePeriodSeconds": (grace or DEFAULT_GRACE_SECONDS) + SLEEP_SECONDS
+    }
+    patch |= {"containers": sleeping} if sleeping else {}
     yield Exposure(
         DROPS_REQUESTS,
         f"its {pods} {_behind(services)} {gets} SIGTERM while requests still arrive, with {cause}",
         remedy,
-        workload.patching(
-            {
-                "spec": {
-                    "containers": sleeping,
-                    "terminationGracePeriodSeconds": grace + SLEEP_SECONDS,
-                }
-            }
-        ),
+        workload.patching({"spec": patch}),
     )
 
 
@@ -132,14 +134,24 @@ def _spare(budget: DisruptionBudget, pods: int) -> int:
     return pods - (int_or_percent(budget.spec.min_available or 0, of=pods) or 0)
 
 
-def _overlap(workload: Scanned, budgets: Sequence[DisruptionBudget]) -> Exposure:
-    first, *others = sorted(each.name for each in budgets)
+def _overlap(workload: Scanned, budgets: Sequence[tuple[DisruptionBudget, int]]) -> Exposure:
+    """Report several budgets. The remedy deletes none that covers another workload too."""
+    shared = {budget.name for budget, pods in budgets if pods > (workload.replicas or 0)}
+    best_first = sorted(
+        budgets, key=lambda each: (_spare(*each) <= 0, each[0].name not in shared, each[0].name)
+    )
+    kept, *others = (budget.name for budget, _ in best_first)
+    names = [f"pdb/{name}" for name in others]
+    narrowing = (
+        f"{workload.kubectl('edit', *names)}  # Narrow the selector, so that only {kept} covers it."
+    )
     return Exposure(
         BLOCKS,
-        f"the budgets {first} and {', '.join(others)} each cover its "
+        f"the budgets {kept} and {', '.join(others)} each cover its "
         f"{counted(workload.replicas or 0, 'pod')}, so the API server refuses every eviction",
-        stock_remedy=workload.kubectl("delete", *(f"pdb/{name}" for name in others))
-        + "  # Or narrow the selectors, if it covers other pods too.",
+        stock_remedy=narrowing
+        if shared.intersection(others)
+        else workload.kubectl("delete", *names),
     )
 
 
@@ -175,13 +187,11 @@ def _down(workload: Scanned, around: Surroundings, remedy: str) -> Iterator[Expo
     nodes = {pod.spec.node_name for pod in workload.pods}
     unprotected = around.budgets is not None and not around.budgets
     if workload.replicas == 1:
-        steps = [workload.kubectl("scale", workload.subject, "--replicas=2")]
-        steps += [] if around.budgets else [budget]
         yield Exposure(
             DOWN,
             f"it has 1 replica {_behind(services)}, so an eviction stops it before another starts",
             remedy,
-            f"{' && '.join(steps)}  # If the app can run as two copies.",
+            _second_replica(workload, around, budget),
         )
     elif (
         len(nodes) == 1
@@ -196,3 +206,17 @@ def _down(workload: Scanned, around: Surroundings, remedy: str) -> Iterator[Expo
             remedy,
             budget,
         )
+
+
+def _second_replica(workload: Scanned, around: Surroundings, budget: str) -> str:
+    if not around.may_have_twin:  # Two copies of a database are two databases.
+        waiver = workload.kubectl("annotate", workload.subject, f"{WAIVER}={DOWN.name}")
+        return f"{waiver}  # To accept it. Only the app's own replication can mend it."
+    scale = workload.kubectl("scale", workload.subject, "--replicas=2")
+    if workload.autoscaler:
+        scale = workload.kubectl(
+            "patch", f"hpa/{workload.autoscaler}", "-p", '{"spec":{"minReplicas":2}}'
+        )
+    return (
+        f"{scale}{'' if around.budgets else f' && {budget}'}  # If the app can run as two copies."
+    )

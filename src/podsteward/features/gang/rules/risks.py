@@ -21,13 +21,12 @@ _RENDEZVOUS = re.compile(
 
 def partial_start(workload: Scanned, settings: GangSettings, *, enforced: bool) -> Exposure | None:
     job, spec = workload.object.spec, workload.template.spec
-    size = min(job.parallelism, job.completions or job.parallelism)
+    size = job.parallelism if job.completions is None else min(job.parallelism, job.completions)
     if workload.kind != "Job" or size < 2 or workload.object.reports("Complete", "Failed"):
         return None
-    # With more completions than run at once, its pods take turns.
-    together = size >= (job.completions or size) and (
-        job.completion_mode == "Indexed" or _meet(spec)
-    )
+    # With more completions than run at once its pods take turns, and shards may each fail alone.
+    ranked = job.completion_mode == "Indexed" and job.backoff_limit_per_index is None
+    together = size >= (job.completions or size) and (ranked or _meet(spec))
     if not (together and (scarce := _scarce(spec))) or _is_left_to_others(workload):
         return None
     if enforced and takes_part(workload.template.metadata, spec, settings):

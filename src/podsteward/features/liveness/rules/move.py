@@ -56,7 +56,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
     if not opted_in(pod) or pod.metadata.is_debug_copy:
         return PASS
     warnings = [fault] if (fault := limit_fault(pod)) else []
-    if _has_linkerd(pod):
+    if has_linkerd(pod):
         why = "Linkerd lets in only the probes that it finds in the pod's spec"
         return Allow("Linkerd", warnings=(f"liveness probes stay with the kubelet: {why}",))
     moved: dict[str, Probe] = {}
@@ -94,7 +94,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
     return Allow("ProbesMoved", tuple(edits), change, tuple(warnings))
 
 
-def _has_linkerd(pod: Draft) -> bool:
+def has_linkerd(pod: Pod) -> bool:
     """Return whether Linkerd injects this pod.
 
     The proxy tells of an injection that a namespace asked for: our webhook runs after theirs.

@@ -8,7 +8,7 @@ from podsteward.core.risks import Exposure, Scanned
 from podsteward.core.text import counted, quoted
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.declarations import RESTART_STORM
-from podsteward.features.liveness.rules.move import opted_in
+from podsteward.features.liveness.rules.move import has_linkerd, opted_in
 from podsteward.features.liveness.rules.probe import has_stored_probes
 
 PATIENT_SECONDS = 300  # A probe that waits so long outlasts most outages.
@@ -24,13 +24,19 @@ def restart_storm(workload: Scanned, *, enforced: bool) -> Exposure | None:
         return None
     pods = f"all {counted(workload.replicas, 'replica')}" if workload.replicas else "all its pods"
     remedy = restart = workload.kubectl("rollout", "restart", workload.subject)
+    windows = (workload.template.spec.node_selector or {}).get("kubernetes.io/os") == "windows"
+    enforced &= not (windows or any(map(has_linkerd, (workload.template, *workload.pods))))
     if enforced and opted_in(workload.template):
         older = sum(not has_stored_probes(pod) for pod in workload.pods) if workload.admitted else 0
         if older < 2:
             return None
         pods = f"the {older} pods that are older than its opt-in"
     else:
-        remedy = f"{workload.opting_in(keys.OPT_IN_LABEL)} && {restart}" if enforced else ""
+        remedy = (
+            f"{workload.opting_in(keys.OPT_IN_LABEL, keys.OPT_IN_ANNOTATION)} && {restart}"
+            if enforced
+            else ""
+        )
     what = "is also its readiness probe" if _is_shared(container) else "asks for readiness"
     return Exposure(
         RESTART_STORM,

@@ -13,6 +13,8 @@ from podsteward.features.liveness.rules.probe import BadProbe, has_stored_probes
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
 from podsteward.features.liveness.settings import LivenessSettings
 
+NO_PROBE = "it has no liveness probe"
+
 
 def status_of(
     pod: Pod,
@@ -75,7 +77,7 @@ def _unmoved(pod: Pod, settings: LivenessSettings) -> FeatureStatus:
         return FeatureStatus("liveness", "NotOptedIn", "it has not opted in", advice=advice)
     verdict = move_probes(pod, settings, agent_known=True) if isinstance(pod, Draft) else None
     if verdict and not verdict.edits:
-        why = "; ".join(verdict.warnings) or "it has no liveness probe"
+        why = "; ".join(verdict.warnings) or NO_PROBE
         return FeatureStatus("liveness", "WithKubelet", why)
     agent = " (as it does while no agent is known)" if settings.require_agent else ""
     return missed("liveness", f"the kubelet has its probe{agent}")
