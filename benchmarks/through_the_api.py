@@ -62,7 +62,7 @@ async def drain_writes(lab, steward):
         counts, started = Counter(), time.monotonic()
         proxy.sent = lambda request, body: counts.update([_kind_of(request, body)])
         answers = await asyncio.gather(
-            *(client.delete(PODS.at(*pod.key)) for pod in pods), return_exceptions=True
+            *(client.within(60).delete(PODS.at(*pod.key)) for pod in pods), return_exceptions=True
         )
 
         async def gone():

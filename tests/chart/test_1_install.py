@@ -13,10 +13,14 @@ from podsteward.sandbox.lab import idle, restarts, template, until, web
 from podsteward.sandbox.load import answers
 from tests.support.api import (
     DRAINED,
+    LEAVING,
     PROBED,
+    TO_DELETE,
     as_json,
+    budget,
     delete_once,
     edit,
+    endpoint_becomes,
     evict,
     fresh,
     gate,
@@ -91,18 +95,33 @@ async def test_a_pod_with_all_four_features_from_creation_to_deletion(
     await consul.holds(lab.namespace, "shop-shop")
 
 
-async def test_an_eviction_and_a_refused_gang_work_under_the_charts_rights(
+async def test_a_labelled_namespace_a_replacement_quiet_and_a_gang_work_under_the_charts_rights(
     sandbox, release, lab, history
 ):
-    budget = ("create", "pdb", "b", "--selector=app=p", "--min-available=0")
-    await kubectl(sandbox, "-n", lab.namespace, *budget)
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
-    wait = ("wait", "pdb/b", "--for=jsonpath={.status.disruptionsAllowed}=1", "--timeout=120s")
-    await kubectl(sandbox, "-n", lab.namespace, *wait)
-    assert "under way" in await refused(evict(lab.client, pod))
+    await kubectl(sandbox, "label", "namespace", lab.namespace, "podsteward.io/drain=true")
+    await kubectl(
+        sandbox, "annotate", "namespace", lab.namespace, "podsteward.io/drain-until=quiet"
+    )
     automatic = {"scheduling.volcano.sh/group-min-member": "2"}
     await lab.deploy("gang", template(idle(), annotations=automatic), replicas=2)
+    await lab.expose("single")
+    await lab.deploy("single", template(idle()))
+    (pod,) = await lab.ready("single", 1)
+    await budget(lab, "single", 0, minAvailable=1)
+    assert "its replacement" in await refused(evict(lab.client, pod))
+    await endpoint_becomes(lab, "single", pod, LEAVING)
+    await history.reaches(
+        pod, lambda each: '"quiet"' in each.annotations.get("podsteward.io/drain-report", "")
+    )
+    await edit(lab.client, pod, labels={TO_DELETE: None})
     await lab.ready("gang", 2)
+
+    async def counted():
+        features = (await as_json(sandbox, "status", "-n", lab.namespace))["features"]
+        done = {action: count for each in features for action, count in each["done"].items()}
+        return done["gangs held"] == done["replacements"] == 1
+
+    await until("the tally", counted)
     selector = "app.kubernetes.io/name=podsteward"
     logs = await kubectl(sandbox, "-n", HOME, "logs", "-l", selector, "--tail=-1")
     assert [
@@ -117,7 +136,9 @@ async def test_only_the_agent_breaks_the_restricted_standard(sandbox, release, c
     assert offenders and all("podsteward-agent-" in line for line in offenders)
 
 
-async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, release, lab):
+async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts_and_reports(
+    sandbox, release, lab
+):
     agent = next(p for p in await release.pods(lab.client, "agent") if p.spec.node_name == "node1")
     bound = {"boundObjectRef": PODS.reference(agent)}
     path = SERVICE_ACCOUNTS.at(HOME, "podsteward-agent", "token")
@@ -126,9 +147,11 @@ async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, re
     request = {"restart-request.podsteward.io/main": "{}"}
     async with Client(Connection(sandbox.connection().cluster, User(token=token))) as its:
         await edit(its, near, annotations=request)
+        await edit(its, near, annotations={"podsteward.io/drain-report": "{}"})
         image = {"spec": {"containers": [{"name": "main", "image": "another"}]}}
         for forbidden in (
             lambda: edit(its, far, annotations=request),
+            lambda: edit(its, far, annotations={"podsteward.io/drain-report": "{}"}),
             lambda: edit(its, near, annotations={"any": "other"}),
             lambda: edit(its, near, labels={"app": "other"}),
             lambda: its.patch(PODS.at(*near.key), image, "strategic-merge"),
@@ -139,7 +162,7 @@ async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts(sandbox, re
                 LEASES.at(HOME, "podsteward-agent-node2"), {"spec": {"holderIdentity": "node1"}}
             ),
         ):
-            with pytest.raises(Forbidden, match=r"an agent|podsteward agent"):
+            with pytest.raises(Forbidden, match=r"an agent|podsteward agent|the agent on"):
                 await forbidden()
 
 

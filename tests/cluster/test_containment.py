@@ -15,8 +15,7 @@ from podsteward.core.verdict import Notice
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.liveness.rules.restart import RestartRequest
 from podsteward.kube.client import Client
-from podsteward.kube.errors import TooManyRequests
-from podsteward.kube.resources import LEASES, NODES, PODS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import DEPLOYMENTS, LEASES, NODES, PODS, VALIDATING_WEBHOOKS
 from podsteward.manager import manifests
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
@@ -37,6 +36,7 @@ from tests.support.api import (
     post_review,
     ready_pod,
     refused,
+    scale,
 )
 from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME, free_port
@@ -120,6 +120,7 @@ async def test_one_503_does_not_silence_an_event(sandbox, lab):
 @pytest.mark.alone
 async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
     opted = template(idle(), labels=DRAINED)
+    sibling = template(idle(), labels=DRAINED, annotations=SLOW)
 
     async def gated():
         return "readinessGates" in (await admitted(lab, opted))[0]["spec"]
@@ -132,7 +133,12 @@ async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
         assert not traffic.has_gate(await ready_pod(lab, "early", opted))
         async with steward.controller_behind_proxy():
             assert await gated()
+            await lab.deploy("web", sibling, replicas=1)
+            await lab.ready("web", 1)
         await until("the released Lease to count", ungated)
+        # It would not repeat a 404, and no leader is there to finish the deletion.
+        await scale(lab, DEPLOYMENTS, "web", 0)
+        assert "under way" in (await event(lab, "FailedDelete"))["note"]
 
 
 @pytest.mark.alone
@@ -177,8 +183,7 @@ async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, l
                 url = wired(secret)[0]["clientConfig"]["url"]
                 response = await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
                 assert not response["allowed"] and marked(await fresh(lab, pod))
-            with pytest.raises(TooManyRequests):
-                await lab.client.delete(PODS.at(*pods[0].key))
+            await refused(delete_once(lab.client, pods[0]))
         finally:
             await lab.client.delete(mine)
 

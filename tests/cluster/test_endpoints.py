@@ -24,6 +24,7 @@ from tests.support.api import (
     edit,
     endpoint,
     endpoint_becomes,
+    event,
     evict,
     fresh,
     gate,
@@ -181,3 +182,23 @@ async def test_an_entry_that_has_expired_or_is_unreadable_withdraws_nothing(lab)
         after = await lab.client.patched(ENDPOINT_SLICES.at(*found.key), patch)
         assert TERMINATING not in after.annotations
     assert len(chosen) == 2 and await endpoint(lab, "web", pod) == IN_SERVICE
+
+
+@pytest.mark.alone
+async def test_with_the_webhook_down_kubernetes_has_its_way_and_nobody_fights(
+    steward, lab, history
+):
+    (pod,) = await serving(lab, 1, gated=False)
+    (before,) = await lab.client.list_all(ENDPOINT_SLICES.at(lab.namespace), Object)
+    steward.stop()
+    async with steward.controller_behind_proxy():
+        claim = json.dumps(
+            {"uid": pod.uid, "until": timestamp(clock.now() + timedelta(seconds=300))}
+        )
+        await edit(lab.client, pod, annotations={"withdraw.podsteward.io/test": claim})
+        assert "do not reach the webhook" in (await event(lab, "EndpointsUnchanged"))["note"]
+        after = await lab.client.get(ENDPOINT_SLICES.at(*before.key), Object)
+        assert after.metadata.generation == before.metadata.generation
+        await comes_to_list(lab, pod)
+        await edit(lab.client, pod, annotations={"withdraw.podsteward.io/test": None})
+        await nothing_is_left(lab)

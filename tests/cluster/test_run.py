@@ -20,8 +20,12 @@ from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
+    IN_SERVICE,
+    LISTED,
     PROBED,
     delete_once,
+    edit,
+    endpoint_becomes,
     event,
     kubectl,
     metric,
@@ -163,14 +167,21 @@ async def test_kruises_annotation_opts_in_and_kubectl_shows_the_warning(
 
 
 async def test_pods_that_did_not_opt_in_never_reach_us_and_a_settled_cluster_costs_no_write(
-    steward, lab
+    steward, lab, other_lab
 ):
     steward.run()
     address = steward.metrics["podsteward"]
-    await ready_pod(lab, "ours", template(idle(), labels=DRAINED))
+    ours = await ready_pod(lab, "ours", template(idle(), labels=DRAINED, annotations=LISTED))
+    await kubectl(
+        steward.sandbox,
+        "label",
+        "namespace",
+        other_lab.namespace,
+        *(f"{key}=true" for key in DRAINED | PROBED),
+    )
 
     async def reviews():
-        return await metric(address, "podsteward_admission_duration_seconds_count", path="/mutate")
+        return await metric(address, "podsteward_admission_duration_seconds_count")
 
     before = await reviews()
     plain = await ready_pod(lab, "plain", template(idle(livenessProbe=PROBE)))
@@ -179,6 +190,11 @@ async def test_pods_that_did_not_opt_in_never_reach_us_and_a_settled_cluster_cos
         "readinessGates"
         not in (await lab.client.create(PODS.at("kube-system"), system, {"dryRun": "All"}))["spec"]
     )
+    await lab.expose("ours")  # A Service with no drain.
+    await endpoint_becomes(lab, "ours", ours, IN_SERVICE)
+    await edit(lab.client, ours, labels={"app": "another"})
+    await endpoint_becomes(lab, "ours", ours, None)
+    await lab.client.delete(PODS.at(*plain.key))
     assert await reviews() == before and not traffic.has_gate(plain)
 
     async def one_renewal_is_one_write():  # Earlier tests' namespaces may still be going.
