@@ -5,10 +5,11 @@ BIN := $(VENV)/bin
 # One cluster runs at a time. Where its tests mostly wait, several workers share it.
 TIERS := unit cluster node chart sandbox
 TIER_unit := tests/unit
-TIER_cluster := tests/cluster -n 4
+TIER_cluster := tests/cluster -n 6
 TIER_node := tests/node -n 3
 TIER_chart := tests/chart
 TIER_sandbox := tests/sandbox
+CHOICE := $(if $(SLOW),,-m "not slow")
 
 .PHONY: demo test lint bench chaos upgrade image chart
 
@@ -19,7 +20,7 @@ test: $(VENV)/.sandbox $(VENV)/.test
 ifdef TESTS
 	$(BIN)/pytest $(TESTS)
 else
-	@status=0; $(foreach tier,$(TIERS),$(BIN)/pytest $(TIER_$(tier)) || status=1;) exit $$status
+	@status=0; $(foreach tier,$(TIERS),$(BIN)/pytest $(TIER_$(tier)) $(CHOICE) || status=1;) exit $$status
 endif
 
 lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint

@@ -205,6 +205,7 @@ def break_writes(proxy, ending):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox, lab, history):
     broken, gpu = ("fails-500", "fails-409", "undone"), f"{GPU}-{lab.namespace[-4:]}"
     room = {"capacity": {gpu: "1"}, "allocatable": {gpu: "1"}}

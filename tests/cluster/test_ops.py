@@ -199,7 +199,7 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_la
         "listed",
         template(idle(), annotations=LISTED | {"podsteward.io/drain-seconds": "80"}),
     )
-    await other_lab.deploy("single", template(idle()), minReadySeconds=600)
+    await other_lab.deploy("single", template(idle()), minReadySeconds=500)
     (single,) = await other_lab.ready("single", 1)
     await refused(evict(client, single))
     await refused(delete_once(client, listed))

@@ -90,6 +90,7 @@ async def test_an_existing_crd_is_never_replaced(steward, client):
     assert (await client.get(path, dict))["spec"]["names"]["shortNames"] == ["theirs"]
 
 
+@pytest.mark.slow
 async def test_after_sigkill_kubernetes_is_stock_and_a_new_run_takes_over(steward, lab, history):
     steward.run(drain={"seconds": 0})
     first, second = [

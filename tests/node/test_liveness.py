@@ -147,6 +147,7 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 async def test_a_long_outage_makes_slow_progress_across_both_replicasets(
     steward, sandbox, lab, history
 ):
@@ -278,6 +279,7 @@ async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab
 
 
 @pytest.mark.alone("agents")
+@pytest.mark.slow
 async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox, lab, history):
     steward.agents(liveness={"aloneAfterSeconds": 6})
     async with dependency_of(sandbox) as (dependency, server):
@@ -454,6 +456,7 @@ async def test_an_agent_on_another_nodes_runtime_says_so(steward, sandbox, lab):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
     steward, sandbox, lab, other_lab, witness
 ):

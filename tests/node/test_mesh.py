@@ -67,7 +67,10 @@ class Calls:
 
 @pytest.mark.parametrize(
     "setting",
-    [consul_with_agents, pytest.param(consul_with_acls, marks=pytest.mark.alone)],
+    [
+        consul_with_agents,
+        pytest.param(consul_with_acls, marks=[pytest.mark.alone, pytest.mark.slow]),
+    ],
     ids=["agent", "catalog"],
 )
 async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, setting):

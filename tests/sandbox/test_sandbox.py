@@ -46,7 +46,10 @@ def test_a_folder_with_other_files_is_refused_and_kept(tmp_path):
 
 @pytest.mark.parametrize(
     ("moment", "ending"),
-    [("API server is ready", signal.SIGINT), ("podsteward is running", signal.SIGTERM)],
+    [
+        ("API server is ready", signal.SIGINT),
+        pytest.param("podsteward is running", signal.SIGTERM, marks=pytest.mark.slow),
+    ],
 )
 def test_an_interrupted_demo_leaves_nothing_behind(tmp_path_factory, moment, ending):
     scratch = tmp_path_factory.mktemp("t")
