@@ -61,9 +61,15 @@ controller:
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]}
     # Counts the room.
     - {"apiGroups": [""], "resources": ["nodes", "resourcequotas"], "verbs": ["list", "watch"]}
+    # Learns by a dry run what admission adds to a template.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}
+    # Sees which nodes a member's volumes reach.
+    - {"apiGroups": [""], "resources": ["persistentvolumeclaims", "persistentvolumes"], "verbs": ["list", "watch"]}
+    # Sees which resources device claims supply.
+    - {"apiGroups": ["resource.k8s.io"], "resources": ["deviceclasses"], "verbs": ["list", "watch"]}
     # Orders the groups.
     - {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["list", "watch"]}
-    # Wakes a refused owner.
+    # Wakes a refused owner, and lets an edit reach a waiting gang.
     - {"apiGroups": ["apps"], "resources": ["daemonsets", "replicasets", "statefulsets"], "verbs": ["patch"]}
     # Wakes a Job, and suspends one that was not placed.
     - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["patch"]}
@@ -73,8 +79,10 @@ controller:
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues"], "verbs": ["list", "watch"]}
     # Reports their use.
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues/status"], "verbs": ["patch"]}
-    # Creates absent CRDs. It can change or delete none.
+    # Creates absent CRDs. It can delete none.
     - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["create"]}
+    # Adds new columns, if the CRD is ours.
+    - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["podgroups.scheduling.volcano.sh"], "verbs": ["patch"]}
     # Sees whose they are.
     - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["podgroups.scheduling.volcano.sh", "queues.scheduling.volcano.sh"], "verbs": ["get", "list", "watch"]}
     # Records a pod's name, and holds its drain.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import inject_connect, liveness, mesh, ops, preview, roles, sandbox, scan
+from podsteward.cli import gang, inject_connect, liveness, mesh, ops, preview, roles, sandbox, scan
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
@@ -19,6 +19,7 @@ for command in (
     sandbox.demo,
     preview.preview,
     ops.status,
+    gang.queues,
     ops.explain,
     ops.check,
     ops.uninstall,

@@ -40,7 +40,7 @@ def status(
 
 def explain(
     subject: Annotated[
-        list[str], Argument(metavar="KIND/NAME", help="A pod, a workload or a PodGroup.")
+        list[str], Argument(metavar="KIND/NAME", help="A pod, a workload, a PodGroup or a Queue.")
     ],
     namespace: Namespace = None,
     output: Output = "text",

@@ -34,6 +34,7 @@ def _status_fields(status: FeatureStatus, now: datetime) -> Json:
     return {
         "feature": status.feature,
         "state": status.state,
+        "reason": status.reason,
         "summary": status.summary,
         "waitingFor": list(status.waiting_for),
         "since": since and timestamp(since),
@@ -83,7 +84,8 @@ class Screen(Terminal):
         """Show the waits. A stream of data has them alone, and a screen keeps the first overview."""
         self._overview = overview or (self._overview if self.redraws else None)
         items = [
-            {"namespace": w.namespace, "object": w.subject, **_status_fields(w.status, now)}
+            {"namespace": w.namespace, "object": w.subject, "workload": w.workload}
+            | _status_fields(w.status, now)
             for w in waits
         ]
         opening = _overview_fields(overview) if overview and not watch else {}
@@ -96,14 +98,15 @@ class Screen(Terminal):
         rows = [
             (
                 w.namespace,
-                w.subject,
+                w.workload or w.subject,
                 a.feature,
-                a.state,
+                a.reason or a.state,
                 age(a.since, now),
                 "; ".join(a.waiting_for),
             )
             for w in waits
             for a in (w.status,)
+            if not w.in_group
         ]
         if rows:
             self.table([("NAMESPACE", "OBJECT", "FEATURE", "STATE", "FOR", "WAITING FOR"), *rows])
@@ -149,11 +152,11 @@ class Screen(Terminal):
         whole = {"namespace": found.namespace, "object": found.subject, "features": features}
         if self._data(whole | {"warnings": found.warnings, "timeline": moments}):
             return
-        self.say(f"{found.subject} in {found.namespace}", "bold")
+        self.say(" in ".join(filter(None, (found.subject, found.namespace))), "bold")
         rows = []
         for finding in found.findings:
             status = finding.status
-            rows.append((status.feature, status.state, status.summary))
+            rows.append((status.feature, status.reason or status.state, status.summary))
             rows += [("", "", f"pods: {some_of(finding.pods)}")] if finding.pods else []
             if status.waiting_for:
                 length = f" ({age(status.since, now)} so far)" if status.since else ""
@@ -161,6 +164,8 @@ class Screen(Terminal):
             rows += [("", "", f"next: {status.advice}")] if status.advice else []
         self.table(rows, {each.status.feature: "cyan" for each in found.findings}, indent=2)
         self.table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
+        if not found.namespace:  # Events are kept by namespace.
+            return
         self.say("Timeline", "bold")
         rows = [
             (

@@ -3,7 +3,7 @@
 import msgspec
 
 from podsteward.core.objects import Json, View
-from podsteward.core.pod import Container, Named, Pod, PodSpec, PodStatus, Port
+from podsteward.core.pod import Container, Named, Pod, PodStatus, Port, SpecWithOwnVolumes
 from podsteward.core.selector import LabelSelector
 from podsteward.core.workload import Template, Workload, WorkloadSpec
 
@@ -41,12 +41,8 @@ class _Lifecycle(View, frozen=True):
     pre_stop: Handler | None = None
 
 
-class _Port(Port, frozen=True):
-    host_port: int = 0
-
-
 class DetailedContainer(Container, frozen=True):
-    ports: tuple[_Port, ...] = ()
+    ports: tuple[Port, ...] = ()
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[Named, ...] = ()  # Names alone, as values may be secret.
@@ -58,7 +54,7 @@ class DetailedContainer(Container, frozen=True):
         return next((each.container_port for each in self.ports if each.name == port), port)
 
 
-class DetailedSpec(PodSpec, frozen=True):
+class DetailedSpec(SpecWithOwnVolumes, frozen=True):
     containers: tuple[DetailedContainer, ...] = ()
     init_containers: tuple[DetailedContainer, ...] = ()
     host_network: bool = False

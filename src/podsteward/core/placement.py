@@ -11,7 +11,8 @@ def is_untolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return taint.effect != "PreferNoSchedule" and not any(
         each.effect in ("", taint.effect)
         and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
+        # We do not compare numbers, so we take it that such a toleration holds.
+        and (each.operator in ("Exists", "Gt", "Lt") or each.value == taint.value)
         for each in tolerations
     )
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from podsteward.core.objects import Condition, Object, Time, View
-from podsteward.core.selector import NodeSelector
+from podsteward.core.selector import LabelSelector, NodeSelector
 
 Amounts: TypeAlias = dict[str, str | int | float]  # Resource name to quantity, as written.
 
@@ -20,6 +20,9 @@ class Resources(View, frozen=True):
 class Port(View, frozen=True):
     name: str = ""
     container_port: int = 0
+    protocol: str = "TCP"
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Container(View, frozen=True):
@@ -50,11 +53,57 @@ class NodeAffinity(View, frozen=True):
     )
 
 
+class PodAffinityTerm(View, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PodAffinity(View, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
 class Affinity(View, frozen=True):
     node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
 
 
-class PodSpec(View, frozen=True):
+class SpreadConstraint(View, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class ClaimSource(View, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(View, frozen=True):
+    """Volume leaves out its name, which differs from pod to pod and so could not be shared."""
+
+    persistent_volume_claim: ClaimSource | None = None
+
+
+class _KeywordSpec(View, frozen=True, kw_only=True):
+    """_KeywordSpec is the fields of PodSpec that take no place among its positional arguments."""
+
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    active_deadline_seconds: int | None = None
+    claim_volumes: tuple[Volume, ...] = msgspec.field(default=(), name="volumes")
+
+
+class PodSpec(_KeywordSpec, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
@@ -80,12 +129,23 @@ class PodSpec(View, frozen=True):
         return affinity.required if affinity else None
 
 
+class SpecWithOwnVolumes(PodSpec, frozen=True, kw_only=True):
+    """SpecWithOwnVolumes is the base of a view that reads `volumes` in a form of its own."""
+
+    claim_volumes: tuple[Volume, ...] = msgspec.field(default=(), name="-")
+
+
 class Running(View, frozen=True):
     started_at: Time | None = None
 
 
+class Waiting(View, frozen=True):
+    reason: str = ""
+
+
 class ContainerState(View, frozen=True):
     running: Running | None = None
+    waiting: Waiting | None = None
 
 
 class ContainerStatus(View, frozen=True):
@@ -105,6 +165,8 @@ class PodStatus(View, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     host_ip: str = msgspec.field(default="", name="hostIP")
+    resources: Resources | None = None  # These two tell of a resize of the pod as a whole.
+    allocated_resources: Amounts | None = None
 
 
 class Pod(Object, frozen=True):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
+from operator import itemgetter
 
 from podsteward.core.text import quoted
 
@@ -53,11 +54,30 @@ def amounts(written: Mapping[str, str | float] | None) -> dict[str, int]:
 def spell_amount(resource: str, number: int) -> str:
     if _is_cpu(resource):
         return f"{number}m" if number % 1000 else str(number // 1000)
-    if number and any(word in resource for word in ("memory", "storage", "hugepages-")):
+    if number and _is_bytes(resource):
         for suffix, size in reversed(_BINARY.items()):
             if number % size == 0:
                 return f"{number // size}{suffix}"
     return str(number)
+
+
+def spell_roughly(resource: str, number: float) -> str:
+    """Spell an amount for the eye, with one decimal at most."""
+    unit, size = "", 1000 if _is_cpu(resource) else 1
+    if _is_bytes(resource):
+        unit, size = max(
+            ((u, n) for u, n in _BINARY.items() if n <= number), key=itemgetter(1), default=("", 1)
+        )
+    return f"{number / size:.1f}".removesuffix(".0") + unit
+
+
+def in_base_units(resource: str, number: float) -> float:
+    """Return an amount in cores, bytes or pieces."""
+    return number / 1000 if _is_cpu(resource) else number
+
+
+def _is_bytes(resource: str) -> bool:
+    return any(word in resource for word in ("memory", "storage", "hugepages-"))
 
 
 def _is_cpu(resource: str) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 
 from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View, without_nulls
-from podsteward.core.pod import Container, Named, Pod, PodSpec
+from podsteward.core.pod import Container, Named, Pod, SpecWithOwnVolumes
 
 ABSENT = msgspec.Raw()
 
@@ -40,7 +40,7 @@ class DraftContainer(Container, frozen=True):
     command: msgspec.Raw = ABSENT
 
 
-class DraftSpec(PodSpec, frozen=True):
+class DraftSpec(SpecWithOwnVolumes, frozen=True):
     containers: tuple[DraftContainer, ...] = ()
     init_containers: tuple[DraftContainer, ...] = ()
     os: Named = Named()

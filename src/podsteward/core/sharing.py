@@ -61,7 +61,7 @@ class Sharing:
         node = self._part(pod.spec.node_name)
         anywhere = self._part(replace(pod.spec, node_name=""))
         force_setattr(pod, "spec", replace(anywhere, node_name=node))
-        self._fields(pod.status, "phase", "host_ip")
+        self._fields(pod.status, "phase", "host_ip", "resources", "allocated_resources")
         for condition in pod.status.conditions:
             self._fields(condition, "type", "status", "reason", "last_transition_time")
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):

@@ -12,6 +12,7 @@ class FeatureStatus:
     waiting_for: tuple[str, ...] = ()  # Not empty while the object is held, drained or deferred.
     since: datetime | None = None
     advice: str = ""
+    reason: str = ""  # One word for why it waits, where that says more than the state.
 
 
 def missed(feature: str, lack: str) -> FeatureStatus:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from podsteward.core.objects import Condition, Metadata, Object, View
+from podsteward.core.objects import Condition, Metadata, Object, Time, View
 from podsteward.core.pod import PodSpec
 from podsteward.core.text import whole_number
 
@@ -43,6 +43,7 @@ class WorkloadSpec(View, frozen=True):
     completions: int | None = None  # Job
     suspend: bool = False  # Job
     paused: bool = False  # Deployment
+    active_deadline_seconds: int | None = None  # Job
 
 
 class WorkloadStatus(View, frozen=True):
@@ -52,6 +53,7 @@ class WorkloadStatus(View, frozen=True):
     desired_number_scheduled: int = 0  # DaemonSet
     succeeded: int = 0  # Job
     available_replicas: int = 0  # Deployment
+    start_time: Time | None = None  # Job
 
 
 class Workload(Object, frozen=True):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from podsteward.core.hooks import Hook
-from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
@@ -21,9 +20,9 @@ from podsteward.features.drain.kusionstack import (
     kusionstack_webhooks,
 )
 from podsteward.features.drain.ops import DrainCleanup
-from podsteward.features.gang.controller import Capacity
-from podsteward.features.gang.crds import POD_GROUPS, QUEUES
-from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.snapshots import Capacity
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.features.liveness.agent import role
 from podsteward.features.liveness.agents import Agents
@@ -111,12 +110,7 @@ class Caches(WatchedCluster):
 
     @cached_property
     def capacity(self) -> Capacity:
-        return Capacity(
-            self.store(resources.NODES, Node),
-            self.store(QUEUES, Queue, optional=True),
-            self.store(resources.RESOURCE_QUOTAS, ResourceQuota),
-            self.store(resources.PRIORITY_CLASSES, PriorityClass),
-        )
+        return Capacity.of(self)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -96,6 +96,12 @@ NAMES: dict[str, dict[str, str]] = {
         "account_of": "status_of",
         "account_of_group": "status_of_group",
     },
+    "features.gang.rules.admit": {
+        "TO_CREATE": "features.gang.rules.reservations:TO_CREATE",
+        "TO_SCHEDULE": "features.gang.rules.reservations:TO_SCHEDULE",
+        "WAITING_FOR_TURN": "features.gang.rules.reasons:WAITING_FOR_TURN",
+    },
+    "features.gang.rules.gang": {"owned_by": "features.gang.rules.owner:owned_by"},
     "features.gang.rules.lifecycle": {"Ruling": "GroupDecision", "back_in_line": "requeue"},
     "features.gang.rules.room": {"Room": "NodeCapacity"},
     "features.gang.rules.starvation": {"Kept": "StarvationReservations"},

@@ -7,10 +7,10 @@ from contextlib import suppress
 import msgspec
 
 from podsteward.core.errors import Problem
-from podsteward.core.objects import Condition, Object, View
+from podsteward.core.objects import Condition, Json, Object, View
 from podsteward.kube import own_objects
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError, Conflict, NotFound
+from podsteward.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from podsteward.kube.resources import (
     CONFIG_MAPS,
     CRDS,
@@ -39,25 +39,46 @@ class _CrdStatus(View, frozen=True):
     conditions: tuple[Condition, ...] | None = None
 
 
+class _CrdSpec(View, frozen=True):
+    versions: tuple[Json, ...] = ()
+
+
 class _Crd(Object, frozen=True):
+    spec: _CrdSpec = _CrdSpec()
     status: _CrdStatus = _CrdStatus()
 
 
 async def create_absent_crds(client: Client, config: Config) -> None:
     """Create the CRDs of the features that are on.
 
-    One that exists is never touched: it may be Volcano's.
+    One that exists may be Volcano's, and is left alone. One that we made gets today's columns.
     """
     for crd in (each for f in FEATURES if config.of(f).on for each in f.crds()):
         path = CRDS.at(name=crd["metadata"]["name"])
-        if await client.find(path, Object) is None:
+        if (found := await client.find(path, _Crd)) is None:
             with suppress(Conflict):
                 await client.create(CRDS.at(), crd)
+        elif patch := _new_columns(found, crd):
+            with suppress(Conflict, Forbidden):  # It works as well with its old ones.
+                await client.patch(path, patch)
         for _ in range(SETTLE_SECONDS * 10):
             conditions = (await client.get(path, _Crd)).status.conditions or ()
             if any((each.type, each.status) == ("Established", "True") for each in conditions):
                 break
             await asyncio.sleep(0.1)
+
+
+def _new_columns(found: _Crd, ours: Json) -> Json | None:
+    field, labels = "additionalPrinterColumns", ours["metadata"].get("labels", {})
+    if not (labels and labels.items() <= found.labels.items()):
+        return None
+    columns = {each["name"]: each[field] for each in ours["spec"]["versions"] if field in each}
+    versions = [
+        each | {field: columns[each["name"]]} if each["name"] in columns else each
+        for each in found.spec.versions
+    ]
+    patch = {"metadata": found.preconditions, "spec": {"versions": versions}}
+    return patch if versions != list(found.spec.versions) else None
 
 
 class Installation:

@@ -1,4 +1,4 @@
-"""Why a pod, a workload or a PodGroup is where it is."""
+"""Why a pod, a workload or one of a feature's own objects is where it is."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +25,7 @@ from podsteward.manager.near_misses import near_misses, on_namespace
 from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
 from podsteward.ops.preview import preview
 from podsteward.ops.timeline import Moment, timeline
+from podsteward.runtime.cluster import ListedCluster
 from podsteward.runtime.feature import GroupStatus
 
 _WORKLOADS = {
@@ -33,7 +34,9 @@ _WORKLOADS = {
     resources.STATEFUL_SETS: "sts",
     resources.DAEMON_SETS: "ds",
     resources.JOBS: "job",
+    resources.CRON_JOBS: "cj",
 }
+_CHILDREN = {resources.DEPLOYMENTS: resources.REPLICA_SETS, resources.CRON_JOBS: resources.JOBS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,8 @@ def parse_subject(words: list[str]) -> tuple[Resource, str]:
     kind, _, name = "/".join(words).rpartition("/")
     kind = kind.lower().partition(".")[0] or "pod"
     groups = {each: short for feature in FEATURES for each, short in feature.group_kinds.items()}
-    short_names = {PODS: "po"} | groups | _WORKLOADS
+    own = {each: kind.short_name for f in FEATURES for each, kind in f.own_kinds.items()}
+    short_names = {PODS: "po"} | groups | own | _WORKLOADS
     kinds = {
         spelling: each
         for each, short in short_names.items()
@@ -83,6 +87,8 @@ async def explain(
     switched_off: bool = False,
 ) -> Explanation:
     subject = f"{kind.kind.lower()}/{name}"
+    if not kind.namespaced:
+        return await _explain_own_kind(client, config, kind, name, now)
     whole = await client.find(kind.at(namespace, name), dict)
     if whole is None:
         raise Problem(f"there is no {subject} in the namespace {namespace}; name another with -n")
@@ -103,9 +109,9 @@ async def explain(
         groups = [each for each in explainer.groups() if each.object.uid == target.uid]
     else:
         owners = [msgspec.convert(whole, Workload)]
-        if kind is resources.DEPLOYMENTS:
+        if kind in _CHILDREN:
             with suppress(Forbidden):
-                children = await client.list_all(resources.REPLICA_SETS.at(namespace), Workload)
+                children = await client.list_all(_CHILDREN[kind].at(namespace), Workload)
                 owners += [each for each in children if _owned(each, {target.uid})]
         related += owners[1:]
         pods = [pod for pod in reader.pods if _owned(pod, {owner.uid for owner in owners})]
@@ -130,6 +136,25 @@ async def explain(
     moments = await timeline(client, namespace, related, detailed=kind == PODS)
     warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
     return Explanation(namespace, subject, findings, warnings, moments)
+
+
+async def _explain_own_kind(
+    client: Client, config: Config, kind: Resource, name: str, now: datetime
+) -> Explanation:
+    subject, feature = (
+        f"{kind.kind.lower()}/{name}",
+        next(f for f in FEATURES if kind in f.own_kinds),
+    )
+    cluster = ListedCluster(client)
+    statuses = feature.own_kinds[kind].explainer(config.context(feature, cluster))
+    await cluster.read()
+    findings = [Finding(each) for each in statuses(name, now)]
+    if not findings:
+        raise cluster.forbidden.get(kind.plural) or Problem(
+            f"there is no {subject}; see `kubectl get {kind.plural}`"
+        )
+    warnings = [f"you may not list {each}, so this may be incomplete" for each in cluster.forbidden]
+    return Explanation("", subject, findings, warnings, [])
 
 
 def _groups_of(reader: StatusReader, members: Sequence[Pod | Workload]) -> list[GroupStatus]:

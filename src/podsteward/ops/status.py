@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from podsteward.core.objects import EPOCH
+from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.ops.coverage import Coverage
 from podsteward.ops.feature_status import StatusReader
@@ -14,6 +15,8 @@ class Wait:
     namespace: str
     subject: str  # As `explain` takes it.
     status: FeatureStatus
+    workload: str = ""  # For a group: what its users know it by.
+    in_group: bool = False  # For a pod: its group's wait stands for it too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,16 +33,26 @@ class Overview:
 
 def waits(reader: StatusReader, now: datetime) -> list[Wait]:
     """List what is being held, drained or deferred, the longest wait first."""
+    groups = {
+        (each.status.feature, *each.object.key): each
+        for each in reader.enforced_groups()
+        if each.status.waiting_for
+    }
+
+    def has_group(pod: Pod, feature: str) -> bool:
+        return (feature, pod.namespace, reader.explainers[feature].group_name(pod)) in groups
+
     found = [
-        Wait(pod.namespace, f"pod/{pod.name}", status)
+        Wait(pod.namespace, f"pod/{pod.name}", status, in_group=has_group(pod, status.feature))
         for pod in reader.pods
         for status in reader.statuses(pod, now)
+        if status.waiting_for
     ]
     found += [
-        Wait(group.namespace, f"{kind.kind.lower()}/{group.name}", status)
-        for kind, group, status in reader.enforced_groups()
+        Wait(group.namespace, f"{kind.kind.lower()}/{group.name}", status, workload)
+        for kind, group, status, workload in groups.values()
     ]
     return sorted(
-        (each for each in found if each.status.waiting_for),
+        found,
         key=lambda each: (each.status.since or EPOCH, each.namespace, each.subject),
     )

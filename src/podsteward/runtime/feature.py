@@ -77,6 +77,18 @@ class GroupStatus(NamedTuple):
     resource: Resource
     object: Object
     status: FeatureStatus
+    workload: str = ""  # KIND/NAME of what it belongs to, by which its users know it.
+
+
+class OwnKind(NamedTuple, Generic[S]):
+    """OwnKind is how `explain` takes a kind of the feature's that belongs to no namespace.
+
+    `explainer` asks for its stores, and returns what tells of one object by its name. That is
+    nothing if there is no such object.
+    """
+
+    short_name: str
+    explainer: Callable[[Context[S]], Callable[[str, datetime], Sequence[FeatureStatus]]]
 
 
 class Explainer:
@@ -197,6 +209,7 @@ class Feature(Generic[S]):
     actions: Sequence[str] = ()  # What it counts in runtime/tally.py, for `status`.
     crds: Callable[[], Sequence[Json]] = tuple
     group_kinds: Mapping[Resource, str] = field(default_factory=dict)  # With their short names.
+    own_kinds: Mapping[Resource, OwnKind[S]] = field(default_factory=dict)
 
     hooks: Callable[[S], Sequence[tuple[Hook, str]]]  # Each with the CEL that selects for it.
     guards: Callable[[S], Sequence[Guard]] = lambda _: ()

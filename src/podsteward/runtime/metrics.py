@@ -1,7 +1,7 @@
 """The runtime's metrics. Those without our prefix keep the names that dashboards know."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -77,6 +77,25 @@ class GaugeByNamespace(Collector):
         yield family
 
 
+class GaugeTable(Collector):
+    """GaugeTable is a gauge whose series are worked out when it is scraped."""
+
+    def __init__(self, name: str, documentation: str, labels: Sequence[str]) -> None:
+        self._name, self._documentation, self._labels = name, documentation, labels
+        self._read: Callable[[], Iterable[tuple[Sequence[str], float]]] = tuple
+        REGISTRY.register(self)
+
+    def set_function(self, read: Callable[[], Iterable[tuple[Sequence[str], float]]]) -> None:
+        """`read` gives each series' labels and value."""
+        self._read = read
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
+        for labels, value in self._read():
+            family.add_metric(labels, value)
+        yield family
+
+
 class Bounded(Generic[M]):
     """Bounded is a counter or a histogram whose first label is the namespace.
 
@@ -108,7 +127,7 @@ def reporting(gauges: Mapping[Any, Callable[[], Any]]) -> Iterator[None]:
         yield
     finally:
         for gauge in gauges:
-            gauge.set_function(tuple if isinstance(gauge, GaugeByNamespace) else lambda: 0)
+            gauge.set_function((lambda: 0) if isinstance(gauge, Gauge) else tuple)
 
 
 def observe_request(method: str, code: str) -> None:

@@ -57,6 +57,7 @@
           - {name: Runnings, type: integer, jsonPath: .status.running}
           - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
           - {name: Queue, type: string, jsonPath: .spec.queue}
+          - {name: Workload, type: string, jsonPath: '.metadata.annotations.podsteward\.io/workload'}
           - {name: Waiting for, type: string, jsonPath: '.status.conditions[?(@.type=="Unschedulable")].message'}
           - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Unschedulable")].reason', priority: 1}
 

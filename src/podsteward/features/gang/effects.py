@@ -10,8 +10,14 @@ from podsteward.core.objects import micro_timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Owner
-from podsteward.features.gang.rules.membership import releasing, suspending
+from podsteward.features.gang.rules.membership import (
+    noting_resumed,
+    releasing,
+    suspending,
+    untracking,
+)
+from podsteward.features.gang.rules.owner import Owner
+from podsteward.features.gang.rules.steering import Steering
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, NotFound, TooManyRequests
 from podsteward.kube.resources import JOBS, PODS
@@ -41,11 +47,13 @@ class Effects:
     def _forget(self, pod: Pod) -> None:
         self._deleted.pop(pod.uid, None)
 
-    async def release(self, pod: Pod) -> None:
+    async def release(self, pod: Pod, steering: Steering | None = None) -> None:
         if self._pods.get(pod.key) is not pod:
             return  # It has changed, so another pass is due.
         if pod not in self._releases:
-            self._releases.stage(pod, releasing(pod))
+            self._releases.stage(
+                pod, releasing(pod, steering.patch(pod.spec) if steering else None)
+            )
         async with self._slots:
             await self._releases.send(pod)
 
@@ -54,6 +62,8 @@ class Effects:
             return
         try:
             async with self._slots:
+                if patch := untracking(pod):
+                    await self._client.patch(PODS.at(*pod.key), patch)
                 await self._client.delete(PODS.at(*pod.key), {"preconditions": {"uid": pod.uid}})
         except TooManyRequests as refusal:
             if traffic.UNDER_WAY not in str(refusal):
@@ -63,6 +73,9 @@ class Effects:
 
     async def set_suspended(self, job: Workload, suspended: bool) -> None:
         await change(self._client, JOBS.at(*job.key), suspending(job, suspended))
+
+    async def note_resumed(self, job: Workload) -> None:
+        await change(self._client, JOBS.at(*job.key), noting_resumed(job))
 
     def wake(self, owners: Iterable[Owner], now: datetime) -> Iterator[Awaitable[None]]:
         """Wake the owners that are due, with a back-off for each.

@@ -2,27 +2,26 @@
 
 from functools import partial
 
-from podsteward.core.node import Node
 from podsteward.core.pod import Pod
 from podsteward.features.gang import declarations, hooks
-from podsteward.features.gang.controller import Capacity, GangController
+from podsteward.features.gang.controller import GangController
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
 from podsteward.features.gang.ops import GangCleanup, GangExplainer, GangScanner, check_crds
-from podsteward.features.gang.rules.objects import PodGroup, PriorityClass, Queue, ResourceQuota
+from podsteward.features.gang.queues import QueueReader
+from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.rules.risks import PARTIAL_START
 from podsteward.features.gang.settings import GangSettings
+from podsteward.features.gang.snapshots import Capacity
 from podsteward.features.gang.stage import GangStage
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.resources import (
-    NODES,
     PODS,
-    PRIORITY_CLASSES,
-    RESOURCE_QUOTAS,
 )
 from podsteward.runtime.feature import (
     Context,
     Controller,
     Feature,
+    OwnKind,
 )
 from podsteward.runtime.workloads import Workloads
 
@@ -46,12 +45,7 @@ def _controllers(context: Context[GangSettings]) -> dict[str, Controller]:
         pods=cluster.store(PODS, Pod),
         groups=cluster.store(POD_GROUPS, PodGroup, optional=True),
         workloads=Workloads(cluster),
-        capacity=Capacity(
-            cluster.store(NODES, Node),
-            cluster.store(QUEUES, Queue, optional=True),
-            cluster.store(RESOURCE_QUOTAS, ResourceQuota),
-            cluster.store(PRIORITY_CLASSES, PriorityClass),
-        ),
+        capacity=Capacity.of(cluster),
         volcano=VolcanoDetector(context.settings, cluster),
         exempt=context.exempt,
     )
@@ -68,6 +62,7 @@ FEATURE = Feature(
     actions=[declarations.HELD],
     crds=definitions,
     group_kinds={POD_GROUPS: "pg"},
+    own_kinds={QUEUES: OwnKind("q", lambda context: QueueReader(context).explain)},
     hooks=hooks.hooks,
     stage=_stage,
     controllers=_controllers,

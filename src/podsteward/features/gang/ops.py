@@ -52,7 +52,9 @@ class GangExplainer(Explainer):
         return status_of(pod, group, self._settings)
 
     def groups(self) -> Iterable[GroupStatus]:
-        return (GroupStatus(POD_GROUPS, each, status_of_group(each)) for each in self._groups)
+        for each in self._groups:
+            workload = each.annotations.get(keys.WORKLOAD, "")
+            yield GroupStatus(POD_GROUPS, each, status_of_group(each), workload)
 
     def group_name(self, member: Pod | Workload) -> str | None:
         if isinstance(member, Pod):

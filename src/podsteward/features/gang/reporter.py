@@ -1,4 +1,4 @@
-"""Writes the status that decides nothing, apart from the pass, so that it never delays one."""
+"""Writes the status of Queues, apart from the pass, so that it never delays one."""
 
 from datetime import datetime, timedelta
 
@@ -7,18 +7,18 @@ from podsteward.kube.client import Client
 from podsteward.runtime import clock
 from podsteward.runtime.queue import WorkQueue
 
-# "1 free" changes with every pod in the cluster. This bounds the writes for each object.
+# A status may change with every pod. This bounds the writes for each object.
 MIN_INTERVAL = timedelta(seconds=1)
 
 
 class Reporter:
-    """Reporter writes the status of PodGroups and Queues, once a second for each at most."""
+    """Reporter writes status patches, once a second for each object at most."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._due: dict[str, Json] = {}  # Merge patches by path. Each names the version it is for.
         self._rests_until: dict[str, datetime] = {}
-        self._queue: WorkQueue[str] = WorkQueue("gang-status", self._write, workers=2)
+        self._queue: WorkQueue[str] = WorkQueue("queue-status", self._write, workers=2)
 
     async def run(self) -> None:
         await self._queue.run()

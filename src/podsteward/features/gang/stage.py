@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from podsteward.core.errors import Problem
 from podsteward.core.hooks import MUTATE
 from podsteward.core.objects import Key
@@ -15,6 +17,7 @@ from podsteward.features.gang.rules.hold import (
     admit_strictly,
     budget_refusal,
     leave_group,
+    standing_in,
 )
 from podsteward.features.gang.rules.membership import generated_name, group_of
 from podsteward.features.gang.rules.objects import PodGroup
@@ -44,6 +47,22 @@ class GangStage(Stage):
         self._client = client.unthrottled() if client else None
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
+        if not (
+            self._settings.stand_in_for_volcano
+            and pod.spec.scheduler_name == keys.VOLCANO
+            and not (self._volcano and self._volcano.volcano_runs)
+        ):
+            return await self._hold(pod, request)
+        if not self._admitter_active:  # Nobody would ever admit its group.
+            return standing_in(PASS)
+        spec = replace(pod.spec, scheduler_name=keys.DEFAULT_SCHEDULER)
+        return standing_in(await self._hold(replace(pod, spec=spec), request))
+
+    @property
+    def _admitter_active(self) -> bool:
+        return self._volcano.admitter_active if self._volcano else self._settings.admitter != "off"
+
+    async def _hold(self, pod: Draft, request: Request) -> Verdict:
         name = group_of(pod, self._settings)
         if name is None or self._settings.hold == "strict":
             return PASS
@@ -54,9 +73,7 @@ class GangStage(Stage):
         if name == generated_name(""):  # A pod with no owner has no UID yet either.
             name = generated_name("of-this-pod")
         key = (request.namespace, name)
-        active = (
-            self._volcano.admitter_active if self._volcano else self._settings.admitter != "off"
-        )
+        active = self._admitter_active
         verdict = admit_member(
             pod, name, self._groups.get(key), self._settings, admitter_active=active
         )

@@ -9,8 +9,13 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Gang, Owner
-from podsteward.features.gang.rules.membership import asked_min_member, wants_automatic_group
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.membership import (
+    asked_min_member,
+    generated_name,
+    wants_automatic_group,
+)
+from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.settings import GangSettings
 
 
@@ -58,14 +63,17 @@ def outdated_spec(gang: Gang, settings: GangSettings) -> Json | None:
 
 
 def obsolete(gang: Gang) -> bool:
-    """Return whether the group is ours and its owner is scaled to 0. The garbage collector takes the
-    others.
+    """Return whether the group is ours, and has no use.
+
+    Its owner may be scaled to 0, or have another UID since a restore from a backup. The garbage
+    collector takes the others.
     """
-    return (
-        gang.group.labels.get(keys.MANAGED_BY) == keys.US
-        and not gang.active
-        and any(owner.kind != "Job" and owner.workload.spec.replicas == 0 for owner in gang.owners)
-    )
+    if gang.group.labels.get(keys.MANAGED_BY) != keys.US or gang.active:
+        return False
+    if not gang.owners:
+        automatic = gang.group.name.startswith(generated_name(""))
+        return automatic and (gang.group.waiting or gang.record is None)
+    return any(owner.kind != "Job" and owner.workload.spec.replicas == 0 for owner in gang.owners)
 
 
 def misplaced_min_member(workload: Workload) -> Notice | None:

@@ -2,8 +2,9 @@
 
 import re
 
-from podsteward.core.patch import Append, Edit, RemoveItem, SetKey
+from podsteward.core.patch import Append, Edit, RemoveItem, SetField, SetKey
 from podsteward.core.pod import Pod
+from podsteward.core.settings import DAY
 from podsteward.core.text import is_object_name, quoted
 from podsteward.core.verdict import Allow, Deny, Verdict
 from podsteward.features.gang import keys
@@ -14,6 +15,7 @@ from podsteward.features.gang.rules.membership import (
     wants_automatic_group,
 )
 from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.recovery import asked_recovery_seconds
 from podsteward.features.gang.settings import GangSettings
 
 _RETRYING_OWNERS = {("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")}
@@ -69,6 +71,15 @@ def leave_group(pod: Pod) -> Allow:
     return Allow("Copy", tuple(edits), "take the copy out of its original's gang")
 
 
+def standing_in(verdict: Verdict) -> Verdict:
+    """Add to a verdict that the pod goes to the default scheduler, in place of Volcano's."""
+    if isinstance(verdict, Deny):
+        return verdict
+    change = " and ".join(filter(None, ("send the pod to the default scheduler", verdict.change)))
+    edits = (SetField("/spec/schedulerName", keys.DEFAULT_SCHEDULER), *verdict.edits)
+    return Allow(verdict.reason or "StoodIn", edits, change, verdict.warnings)
+
+
 def admit_member(
     pod: Pod, name: str, group: PodGroup | None, settings: GangSettings, *, admitter_active: bool
 ) -> Verdict:
@@ -83,6 +94,12 @@ def admit_member(
         value = quoted(pod.annotations[keys.MIN_MEMBER])
         warnings.append(f"{keys.MIN_MEMBER} is {value}, so 1 applies; expected a number above 0")
 
+    if (text := pod.annotations.get(keys.RECOVERY_SECONDS)) and asked_recovery_seconds(
+        text
+    ) is None:
+        expected = f"expected a whole number of seconds from 0 to {DAY}"
+        warnings.append(f"{keys.RECOVERY_SECONDS} is {quoted(text)}, and is ignored; {expected}")
+
     def allow(reason: str, *warning: str) -> Allow:
         return Allow(reason, warnings=(*warnings, *warning))
 
@@ -96,6 +113,7 @@ def admit_member(
             )
     record = group.admission if group else None
     phase = record.phase if record else group.status.phase if group else "Pending"
+    phase = "Pending" if record and record.never_started else phase
     owner = pod.controller
     retries = owner is not None and (owner.api_version, owner.kind) in _RETRYING_OWNERS
     refusing = volcano or settings.hold == "deny" or (record is not None and record.refusing)
@@ -112,7 +130,11 @@ def admit_member(
             "GroupCompleted", f"PodGroup {name} is Completed and holds no pod; recreate it"
         )
     # While our own admission may still be rolled back, only the admitter lets a pod go.
-    if volcano or not (phase == "Pending" or (phase == "Inqueue" and record)):
+    held = phase == "Pending" or (record is not None and phase == "Inqueue")
+    # And only the admitter knows to which domain a further member must go.
+    if group and record and admitter_active:
+        held |= any(keys.TOPOLOGY_REQUIRED in each.annotations for each in (pod, group))
+    if volcano or not held:
         return allow("GroupPending" if phase == "Pending" else "GroupAdmitted")
     if pod.spec.node_name:
         return allow("Bound", f"spec.nodeName is set, so this pod cannot wait for PodGroup {name}")

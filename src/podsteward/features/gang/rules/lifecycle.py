@@ -1,5 +1,6 @@
 """What becomes of a group once it is admitted: placed, rolled back, or finished."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -9,10 +10,14 @@ from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Gang, Owner, owned_by
+from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.membership import gated
 from podsteward.features.gang.rules.min_member import Wait
+from podsteward.features.gang.rules.naming import gang_name
 from podsteward.features.gang.rules.objects import Admission
+from podsteward.features.gang.rules.owner import Owner, owned_by
+from podsteward.features.gang.rules.recovery import is_short, recovery_seconds, shortfall
+from podsteward.features.gang.rules.steering import Steering
 from podsteward.features.gang.settings import GangSettings
 
 MAX_BACKOFF_SECONDS = 3600
@@ -38,24 +43,54 @@ class GroupDecision:
     delete: list[Pod] = field(default_factory=list)
     suspend: list[Owner] = field(default_factory=list)
     wake_at: datetime | None = None
+    steering: Mapping[str, Steering] = field(default_factory=dict)  # For `release`, by pod UID.
+    overdue: bool = False  # It has been short of members for longer than it may be.
+    # While this is set, `wait` says only that the gang is in line. Saying why takes longer.
+    explain: Callable[[], Wait] | None = None
+
+    def explained(self) -> Wait | None:
+        if self.explain:
+            self.wait, self.explain = self.explain(), None
+        return self.wait
 
 
 def advance(
     gang: Gang, record: Admission, settings: GangSettings, *, now: datetime
 ) -> GroupDecision:
     """Move a group on. A decision that is Pending with no `wait` is a candidate for admission."""
+    if record.never_started:
+        again = gang.active or gang.lacking
+        return requeue(gang, record, "it has new members") if again else GroupDecision(gang, record)
     if record.phase in ("Running", "Completed"):
-        return _after_start(gang, record)
-    if record.rolling_back or (record.retry_at and now < record.retry_at):
+        return _after_start(gang, record, settings, now)
+    if record.rolling_back or (record.retry_at and now < record.retry_at and not _ended(gang)):
         return _backing_off(gang, record, now)
-    if gang.placed >= gang.group.min_member and not gang.idle:
+    if gang.is_whole and not gang.idle:
         note = f"{gang.placed} members are placed, of the {gang.group.min_member} needed"
-        return GroupDecision(
-            gang, Admission(record.uid, "Running", record.attempt), None, Notice("Placed", note)
-        )
+        return _started(gang, record, note, now)
     if record.phase == "Inqueue":
         return _placing(gang, record, settings, now)
+    if gang.owners and any(o.in_rollout and o.wants and not o.superseded for o in gang.owners):
+        return _started(gang, record, "It takes over, pod by pod, from a ReplicaSet that runs", now)
+    if _ended(gang):
+        done = Admission(record.uid, "Completed", record.attempt, never_started=True)
+        return GroupDecision(gang, done, notice=Notice("Completed", "It ended while it waited"))
     return GroupDecision(gang, record, Wait("NotEnoughTasks", _IDLE) if gang.idle else None)
+
+
+def _ended(gang: Gang) -> bool:
+    """Return whether a waiting gang's Jobs are over, or it is a finished group's restored copy."""
+    if gang.active:
+        return False
+    if gang.owners:
+        return all(owner.finished for owner in gang.owners)
+    original = gang.group.original_admission
+    return original is not None and original.phase == "Completed"
+
+
+def _started(gang: Gang, record: Admission, note: str, now: datetime) -> GroupDecision:
+    running = Admission(record.uid, "Running", record.attempt, record.admitted or now)
+    return GroupDecision(gang, running, None, Notice("Placed", note))
 
 
 def requeue(gang: Gang, record: Admission, why: str) -> GroupDecision:
@@ -91,47 +126,85 @@ def yield_quota(decision: GroupDecision, *, now: datetime) -> None:
         )
 
 
-def _after_start(gang: Gang, record: Admission) -> GroupDecision:
+def _after_start(
+    gang: Gang, record: Admission, settings: GangSettings, now: datetime
+) -> GroupDecision:
     if gang.idle:
         return requeue(gang, record, _IDLE)
     if gang.empty:
-        done = replace(record, phase="Completed")
+        done = replace(record, phase="Completed", short_since=None)
         return GroupDecision(gang, done, notice=Notice("Completed", "Every member has ended"))
-    wait = None
-    # Members that are merely finishing are no loss. Deleting survivors could take a service down.
-    if gang.placed < gang.group.min_member and (gang.active or gang.lacking):
-        message = (
-            f"needs {gang.group.min_member} members, {gang.placed} are placed; the rest run on"
-        )
-        wait = Wait("MembersLost", message, needs_a_person=True)
     note = "New pods passed this finished group unchecked; give each run a group of its own"
     reused = Notice("GroupReused", note, warning=True) if record.phase == "Completed" else None
-    return GroupDecision(gang, replace(record, phase="Running"), wait, reused, release=gang.held)
+    running = replace(record, phase="Running", short_since=None)
+    decision = GroupDecision(gang, running, None, reused, release=gang.held)
+    if not is_short(gang):
+        return decision
+    if seconds := recovery_seconds(gang, settings):
+        decision.record = replace(running, short_since=(since := record.short_since or now))
+        decision.overdue = now >= (due := since + timedelta(seconds=seconds))
+        decision.wake_at = None if decision.overdue else due
+    decision.wait = shortfall(gang, overdue=decision.overdue)
+    return decision
 
 
 def _placing(gang: Gang, record: Admission, settings: GangSettings, now: datetime) -> GroupDecision:
     if not (gang.active or gang.lacking or (gang.assumed and not record.released)):
         if record.released and gang.pods and all(pod.finished for pod in gang.pods):
-            return _after_start(gang, record)
+            return _after_start(gang, record, settings, now)
         return requeue(gang, record, "its members are gone")
     release = [pod for pod in gang.core if gated(pod)] if record.released else []
     deadline = (record.admitted or now) + timedelta(seconds=settings.placement_seconds)
     if now < deadline:
         return GroupDecision(gang, record, release=release, wake_at=deadline)
     late = f"only {gang.placed} of {gang.group.min_member} members were placed in time"
-    if not all(_may_delete(gang, pod) for pod in _loose(gang)):
+    if not can_return(gang):
         message = (
             f"{late}, and pods with no owner would never come back; delete them, "
             f'or annotate the group {keys.ROLL_BACK_BARE_PODS}: "true"'
         )
         return GroupDecision(gang, record, Wait("PartialGang", message, True), release=release)
+    rolled = _rolling_back(record, settings, now)
+    notice = Notice("RolledBack", f"Rolling back: {late}", warning=True)
+    return GroupDecision(gang, rolled, _retry_wait(rolled), notice)
+
+
+def _rolling_back(record: Admission, settings: GangSettings, now: datetime) -> Admission:
     pause = min(
         settings.backoff_seconds << min(max(record.attempt - 1, 0), 12), MAX_BACKOFF_SECONDS
     )
     retry_at = now + timedelta(seconds=max(pause, settings.backoff_seconds))
-    rolled = Admission(record.uid, attempt=record.attempt, rolling_back=True, retry_at=retry_at)
-    notice = Notice("RolledBack", f"Rolling back: {late}", warning=True)
-    return GroupDecision(gang, rolled, _retry_wait(rolled), notice)
+    return Admission(record.uid, attempt=record.attempt, rolling_back=True, retry_at=retry_at)
+
+
+def give_up(
+    decision: GroupDecision, waiter: Gang, settings: GangSettings, *, now: datetime
+) -> None:
+    """Roll back a gang that is short of members. It backs off, or it would take its room again."""
+    rolled = _rolling_back(decision.record, settings, now)
+    note = f"It is short of members, and {gang_name(waiter, seen_from=decision.gang)} waits"
+    _leave(decision, replace(rolled, short_since=decision.record.short_since))
+    decision.notice = Notice("GaveUpRoom", f"{note}; it returns to the line", warning=True)
+
+
+def give_way(decision: GroupDecision, claimant: Gang) -> None:
+    """Roll back a victim of preemption. It is in line again as soon as its pods are gone."""
+    record, name = decision.record, gang_name(claimant, seen_from=decision.gang)
+    _leave(
+        decision,
+        Admission(record.uid, attempt=record.attempt, rolling_back=True, preempted_by=name),
+    )
+    note = f"It gives its room to {name}, of Queue {claimant.group.queue}, and returns to the line"
+    decision.notice = Notice("Preempted", note, warning=True)
+
+
+def _leave(decision: GroupDecision, record: Admission) -> None:
+    decision.record, decision.wait, decision.release = record, _retry_wait(record), []
+
+
+def can_return(gang: Gang) -> bool:
+    """Return whether the gang's pods may be deleted, as something would make them again."""
+    return all(_may_delete(gang, pod) for pod in _loose(gang))
 
 
 def _loose(gang: Gang) -> list[Pod]:
@@ -147,8 +220,8 @@ def _may_delete(gang: Gang, pod: Pod) -> bool:
 def _backing_off(gang: Gang, record: Admission, now: datetime) -> GroupDecision:
     leaving = gang.held if record.refusing else _loose(gang)
     loose = [pod for pod in leaving if _may_delete(gang, pod)] if record.rolling_back else []
-    # A deleted pod would count against a Job's backoffLimit. A suspension does not.
-    jobs = [owner for owner in gang.owners if owner.kind == "Job" and not owner.finished]
+    # A suspension fails no pod. A Job that somebody would resume has its pods deleted instead.
+    jobs = [o for o in gang.owners if o.kind == "Job" and not (o.finished or o.resumed_by_another)]
     ours = [job for job in jobs if job.suspended_by_us or not job.workload.spec.suspend]
     delete = [p for p in loose if p.active and not any(owned_by(p, job.workload) for job in jobs)]
     return GroupDecision(
@@ -164,7 +237,8 @@ def _backing_off(gang: Gang, record: Admission, now: datetime) -> GroupDecision:
 def _retry_wait(record: Admission) -> Wait:
     if record.refusing:
         return Wait("QuotaExceeded", "gives its gated pods back, since the quota cannot take all")
+    if record.preempted_by:
+        return Wait("Preempted", f"gives its room to {record.preempted_by}, and then waits in line")
     when = f" at {timestamp(record.retry_at)}" if record.retry_at else ""
-    return Wait(
-        "BackingOff", f"attempt {record.attempt} was not placed in time; it is tried again{when}"
-    )
+    fault = "was short of members" if record.short_since else "was not placed in time"
+    return Wait("BackingOff", f"attempt {record.attempt} {fault}; it is tried again{when}")

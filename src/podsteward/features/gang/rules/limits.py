@@ -8,6 +8,7 @@ from podsteward.core.text import quoted
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.objects import Queue, ResourceQuota
 from podsteward.features.gang.rules.shape import Shape, Usage
+from podsteward.features.gang.rules.shares import Terms, readable_terms
 from podsteward.features.gang.rules.shortage import needs_text
 
 
@@ -16,6 +17,8 @@ class Limits:
 
     def __init__(self, queues: Iterable[Queue], quotas: Iterable[ResourceQuota]) -> None:
         self.queues = {"default": Queue()} | {queue.name: queue for queue in queues}
+        self.terms = readable_terms(self.queues)
+        self._guaranteed = {name: t.guarantee for name, t in self.terms.items() if t.guarantee}
         self.allocated: dict[str, Usage] = defaultdict(Counter)  # By queue.
         self._promised: dict[str, Usage] = defaultdict(Counter)  # By namespace, in quota's terms.
         self._quotas: dict[str, list[ResourceQuota]] = defaultdict(list)
@@ -27,7 +30,13 @@ class Limits:
         self, queue: str, usage: Usage, namespace: str, uncreated: Mapping[Shape, int]
     ) -> None:
         self.allocated[queue].update(usage)
-        self._promised[namespace].update(_quota_usage(uncreated))
+        if uncreated:
+            self._promised[namespace].update(_quota_usage(uncreated))
+
+    def guaranteed_to_others(self, queue: str) -> dict[str, Usage]:
+        """Return, by queue, what the others are guaranteed and do not use. It is never lent."""
+        others = ((name, each) for name, each in self._guaranteed.items() if name != queue)
+        return {name: Counter(each) - self.allocated[name] for name, each in others}
 
     def queue_refusal(self, name: str, usage: Usage) -> Wait | None:
         """Return a refusal that no amount of waiting for other gangs would end, if there is one."""
@@ -37,14 +46,24 @@ class Limits:
         if queue.status.state not in ("", "Open"):
             return Wait("QueueClosed", f"Queue {name} is {queue.status.state}; open it", True)
         try:
-            short = _short(usage, amounts(queue.spec.capability), Counter(), "in all")
+            capability = (self.terms.get(name) or Terms.of(queue)).capability
         except BadQuantity as error:
-            return Wait("Malformed", f"Queue {name}: spec.capability: {error}", True)
+            places = "its capability, deserved and guarantee"
+            return Wait("Malformed", f"Queue {name}: {error}; check {places}", True)
+        short = capability and _short(usage, capability, Counter(), "in all")
         return Wait("NeverFits", f"{short} in Queue {name}", True) if short else None
 
+    def over_capability(self, name: str, usage: Usage, freed: Mapping[str, int] = {}) -> list[str]:
+        """List the resources for which a queue has no room, even after it gets `freed` back."""
+        used = self.allocated[name]
+        return [
+            resource
+            for resource, most in self.terms[name].capability.items()
+            if usage[resource] and usage[resource] > most - used[resource] + freed.get(resource, 0)
+        ]
+
     def queue_shortage(self, name: str, usage: Usage) -> Wait | None:
-        capability = amounts(self.queues[name].spec.capability)
-        short = _short(usage, capability, self.allocated[name], "free")
+        short = _short(usage, self.terms[name].capability, self.allocated[name], "free")
         return Wait("QueueFull", f"{short} in Queue {name}") if short else None
 
     def quota_shortage(

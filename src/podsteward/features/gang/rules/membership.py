@@ -12,6 +12,7 @@ OTHERS_LABELS = (
     "kueue.x-k8s.io/pod-group-name",
     "scheduling.x-k8s.io/pod-group",
 )
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 def generated_name(uid: str) -> str:
@@ -67,10 +68,15 @@ def gated(pod: Pod) -> bool:
     return any(gate.name == keys.GATE for gate in pod.spec.scheduling_gates)
 
 
-def releasing(pod: Pod) -> Json:
-    """Return the patch that removes our gate alone, from this very pod."""
+def is_unschedulable(pod: Pod) -> bool:
+    verdict = pod.condition("PodScheduled")
+    return verdict is not None and verdict.reason == "Unschedulable"
+
+
+def releasing(pod: Pod, also: Json | None = None) -> Json:
+    """Return the patch that removes our gate alone, from this very pod. `also` goes in its spec."""
     others = [gate for gate in pod.spec.scheduling_gates if gate.name != keys.GATE]
-    return {"metadata": pod.preconditions, "spec": {"schedulingGates": others}}
+    return {"metadata": pod.preconditions, "spec": {"schedulingGates": others} | (also or {})}
 
 
 def suspending(job: Workload, suspended: bool) -> Json:
@@ -80,3 +86,16 @@ def suspending(job: Workload, suspended: bool) -> Json:
     """
     metadata = job.preconditions | {"annotations": {keys.SUSPENDED: job.uid if suspended else None}}
     return {"metadata": metadata, "spec": {"suspend": suspended}}
+
+
+def noting_resumed(job: Workload) -> Json:
+    """Return the patch that notes that somebody else has resumed a Job that we suspended."""
+    annotations = {keys.SUSPENDED: None, keys.RESUMED: job.uid}
+    return {"metadata": job.preconditions | {"annotations": annotations}}
+
+
+def untracking(pod: Pod) -> Json | None:
+    """Return the patch after which a pod's deletion is no failure of its Job, as in a suspension."""
+    others = [each for each in pod.metadata.finalizers if each != _JOB_TRACKING]
+    tracked = len(others) < len(pod.metadata.finalizers)
+    return {"metadata": pod.preconditions | {"finalizers": others}} if tracked else None

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from podsteward.features.gang.rules.gang import Gang, Owner, owned_by
+from podsteward.core.text import quoted, some_of
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.owner import Owner, owned_by
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +18,7 @@ class Wait:
 def unreachable(gang: Gang) -> Wait | None:
     """Say why the group can never have enough members, as the missing ones wait for those we hold."""
     owners = [owner for owner in gang.owners if owner.wants]
-    if not owners:
+    if not owners or gang.group.controller:  # An operator may make pods that we know nothing of.
         return None
     others = sum(not any(owned_by(pod, o.workload) for o in owners) for pod in gang.active)
     reach = gang.succeeded + others + sum(_at_once(owner, gang) for owner in owners)
@@ -40,15 +43,17 @@ def _cause(owner: Owner) -> str:
     if owner.kind == "Job":
         return f"{name} runs {owner.wants} (raise its parallelism and completions)"
     if above and above.kind == "Deployment":
-        remedy = "raise replicas, or roll out with maxSurge: 100% or strategy Recreate"
-        return f"{name} is scaled to {owner.wants} ({remedy})"
+        return f"{name} is scaled to {owner.wants} (raise the Deployment's replicas)"
     return f"{name} has {owner.wants} (raise that, or lower minMember)"
 
 
 def too_few(gang: Gang) -> Wait:
     present = gang.succeeded + len(gang.core)
     message = f"needs {gang.group.min_member} members, {present} exist"
-    if foreign := len(gang.active) - len(gang.core):
+    if gang.short_tasks:
+        tasks = [f"{n} more of task {quoted(task)}" for task, n in gang.short_tasks.items()]
+        message = f"needs {some_of(tasks)}, by minTaskMember and the annotation {keys.TASK}"
+    elif foreign := len(gang.active) - len(gang.core):
         message += f" and {foreign} wait under another scheduling gate"
     elif gang.core and not gang.lacking:
         message += "; if a held pod is the one that creates the others, take it out of the group"

@@ -1,76 +1,21 @@
-"""Which nodes a pod may use, and whether a gang fits on them.
-
-A set of nodes is an int with one bit for each. That makes a question about 2,000 nodes a handful
-of machine operations, and so a pass costs by the number of groups, not groups times nodes.
-"""
+"""The room on each node, and whether pods fit in it by their requests alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import reduce
-from operator import and_, or_
-from typing import TypeAlias
 
-from podsteward.core.node import Node, Taint
-from podsteward.core.placement import is_untolerated
-from podsteward.core.selector import NodeSelectorTerm, Requirement
-from podsteward.features.gang.rules.shape import Placement, Shape, total
+from podsteward.features.gang.rules.eligibility import (
+    MAX_REMEMBERED,
+    Eligibility,
+    NodeSet,
+    numbers_in,
+    union,
+)
+from podsteward.features.gang.rules.shape import Shape, total
 from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
 
-NodeSet: TypeAlias = int
-_Index: TypeAlias = Mapping[str, Mapping[str, NodeSet]]  # By key, then by value.
-
-
-def _members(nodes: NodeSet) -> Iterator[int]:
-    while nodes:
-        lowest = nodes & -nodes
-        yield lowest.bit_length() - 1
-        nodes ^= lowest
-
-
-class Eligibility:
-    """Eligibility says which nodes a pod's selectors, required node affinity and tolerations allow."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.all: NodeSet = (1 << len(nodes)) - 1
-        self._labels: dict[str, dict[str, NodeSet]] = defaultdict(lambda: defaultdict(int))
-        self._fields = {"metadata.name": {node.name: 1 << n for n, node in enumerate(nodes)}}
-        self._tainted: dict[Taint, NodeSet] = defaultdict(int)
-        self._known: dict[Placement, NodeSet] = {}
-        for n, node in enumerate(nodes):
-            for key, value in node.labels.items():
-                self._labels[key][value] |= 1 << n
-            for taint in node.spec.taints:
-                self._tainted[taint] |= 1 << n
-
-    def of(self, placement: Placement) -> NodeSet:
-        if (nodes := self._known.get(placement)) is not None:
-            return nodes
-        nodes = self.all
-        for key, value in placement.node_selector:
-            nodes &= self._labels.get(key, {}).get(value, 0)
-        if placement.affinity:
-            nodes &= reduce(or_, map(self._term, placement.affinity.node_selector_terms), 0)
-        for taint, tainted in self._tainted.items():
-            if is_untolerated(taint, placement.tolerations):
-                nodes &= ~tainted
-        self._known[placement] = nodes
-        return nodes
-
-    def _term(self, term: NodeSelectorTerm) -> NodeSet:
-        sets = [self._meeting(each, self._labels) for each in term.match_expressions]
-        sets += [self._meeting(each, self._fields) for each in term.match_fields]
-        return reduce(and_, sets) if sets else 0  # An empty term selects no node.
-
-    def _meeting(self, requirement: Requirement, index: _Index) -> NodeSet:
-        by_value = index.get(requirement.key, {})
-        values: Iterable[str] = requirement.values
-        if requirement.operator in ("Exists", "DoesNotExist"):
-            values = by_value
-        elif requirement.operator not in ("In", "NotIn"):
-            values = (each for each in by_value if requirement.matches({requirement.key: each}))
-        nodes = reduce(or_, (by_value.get(value, 0) for value in values), 0)
-        return self.all & ~nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
+_MAX_CHANGES = 100  # Nodes. Beyond this, a column is quicker made anew than changed.
 
 
 class _Column:
@@ -79,12 +24,21 @@ class _Column:
     """
 
     def __init__(self, values: Sequence[int]) -> None:
-        width = max(values, default=0).bit_length()
-        rows = (format(max(value, 0), f"0{width}b") for value in reversed(values))
-        self._slices = [int("".join(bits), 2) for bits in zip(*rows, strict=True)][::-1]
+        width = max(max(values, default=0).bit_length(), 1)
+        digits = "".join(format(max(value, 0), f"0{width}b") for value in reversed(values))
+        self._slices = [int(digits[bit::width] or "0", 2) for bit in reversed(range(width))]
+
+    def changed(self, values: Mapping[int, int]) -> "_Column":
+        twin, others = copy(self), ~union(1 << node for node in values)
+        twin._slices = [ones & others for ones in self._slices]
+        for node, value in values.items():
+            twin._slices += [0] * (value.bit_length() - len(twin._slices))
+            for bit in numbers_in(max(value, 0)):
+                twin._slices[bit] |= 1 << node
+        return twin
 
     def at_least(self, number: int, among: NodeSet) -> NodeSet:
-        if number >> len(self._slices):
+        if not among or number >> len(self._slices):
             return 0
         nodes = among  # Those that are no less in the bits seen so far, lowest first.
         for bit, ones in enumerate(self._slices):
@@ -102,94 +56,131 @@ class Packing:
     taken: dict[int, Counter[str]]  # By the node's number.
 
 
+def slots(shape: Shape, room: Mapping[str, int], taken: Mapping[str, int] = {}) -> int:
+    """Count the pods of a shape that fit in one node's room."""
+    each = ((room.get(name, 0) - taken.get(name, 0)) // n for name, n in shape.requests)
+    return max(0, min(each))
+
+
 class Pool:
-    """Pool is the room on each node."""
+    """Pool is the room on each node. It never changes, so it remembers its answers."""
 
     def __init__(self, eligibility: Eligibility, room: Sequence[Mapping[str, int]]) -> None:
-        self._eligibility, self._room = eligibility, room
+        self.eligibility, self.room = eligibility, room
         self._columns: dict[str, _Column] = {}
         self._candidates: dict[Shape, NodeSet] = {}
+        self._sums: dict[tuple[str, NodeSet], int] = {}
 
     def _column(self, resource: str) -> _Column:
         if resource not in self._columns:
-            self._columns[resource] = _Column([each.get(resource, 0) for each in self._room])
+            self._columns[resource] = _Column([each.get(resource, 0) for each in self.room])
         return self._columns[resource]
 
+    def changed(self, rooms: Mapping[int, Mapping[str, int]]) -> "Pool":
+        """Return a pool in which some nodes have other room."""
+        if not (rooms := {n: room for n, room in rooms.items() if room != self.room[n]}):
+            return self
+        pool = Pool(self.eligibility, room := list(self.room))
+        for node, new in rooms.items():
+            room[node] = new
+        for name, column in self._columns.items() if len(rooms) <= _MAX_CHANGES else ():
+            pool._columns[name] = column.changed({n: r.get(name, 0) for n, r in rooms.items()})
+        return pool
+
     def less(self, taken: Mapping[int, Counter[str]]) -> "Pool":
-        room = list(self._room)
-        for node, usage in taken.items():
-            room[node] = {name: number - usage[name] for name, number in room[node].items()}
-        return Pool(self._eligibility, room) if taken else self
+        return self.changed(
+            {
+                node: {name: number - usage[name] for name, number in self.room[node].items()}
+                for node, usage in taken.items()
+            }
+        )
 
     def eligible(self, shapes: Iterable[Shape]) -> NodeSet:
-        return reduce(or_, (self._eligibility.of(shape.placement) for shape in shapes), 0)
+        return union(self.eligibility.of(shape.placement) for shape in shapes)
 
     def candidates(self, *shapes: Shape) -> NodeSet:
         """Return the nodes on which the scheduler could put one of these now."""
+        found = 0
         for shape in shapes:
-            if shape not in self._candidates:
-                nodes = self._eligibility.of(shape.placement)
-                for resource, number in shape.requests:
+            if (nodes := self._candidates.get(shape)) is None:
+                if len(self._candidates) > MAX_REMEMBERED:
+                    self._candidates.clear()
+                nodes = self.eligibility.of(shape.placement)
+                # Devices are the likeliest to run out, and have the fewest digits.
+                for resource, number in sorted(shape.requests, key=lambda each: each[1]):
                     nodes = self._column(resource).at_least(number, nodes)
                 self._candidates[shape] = nodes
-        return reduce(or_, (self._candidates[shape] for shape in shapes), 0)
+            found |= nodes
+        return found
+
+    def alike(self, node: int, resources: Iterable[str]) -> NodeSet:
+        """Return the nodes that have just as much of these resources as this one."""
+        nodes = self.eligibility.all
+        for name in resources:
+            column, number = self._column(name), max(self.room[node].get(name, 0), 0)
+            nodes = column.at_least(number, nodes) & ~column.at_least(number + 1, nodes)
+        return nodes
 
     def free(self, resource: str, among: NodeSet | None = None) -> int:
-        return self._column(resource).sum(self._eligibility.all if among is None else among)
+        key = (resource, self.eligibility.all if among is None else among)
+        if key not in self._sums:
+            if len(self._sums) > MAX_REMEMBERED:
+                self._sums.clear()
+            self._sums[key] = self._column(resource).sum(key[1])
+        return self._sums[key]
 
     def pack(self, shapes: Mapping[Shape, int], after: Mapping[int, Counter[str]] = {}) -> Packing:
         """Place the pods largest first, or else pickiest first. `after` is room already given away."""
+        pool = self.less(after)
         if len(shapes) == 1:
-            return self._first_fit(shapes, lambda _: 0, after)
-        best = self._first_fit(shapes, lambda shape: -self._size(shape), after)
+            return pool._first_fit(shapes, lambda _: 0)
+        best = pool._first_fit(shapes, lambda shape: -self.size(shape))
         if best.complete:
             return best
-        other = self._first_fit(shapes, lambda shape: self.candidates(shape).bit_count(), after)
+        other = pool._first_fit(shapes, lambda shape: self.candidates(shape).bit_count())
         return other if other.placed > best.placed else best
 
-    def _size(self, shape: Shape) -> float:
+    def size(self, shape: Shape) -> float:
+        """Return the largest part that a pod takes of any resource that is free."""
         return max(number / max(self.free(resource), 1) for resource, number in shape.requests)
 
-    def _first_fit(
-        self,
-        shapes: Mapping[Shape, int],
-        order: Callable[[Shape], float],
-        after: Mapping[int, Counter[str]],
-    ) -> Packing:
+    def _first_fit(self, shapes: Mapping[Shape, int], order: Callable[[Shape], float]) -> Packing:
         taken: dict[int, Counter[str]] = defaultdict(Counter)
         unplaced = 0
         for shape in sorted(shapes, key=order):
             left = shapes[shape]
-            for node in _members(self.candidates(shape)):
-                room, ours, theirs = self._room[node], taken[node], after.get(node, Counter())
-                fit = min(
-                    (room[name] - ours[name] - theirs[name]) // number
-                    for name, number in shape.requests
-                )
-                count = max(0, min(fit, left))
+            for node in numbers_in(self.candidates(shape)):
+                count = min(slots(shape, self.room[node], taken[node]), left)
                 for name, number in shape.requests:
-                    ours[name] += number * count
+                    taken[node][name] += number * count
                 if not (left := left - count):
                     break
             unplaced += left
         return Packing(sum(shapes.values()) - unplaced, not unplaced, taken)
 
-    def shortage(
+    def too_little(
         self, shapes: Mapping[Shape, int], floor: Mapping[str, int], promised: Mapping[str, int]
-    ) -> TooLittle | Fragmented | None:
-        """Say why these pods do not fit, or return None if they do.
+    ) -> TooLittle | None:
+        """Say what these pods lack in the totals, or return None if nothing.
 
-        `floor` is the group's minResources, and `promised` that of others, still unused.
+        `floor` is the group's minResources, and `promised` what is owed to others on no one node.
         """
         needs, among = total(shapes), self.eligible(shapes)
-        if not all(self._eligibility.of(shape.placement) for shape in shapes):
+        if not all(self.eligibility.of(shape.placement) for shape in shapes):
             return TooLittle()
         wanted = [(name, number, self.free(name, among)) for name, number in needs.items()]
         for name in (*floor, *(name for name in promised if name in needs)):
             number = max(needs[name], floor.get(name, 0))
             wanted.append((name, number, self.free(name) - promised.get(name, 0)))
-        if short := {name: (number, free) for name, number, free in wanted if number > free}:
-            return TooLittle(short)
+        short = {name: (number, free) for name, number, free in wanted if number > max(free, 0)}
+        return TooLittle(short) if short else None
+
+    def shortage(
+        self, shapes: Mapping[Shape, int], floor: Mapping[str, int], promised: Mapping[str, int]
+    ) -> TooLittle | Fragmented | None:
+        """Say why these pods do not fit by their requests, or return None if they do."""
+        if short := self.too_little(shapes, floor, promised):
+            return short
         if (packing := self.pack(shapes)).complete:
             return None
-        return Fragmented(sum(shapes.values()), packing.placed, max(shapes, key=self._size))
+        return Fragmented(sum(shapes.values()), packing.placed, max(shapes, key=self.size))

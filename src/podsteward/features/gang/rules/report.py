@@ -10,6 +10,7 @@ from podsteward.core.objects import Json, timestamp
 from podsteward.core.quantity import spell_amount
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.lifecycle import GroupDecision
+from podsteward.features.gang.rules.naming import workload_name
 from podsteward.features.gang.rules.objects import GroupCondition, GroupStatus, PodGroup, Queue
 from podsteward.features.gang.rules.shape import Usage
 from podsteward.features.gang.settings import GangSettings
@@ -18,14 +19,18 @@ from podsteward.features.gang.settings import GangSettings
 def group_patch(decision: GroupDecision, settings: GangSettings, *, now: datetime) -> Json | None:
     """Return the patch that brings a group up to date, or None if it is."""
     gang, old = decision.gang, decision.gang.group.status
-    moved = decision.record != gang.group.admission
+    annotations = {keys.ADMISSION: decision.record.encode()}
+    moved = decision.record != gang.record
+    if workload := workload_name(gang):
+        annotations[keys.WORKLOAD] = workload
+        moved |= workload != gang.group.annotations.get(keys.WORKLOAD)
     phase = decision.record.phase
     if settings.hold == "strict" and phase == "Pending" and not old.phase:
         phase = ""  # There an empty phase lets pods in, and that is not ours to change.
     conditions = []
-    if decision.wait:
-        conditions.append(("Unschedulable", decision.wait.reason, decision.wait.message))
-    elif phase in ("Running", "Completed"):
+    if wait := decision.explained():
+        conditions.append(("Unschedulable", wait.reason, wait.message))
+    elif phase in ("Running", "Completed") and not decision.record.never_started:
         conditions.append(("Scheduled", "MinMemberPlaced", ""))
     since = {(each.type, each.reason): each.last_transition_time for each in old.conditions}
     status = GroupStatus(
@@ -43,8 +48,7 @@ def group_patch(decision: GroupDecision, settings: GangSettings, *, now: datetim
     if status == old and not moved:
         return None
     return {
-        "metadata": gang.group.preconditions
-        | {"annotations": {keys.ADMISSION: decision.record.encode()}},
+        "metadata": gang.group.preconditions | {"annotations": annotations},
         "status": msgspec.to_builtins(status) | {"phase": phase or None},
     }
 

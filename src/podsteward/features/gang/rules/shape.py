@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
-from podsteward.core.pod import Container, Pod, PodSpec, Resources, Toleration
+from podsteward.core.pod import (
+    Container,
+    ContainerStatus,
+    Pod,
+    PodSpec,
+    PodStatus,
+    Resources,
+    Toleration,
+)
 from podsteward.core.quantity import amounts
 from podsteward.core.selector import NodeSelector
 
 Usage: TypeAlias = Counter[str]  # Its + and | are sum and maximum, for each resource separately.
 Pairs: TypeAlias = tuple[tuple[str, int], ...]
+_Numbers: TypeAlias = dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +36,14 @@ class Shape:
     limits: Pairs = ()  # For ResourceQuota alone.
     placement: Placement = Placement()
 
+    def __hash__(self) -> int:
+        return hash(self.requests)  # A pass looks up many shapes, and the rest is slow to hash.
+
 
 def shape_of(pod: Pod) -> Shape:
     spec = pod.spec
     return Shape(
-        _pairs(effective_requests(pod)),
+        _pairs(_requests_of(pod)),
         _pairs(_effective(spec, lambda c: _limits(c.resources), _limits(spec.resources))),
         Placement(
             tuple(sorted((spec.node_selector or {}).items())),
@@ -42,51 +54,63 @@ def shape_of(pod: Pod) -> Shape:
 
 
 def effective_requests(pod: Pod) -> Usage:
+    return Counter({name: number for name, number in _requests_of(pod).items() if number > 0})
+
+
+def _requests_of(pod: Pod) -> _Numbers:
     resizing = pod.condition("PodResizePending")
     infeasible = resizing is not None and resizing.reason == "Infeasible"
 
-    reported = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    statuses = {each.name: each for each in reported}
-
-    def requests(container: Container) -> Usage:
-        asked = _requests(container.resources)
-        status = statuses.get(container.name)
+    def resized(asked: _Numbers, status: ContainerStatus | PodStatus | None) -> _Numbers:
         if status is None or status.resources is None:
             return asked
-        held = Counter(amounts(status.resources.requests)) | Counter(
-            amounts(status.allocated_resources)
-        )
-        return held if infeasible else held | asked
+        held = _larger(amounts(status.resources.requests), amounts(status.allocated_resources))
+        return held if infeasible else _larger(held, asked)
 
-    own = Counter(amounts((pod.spec.resources or Resources()).requests))
-    return _effective(pod.spec, requests, own) + Counter(pods=1)
+    def requests(container: Container) -> _Numbers:
+        return resized(_requests(container.resources), pod.container_status(container.name))
+
+    own = amounts(pod.spec.resources.requests) if pod.spec.resources else {}
+    # The status covers every resource, and counts only for those that the pod itself requests.
+    whole = resized(own, pod.status) if own else own
+    return _effective(pod.spec, requests, {n: whole.get(n, own[n]) for n in own}) | {"pods": 1}
 
 
-def _effective(spec: PodSpec, of: Callable[[Container], Usage], pod_level: Usage) -> Usage:
-    sidecars: Usage = Counter()
-    peak: Usage = Counter()
+def _effective(spec: PodSpec, of: Callable[[Container], _Numbers], pod_level: _Numbers) -> _Numbers:
+    steady: _Numbers = {}
+    peak: _Numbers = {}
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            sidecars += of(container)
+            steady = _sum(steady, of(container))
         else:
-            peak |= of(container) + sidecars
-    total = sum(map(of, spec.containers), sidecars) | peak
+            peak = _larger(peak, _sum(steady, of(container)))
+    for container in spec.containers:
+        steady = _sum(steady, of(container))
+    whole = _larger(steady, peak)
     for name, number in pod_level.items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
-            total[name] = number
-    return total + Counter(amounts(spec.overhead))
+            whole[name] = number
+    return _sum(whole, amounts(spec.overhead))
 
 
-def _limits(resources: Resources | None) -> Usage:
-    return Counter(amounts((resources or Resources()).limits))
+def _sum(one: _Numbers, other: _Numbers) -> _Numbers:
+    return one | {name: number + one.get(name, 0) for name, number in other.items()}
 
 
-def _requests(resources: Resources | None) -> Usage:
+def _larger(one: _Numbers, other: _Numbers) -> _Numbers:
+    return one | {name: number for name, number in other.items() if number > one.get(name, -1)}
+
+
+def _limits(resources: Resources | None) -> _Numbers:
+    return amounts(resources.limits) if resources else {}
+
+
+def _requests(resources: Resources | None) -> _Numbers:
     """Return a container's requests.
 
     A template is not defaulted. On the pod, a limit with no request becomes the request.
     """
-    return Counter({**_limits(resources), **amounts((resources or Resources()).requests)})
+    return _limits(resources) | amounts(resources.requests) if resources else {}
 
 
 def _pairs(usage: Mapping[str, int]) -> Pairs:

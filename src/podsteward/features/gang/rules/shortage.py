@@ -1,9 +1,10 @@
 """Why a gang does not fit, in numbers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from podsteward.core.quantity import spell_amount
+from podsteward.core.text import counted, quoted, some_of
 from podsteward.features.gang.rules.shape import Shape
 
 
@@ -12,6 +13,10 @@ def needs_text(resource: str, needed: int, there: int, word: str) -> str:
         f"needs {spell_amount(resource, needed)} {resource}, "
         f"{spell_amount(resource, max(there, 0))} {word}"
     )
+
+
+def _where(word: str) -> str:
+    return "now" if word == "free" else word
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +41,12 @@ class TooLittle:
 
 @dataclass(frozen=True, slots=True)
 class Fragmented:
+    """Fragmented is room that is enough in all, but not on the nodes one by one."""
+
     members: int
     placed: int
     largest: Shape
+    proven: bool = True  # False if the search gave up.
 
     @property
     def resources(self) -> Collection[str]:
@@ -46,8 +54,41 @@ class Fragmented:
 
     def describe(self, word: str) -> str:
         requests = dict(self.largest.requests)
-        size = ", ".join(f"{spell_amount(name, requests[name])} {name}" for name in self.resources)
-        return (
-            f"needs room for {self.members} pods of up to {size}, but what is {word} "
-            f"is split over nodes that take only {self.placed}"
+        size = " and ".join(
+            f"{spell_amount(name, requests[name])} {name}" for name in self.resources
         )
+        if self.members == 1:
+            return f"needs {size} on one node, and no node has that much {_where(word)}"
+        return (
+            f"only {self.placed} of its {self.members} pods fit {_where(word)}, as the room is "
+            f"split over nodes; the largest needs {size} on one node"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Constrained(Fragmented):
+    """Constrained is room that the members' requests fit in, but their other rules do not."""
+
+    rules: Sequence[str] = ()
+
+    def describe(self, word: str) -> str:
+        return (
+            f"because of {some_of(self.rules, 3)}, only {self.placed} of its "
+            f"{counted(self.members, 'pod')} can be placed {_where(word)}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class NoDomain:
+    """NoDomain is room that is enough, but not within one value of the label that a gang requires."""
+
+    key: str
+    members: int
+    labelled: bool  # Whether any node has the label.
+    resources: Collection[str] = ()
+
+    def describe(self, word: str) -> str:
+        if not self.labelled:
+            return f"must stay within one {quoted(self.key)}, and no node has that label"
+        pods = counted(self.members, "pod")
+        return f"must stay within one {self.key}, and none has room for its {pods} {_where(word)}"

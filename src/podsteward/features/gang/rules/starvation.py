@@ -1,11 +1,12 @@
-"""What is kept back for gangs that have waited too long."""
+"""What is kept back for gangs that have waited too long, or have preempted others."""
 
 from collections.abc import Iterable
 from datetime import datetime
 
+from podsteward.features.gang.rules.eligibility import NodeSet
 from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.min_member import Wait
-from podsteward.features.gang.rules.nodes import NodeSet
+from podsteward.features.gang.rules.naming import gang_name
 from podsteward.features.gang.rules.objects import Admission
 
 
@@ -19,7 +20,7 @@ def waiting_since(gang: Gang, record: Admission) -> datetime:
 
 
 class StarvationReservations:
-    """StarvationReservations holds the room that is kept for gangs that have waited too long.
+    """StarvationReservations holds the room that is kept for gangs that go first.
 
     Each entry remembers the first gang that it is kept for, to name it to those that wait.
     """
@@ -49,7 +50,5 @@ class StarvationReservations:
         )
         if ahead is None:
             return None
-        name = "/".join(ahead.group.key)
-        return Wait(
-            "KeptForAnother", f"fits, but the room is kept for {name}, which has waited long"
-        )
+        name = gang_name(ahead, seen_from=gang)
+        return Wait("KeptForAnother", f"fits, but the room is kept for {name}, which goes first")

@@ -6,15 +6,30 @@ from podsteward.core.status import FeatureStatus, missed
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.membership import gated, group_of
 from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.reasons import IN_LINE
+from podsteward.features.gang.rules.recovery import MEMBERS_LOST
 from podsteward.features.gang.settings import GangSettings
 
 _NO_ADMITTER = "if this lasts, no admitter is at work: run `podsteward check`"
+_ADVICE = {
+    "NeverFits": "ask for less, or make room for it: no gang's end will be enough",
+    MEMBERS_LOST: f"mend its pods; with {keys.RECOVERY_SECONDS}, a Job gives its room up by itself",
+    **dict.fromkeys(
+        (*IN_LINE, "Preempting", "Preempted"),
+        "it waits its turn; `podsteward queues` shows the line",
+    ),
+}
 
 
 def status_of_group(group: PodGroup) -> FeatureStatus:
     phase, record = group.status.phase or "Pending", group.admission
     summary = f"PodGroup {group.name} is {phase}, with minMember {group.min_member}, in queue {group.queue}"
-    why = next((each for each in group.status.conditions if each.type == "Unschedulable"), None)
+    why = group.unschedulable
+    if why and why.reason == MEMBERS_LOST:
+        since = (record and record.short_since) or why.since
+        return FeatureStatus(
+            "gang", "ShortOfMembers", summary, (why.message,), since, _ADVICE[MEMBERS_LOST]
+        )
     if not group.waiting:
         placing = phase == "Inqueue"
         waits = (why.message if why else "its members to be placed",) if placing else ()
@@ -26,9 +41,8 @@ def status_of_group(group: PodGroup) -> FeatureStatus:
     if why is None:
         return FeatureStatus("gang", phase, summary, ("the admitter",), group.created, _NO_ADMITTER)
     advice = "supply what it waits for, or ask for less; it is admitted as soon as it fits"
-    return FeatureStatus(
-        "gang", phase, summary, (why.message or why.reason,), group.created, advice
-    )
+    waits, advice = (why.message or why.reason,), _ADVICE.get(why.reason, advice)
+    return FeatureStatus("gang", phase, summary, waits, group.created, advice, why.reason)
 
 
 def status_of(pod: Pod, group: PodGroup | None, settings: GangSettings) -> FeatureStatus:

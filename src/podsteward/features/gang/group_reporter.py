@@ -1,0 +1,113 @@
+"""Tells how each group stands, in its status and in Events, apart from the pass."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from podsteward.core.objects import Key, Metadata, Object
+from podsteward.core.verdict import Notice
+from podsteward.features.gang.crds import POD_GROUPS
+from podsteward.features.gang.reporter import MIN_INTERVAL
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.lifecycle import GroupDecision
+from podsteward.features.gang.rules.min_member import Wait
+from podsteward.features.gang.rules.naming import workload_of
+from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.reasons import IN_LINE, WAITING_FOR_TURN
+from podsteward.features.gang.rules.report import group_patch
+from podsteward.features.gang.settings import GangSettings
+from podsteward.kube.client import Client
+from podsteward.kube.resources import Resource
+from podsteward.runtime import clock
+from podsteward.runtime.events import REMIND_SECONDS, Recorder
+from podsteward.runtime.queue import WorkQueue
+from podsteward.runtime.store import Store
+
+# Each pod that ends changes the numbers of the whole line. So the longer they have kept changing,
+# the more rarely they are written.
+FIRST_REST, MAX_REST = timedelta(seconds=2), timedelta(seconds=30)
+_REMIND = timedelta(seconds=REMIND_SECONDS)
+
+
+@dataclass(slots=True)
+class _Told:
+    uid: str
+    written: datetime | None = None
+    rest: timedelta = FIRST_REST
+    is_resting: bool = False  # A timer will bring it back.
+    reason: str = ""  # Of its last Event, and when that was.
+    reason_at: datetime | None = None
+
+
+def _only_moves_in_line(decision: GroupDecision) -> bool:
+    conditions, wait = decision.gang.group.status.conditions, decision.wait
+    return bool(conditions and wait and conditions[0].reason in IN_LINE and wait.reason in IN_LINE)
+
+
+class GroupReporter:
+    """GroupReporter writes what a pass found and that decides nothing, so it never delays a pass."""
+
+    def __init__(
+        self, settings: GangSettings, client: Client, events: Recorder, groups: Store[PodGroup]
+    ) -> None:
+        self._settings, self._client, self._events, self._groups = settings, client, events, groups
+        self._latest: dict[Key, GroupDecision] = {}
+        self._told: dict[Key, _Told] = {}
+        self._queue: WorkQueue[Key] = WorkQueue("gang-status", self._report, workers=2)
+
+    async def run(self) -> None:
+        self._groups.subscribe(lambda old, new: self._forget(old) if old and not new else None)
+        await self._queue.run()
+
+    def _forget(self, group: PodGroup) -> None:
+        self._told.pop(group.key, None)
+
+    def replace(self, decisions: Iterable[GroupDecision]) -> None:
+        """Take these decisions, whose records are stored, in place of an earlier pass's."""
+        before, self._latest = self._latest, {each.gang.group.key: each for each in decisions}
+        for key, new in self._latest.items():
+            old, told = before.get(key), self._told.get(key)
+            same = old and old.gang is new.gang and not new.explain and old.wait == new.wait
+            if not (same or (told and told.is_resting and _only_moves_in_line(new))):
+                self._queue.add(key)
+
+    def announce(self, gang: Gang, notice: Notice, *, on_workload: bool = True) -> None:
+        """Record an Event on a group, and on the workload by which its users know it."""
+        self._events.record(POD_GROUPS, gang.group, notice, once=True)
+        if on_workload and (found := workload_of(gang)):
+            about = Object(Metadata(found.name, namespace=gang.group.namespace, uid=found.uid))
+            self._events.record(
+                Resource(found.api_version, found.kind, ""), about, notice, once=True
+            )
+
+    async def _report(self, key: Key) -> datetime | None:
+        decision, now = self._latest.get(key), clock.now()
+        if told := self._told.get(key):
+            told.is_resting = False
+        if decision is None or self._groups.get(key) is not decision.gang.group:
+            return None  # Another pass is due.
+        if told is None or told.uid != decision.gang.group.uid:
+            told = self._told[key] = _Told(decision.gang.group.uid)
+        routine = _only_moves_in_line(decision)
+        if told.written and now < (due := told.written + (told.rest if routine else MIN_INTERVAL)):
+            told.is_resting = True
+            return due
+        if patch := group_patch(decision, self._settings, now=now):
+            await self._client.patch(POD_GROUPS.at(*key), patch)
+        if patch or routine:
+            told.written, told.rest = now, min(told.rest * 4, MAX_REST) if routine else FIRST_REST
+        if decision.wait is None:
+            told.reason = ""
+            return None
+        self._tell(decision.gang, decision.wait, told, now)
+        return now + _REMIND
+
+    def _tell(self, gang: Gang, wait: Wait, told: _Told, now: datetime) -> None:
+        """Record an Event for a new reason. Others' progress changes the message, which is no news."""
+        arriving = wait.reason == "NotEnoughTasks" and bool(gang.lacking)
+        is_recent = told.reason_at is not None and now < told.reason_at + _REMIND
+        is_news = wait.reason != told.reason or wait.needs_a_person or not is_recent
+        if is_news and wait is not WAITING_FOR_TURN:
+            told.reason, told.reason_at = wait.reason, now
+            notice = Notice(wait.reason, wait.message, warning=wait.needs_a_person)
+            self.announce(gang, notice, on_workload=not arriving)
