@@ -7,6 +7,8 @@ from benchmarks import (
     admitter,
     agent,
     consul_agent,
+    decision,
+    fit,
     gangs,
     owner_cap,
     requests,
@@ -16,6 +18,7 @@ from benchmarks import (
     scanning,
     start_up,
     through_the_api,
+    throughput,
     webhook,
 )
 from podsteward.kube.client import Client
@@ -31,10 +34,13 @@ ON_A_CONTROL_PLANE = {
     "consul": consul_agent.recovery,
     "scan": scanning.big_cluster,
     "scale": scale.big_cluster,
+    "throughput": throughput.many_jobs,
+    "fit": fit.random_clusters,
 }
 ON_NO_CLUSTER = {
     "help": start_up.help_time,
     "admitter": admitter.one_pass,
+    "decision": decision.after_one_pod_ends,
     "cap": owner_cap.scale_down,
 }
 ON_REAL_NODES = {
@@ -48,7 +54,7 @@ ON_REAL_NODES = {
     "gangs": gangs.hand_over,
     "wake": gangs.wake_up,
 }
-NODES = {"neighbour": scale_down.NODES}
+NODES = {"neighbour": scale_down.NODES, "throughput": throughput.NODES}
 ALL = ON_A_CONTROL_PLANE | ON_NO_CLUSTER | ON_REAL_NODES
 
 

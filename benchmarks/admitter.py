@@ -61,11 +61,13 @@ def waiting_group(number, chance):
     }
     metadata = {
         "name": f"g{number}",
+        "namespace": "ns",
         "uid": f"g{number}",
         "creationTimestamp": at(-chance.randint(0, 1200)),
     }
     return view(PodGroup, {"metadata": metadata, "spec": {"minMember": size}}), [
-        pod(f"g{number}-{n}", spec=spec) for n in range(size)
+        pod(f"g{number}-{n}", spec=spec, annotations={keys.GROUP_NAME: f"g{number}"})
+        for n in range(size)
     ]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from podsteward.sandbox.consul import mesh_config
 from tests.support.fixtures import client, history, lab, other_lab  # noqa: F401
+from tests.support.fleet import Fleet
 from tests.support.lanes import shared_sandbox
 from tests.support.steward import Steward
 
@@ -22,6 +23,18 @@ def sandbox():
 def steward(sandbox):
     audited = {"namespaceModes": {"trial": "audit"}}
     drain = {"seconds": 1, "handOffSeconds": 8} | audited
-    usual = {"drain": drain, "gang": audited, "mesh": mesh_config(sandbox.layout)}
+    gang = {"preemption": True} | audited
+    usual = {"drain": drain, "gang": gang, "mesh": mesh_config(sandbox.layout)}
     yield (steward := Steward(sandbox, usual))
     assert steward.crashes() == []
+
+
+@pytest.fixture
+def usual(steward):
+    steward.run_as_usual()
+
+
+@pytest.fixture
+async def fleet(lab):  # noqa: F811
+    async with Fleet.of(lab) as fleet:
+        yield fleet

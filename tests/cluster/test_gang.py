@@ -22,6 +22,7 @@ from podsteward.kube.resources import (
 )
 from podsteward.sandbox.lab import GPU, idle, template, until
 from tests.support.api import DRAINED, event, events, kubectl, marked, scale
+from tests.support.gangs import bound_claim, finish, placed, says, state
 
 GROUP, MIN_MEMBER = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-min-member"
 IN_TURN = pytest.mark.xdist_group("gang")  # One test's waiting gang could go before another's.
@@ -54,30 +55,6 @@ async def bare_gang(lab, name, size, gpus=1, **spec):
         await lab.create(PODS, f"{name}-{number}", **member(lab, name, gpus))
 
 
-async def state(lab, name, phase, reason=None):
-    """Waits for it, and returns the condition's message."""
-
-    async def reached():
-        group = await lab.client.find(POD_GROUPS.at(lab.namespace, name), PodGroup)
-        if group and group.status.phase == phase:
-            return [c.message for c in group.status.conditions if reason in (None, c.reason)] or (
-                not reason and [""]
-            )
-        return None
-
-    return (await until(f"{name} to be {phase} {reason}", reached))[0]
-
-
-async def says(lab, name, reason, text):
-    """An earlier message for that reason may rest on a cache that was behind."""
-
-    async def said():
-        message = await state(lab, name, "Pending", reason)
-        return message if text in message else None
-
-    return await until(f"{name} to say {text}", said)
-
-
 async def quota_of(lab, name, gpus):
     """It counts for nothing until its status has reached the API server's admission."""
     await lab.create(RESOURCE_QUOTAS, name, spec={"hard": {f"requests.{lab.gpu}": str(gpus)}})
@@ -95,17 +72,8 @@ async def quota_of(lab, name, gpus):
     await until("the quota", in_force)
 
 
-async def finish(lab, app):
-    for pod in await lab.pods(app):
-        await lab.client.patch(PODS.at(*pod.key, "status"), {"status": {"phase": "Succeeded"}})
-
-
 async def set_phase(lab, name, phase):
     await lab.client.patch(POD_GROUPS.at(lab.namespace, name), {"status": {"phase": phase}})
-
-
-def placed(app):
-    return lambda pod: pod.labels["app"] == app and pod.spec.node_name
 
 
 @pytest.mark.parametrize("creator", ["bare pods", "Jobs"])
@@ -115,7 +83,7 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
 ):
     steward.run_as_usual()
     await bare_gang(lab, "huge", 1, gpus=3)
-    await says(lab, "huge", "NeverFits", "split over nodes")
+    await says(lab, "huge", "NeverFits", "no node has that much")
     for name in "ab":
         await lab.create(POD_GROUPS, name, spec={"minMember": 3})
     for number in range(3):
@@ -136,7 +104,8 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
     first, second = ("a", "b") if first == ["a"] else ("b", "a")
     await state(lab, first, "Running")
     await lab.ready(first, 3)
-    waits = f"needs 3 {lab.gpu}, 1 free"
+    holder = f"{'job' if creator == 'Jobs' else 'podgroup'}/{first}"
+    waits = f"needs 3 {lab.gpu}, 1 free; held by {holder}"
     assert await says(lab, second, "NotEnoughResources", waits) == waits
     assert (await event(lab, "NotEnoughResources", second))["note"] == waits
     assert waits in (await kubectl(sandbox, "-n", lab.namespace, "get", "podgroups")).stdout
@@ -175,7 +144,7 @@ async def test_a_queues_capability_and_state_and_its_columns(steward, sandbox, l
     )
     await lab.ready("a", 2)
     await bare_gang(lab, "b", 2, queue=name)
-    waits = f"needs 2 {lab.gpu}, 1 free in Queue {name}"
+    waits = f"needs 2 {lab.gpu}, 1 free in Queue {name}; held by podgroup/a"
     assert await says(lab, "b", "QueueFull", waits) == waits
 
     async def shown():
@@ -280,18 +249,9 @@ async def test_a_gang_that_ran_and_lost_a_member_is_only_reported(steward, lab, 
     assert history.now(second).active
 
 
-def antisocial(lab, name, **options):
-    """Three pods that each want a node alone. The fit does not model that, and so admits them."""
-    term = {
-        "labelSelector": {"matchLabels": {"app": name}},
-        "topologyKey": "kubernetes.io/hostname",
-    }
-    return member(
-        lab,
-        name,
-        affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
-        **options,
-    )
+async def exclusive(lab, name, **options):
+    """Pods that share a volume which only one may use. The fit does not model that."""
+    return member(lab, name, volumes=await bound_claim(lab, "ReadWriteOncePod"), **options)
 
 
 @pytest.mark.alone
@@ -301,10 +261,10 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
     await lab.deploy(
-        "a", antisocial(lab, "a", restartPolicy="Never"), JOBS, parallelism=3, backoffLimit=0
+        "a", await exclusive(lab, "a", restartPolicy="Never"), JOBS, parallelism=3, backoffLimit=0
     )
     await event(lab, "Suspended", "a")
-    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 4)
+    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 2)
     assert not (await lab.client.get(JOBS.at(lab.namespace, "a"), dict))["status"].get("failed")
     assert (await event(lab, "RolledBack", "a"))["type"] == "Warning"
 
@@ -313,21 +273,22 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
 async def test_other_members_are_rolled_back_through_the_drain(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
-    await lab.deploy("a", antisocial(lab, "a", labels=DRAINED), REPLICA_SETS, replicas=3)
+    await lab.deploy("a", await exclusive(lab, "a", labels=DRAINED), REPLICA_SETS, replicas=3)
     first = await until(
-        "a partial start", lambda: len(p := [*filter(placed("a"), history.pods)]) == 2 and p
+        "a partial start", lambda: len(p := [*filter(placed("a"), history.pods)]) == 1 and p
     )
     await history.gone(*first)
     assert history.ever(marked) >= {pod.uid for pod in first}
-    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 4)
+    await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 2)
 
 
 @pytest.mark.alone
 async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
     await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
+    pod = await exclusive(lab, "a")
     for number in range(3):
-        await lab.create(PODS, f"a-{number}", **antisocial(lab, "a"))
+        await lab.create(PODS, f"a-{number}", **pod)
     await state(lab, "a", "Inqueue", "PartialGang")
     pods = await lab.pods()
     assert len(pods) == 3
@@ -343,7 +304,7 @@ async def test_volcano_pods_are_never_gated_and_without_their_scheduler_reserve_
     steward.run_as_usual()
     await lab.create(POD_GROUPS, "v", spec={"minMember": 4})
     await lab.deploy("v", member(lab, "v", schedulerName="volcano"), REPLICA_SETS, replicas=4)
-    await state(lab, "v", "Pending", "NoScheduler")
+    await says(lab, "v", "NoScheduler", "gang.standInForVolcano")
     assert "PodGroup v" in (await event(lab, "FailedCreate", "v"))["note"]
     assert (
         "schedulingGates"

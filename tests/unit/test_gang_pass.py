@@ -1,98 +1,11 @@
 """Single admission passes, on one node with 4 GPUs and one with none."""
 
-from collections import Counter
-
 import pytest
 
-from podsteward.core.node import Node
-from podsteward.core.workload import Workload
-from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang, Owner
-from podsteward.features.gang.rules.objects import Admission, PodGroup, Queue, ResourceQuota
-from podsteward.features.gang.rules.shape import effective_requests
-from podsteward.features.gang.settings import GangSettings
-from tests.support.objects import NOW, at, condition, merged, owner, pod, view
-
-NODES = [
-    view(
-        Node,
-        {
-            "metadata": {"name": name},
-            "status": {
-                "allocatable": has | {"cpu": 8, "pods": 9},
-                "conditions": [condition("Ready", "True")],
-            },
-        },
-    )
-    for name, has in (("big", {"gpu": 4}), ("plain", {}))
-]
-
-
-def spec(requests):
-    return {"containers": [{"resources": {"requests": requests}}]}
-
-
-def gang(
-    name,
-    members,
-    *,
-    requests=None,
-    age=0,
-    record=None,
-    state="gated",
-    kind=None,
-    workload=None,
-    **group,
-):
-    """`state` is that of the pods: gated, loose, bound or absent."""
-    shape, born = spec(requests or {"gpu": 1}), {"creationTimestamp": at(-age)}
-    record = Admission(name, **record or {})
-    metadata = {
-        "name": name,
-        "namespace": "ns",
-        "uid": name,
-        "annotations": {keys.ADMISSION: record.encode()},
-    }
-    where = {"gated": {"schedulingGates": [{"name": keys.GATE}]}, "bound": {"nodeName": "big"}}.get(
-        state, {}
-    )
-    born_of = born | ({"ownerReferences": owner(kind, name)} if kind else {})
-    pods = [
-        pod(f"{name}{n}", spec=shape | where, **born_of)
-        for n in range(members * (state != "absent"))
-    ]
-    wants = {"replicas": members, "parallelism": members, "template": {"spec": shape}}
-    parent = view(Workload, {"metadata": born | {"uid": name}, "spec": wants} | (workload or {}))
-    stored = {
-        "metadata": metadata | born,
-        "spec": {"minMember": members} | group,
-        "status": {"phase": record.phase},
-    }
-    return Gang(view(PodGroup, stored), pods, [Owner(kind, parent)] if kind else [])
-
-
-def rule(*gangs, hold="gate", **facts):
-    def usage(some):
-        return {
-            "big": sum(
-                (effective_requests(p) for g in some for p in g.pods if p.spec.node_name), Counter()
-            )
-        }
-
-    snapshot = Snapshot(
-        gangs, NODES, usage(gangs), usage(g for g in gangs if not g.is_long_running), **facts
-    )
-    return {
-        r.gang.group.name: r
-        for r in admission_pass(snapshot, GangSettings(hold=hold), now=NOW).decisions
-    }
-
-
-def outcome(*gangs, **facts):
-    """Of the last gang."""
-    decision = rule(*gangs, **facts)[gangs[-1].group.name]
-    return decision.wait.reason if decision.wait else decision.record.phase
+from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.objects import Queue, ResourceQuota
+from tests.support.objects import NOW, at, condition, merged, view
+from tests.support.passes import gang, outcome, rule
 
 
 def running(members=1, **options):

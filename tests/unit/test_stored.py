@@ -18,6 +18,7 @@ from podsteward.runtime.tally import tally_on
 from tests.support.objects import pod, view
 
 T = '"2030-01-01T00:00:00.250000Z"'
+_SINCE = ',"claimed"'  # The first field that the first release did not write.
 RECORDS = {
     Claim: f'"until":{T}',
     Mark: f'"started":{T},"deadline":{T},"verb":"evict","requester":"r","byOwner":true,'
@@ -28,14 +29,15 @@ RECORDS = {
     RestartGrant: f'"containerId":"containerd://1","expires":{T},"drainUntil":{T}',
     Registered: '"service":"api","id":"p-api"',
     Admission: f'"phase":"Inqueue","attempt":2,"admitted":{T},"released":{T},"rollingBack":true,'
-    f'"retryAt":{T},"refusing":true',
+    f'"retryAt":{T},"refusing":true,"claimed":{T},"victims":{{"v":1}},"preemptedBy":"job/a",'
+    f'"shortSince":{T},"neverStarted":true',
 }
 
 
 @pytest.mark.parametrize("kind", RECORDS, ids=lambda kind: kind.__name__)
 def test_a_record_is_read_whole_on_its_own_object_and_on_no_other(kind):
     stored = f'{{"uid":"p",{RECORDS[kind]}}}'
-    newer = stored.replace("{", '{"ofALaterRelease":1,')
+    newer = stored.replace("{", '{"ofALaterRelease":1,', 1)
     for text in (stored, newer):
         assert kind.read(pod("p", annotations={"key": text}), "key").encode() == stored
     assert kind.read(pod("copy", annotations={"key": stored}), "key") is None
@@ -73,3 +75,8 @@ def test_consuls_entries_and_tokens_are_known_as_ours():
     login = 'token created via login: {"managed-by":"podsteward","pod":"ns/p","pod-uid":"u"}'
     assert Token("id", description=login).holder() == (("ns", "p"), "u")
     assert Token("id", description=login.replace("podsteward", "other")).holder() is None
+
+
+def test_an_admission_of_the_first_release_is_read_whole():
+    stored = f'{{"uid":"p",{RECORDS[Admission].partition(_SINCE)[0]}}}'
+    assert Admission.read(pod("p", annotations={"key": stored}), "key").encode() == stored

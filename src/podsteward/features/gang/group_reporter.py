@@ -26,6 +26,7 @@ from podsteward.runtime.store import Store
 # Each pod that ends changes the numbers of the whole line. So the longer they have kept changing,
 # the more rarely they are written.
 FIRST_REST, MAX_REST = timedelta(seconds=2), timedelta(seconds=30)
+_NO_EVENT = (WAITING_FOR_TURN.reason, "Preempting", "Preempted")  # Over at once, or told already.
 _REMIND = timedelta(seconds=REMIND_SECONDS)
 
 
@@ -107,7 +108,7 @@ class GroupReporter:
         arriving = wait.reason == "NotEnoughTasks" and bool(gang.lacking)
         is_recent = told.reason_at is not None and now < told.reason_at + _REMIND
         is_news = wait.reason != told.reason or wait.needs_a_person or not is_recent
-        if is_news and wait is not WAITING_FOR_TURN:
+        if is_news and wait.reason not in _NO_EVENT:
             told.reason, told.reason_at = wait.reason, now
             notice = Notice(wait.reason, wait.message, warning=wait.needs_a_person)
             self.announce(gang, notice, on_workload=not arriving)

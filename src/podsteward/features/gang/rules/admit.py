@@ -215,7 +215,8 @@ class AdmissionPass:
         what = f"All {gang.group.min_member} members fit" if demand.members else "minResources fits"
         decision.notice = Notice("Admitted", what)
         lands = self._reservations.lands(demand)
-        holding = Holding(gang, decision, demand.usage, demand.usage - total(demand.shapes), lands)
+        unused = demand.usage - total(demand.shapes)
+        holding = Holding(gang, decision, demand.usage, unused, lands=lands)
         self.ledger.hold(holding, gang.uncreated + gang.assumed)
         self._reservations.placing |= lands
         self._admitted |= lands

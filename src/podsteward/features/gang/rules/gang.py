@@ -32,6 +32,12 @@ def _fill(places: Counter[str], task: str, count: int) -> int:
     return own + other
 
 
+def _loose(pods: Iterable[Pod]) -> Counter[Shape]:
+    return shapes_of(
+        members_of(p for p in pods if not (p.spec.node_name or p.spec.scheduling_gates))
+    )
+
+
 @dataclass(frozen=True)
 class Gang:
     """Gang is a PodGroup with its pods and their owners.
@@ -209,9 +215,12 @@ class Gang:
     @cached_property
     def scheduling(self) -> Counter[Shape]:
         """Return the members beyond the core that the scheduler may place at any moment."""
-        core = {pod.uid for pod in self.core}
-        loose = (p for p in self.active if not p.spec.node_name and not p.spec.scheduling_gates)
-        return shapes_of(members_of(pod for pod in loose if pod.uid not in core))
+        return self.loose - _loose(self.core)
+
+    @cached_property
+    def loose(self) -> Counter[Shape]:
+        """Return all members that the scheduler may place at any moment."""
+        return _loose(self.active)
 
     @cached_property
     def is_settled(self) -> bool:

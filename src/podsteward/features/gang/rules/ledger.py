@@ -1,8 +1,8 @@
 """Who holds what during one pass, and what that leaves for a gang that waits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from podsteward.features.gang.rules.capacity import NodeCapacity
@@ -27,7 +27,9 @@ class Holding:
     decision: GroupDecision | None  # None if another writer admitted it.
     usage: Usage  # All that counts against its queue.
     unused: Usage  # The part that its minResources keeps, on no node in particular.
-    reserved: NodeSet = 0  # Where room is kept for its members that are on their way.
+    # What is kept for its members that are on their way, by the node's number.
+    reserved: Mapping[int, Usage] = field(default_factory=dict)
+    lands: NodeSet = 0  # Where it may go, if it was admitted in this pass.
 
     @cached_property
     def by_node(self) -> dict[str, Usage]:
@@ -133,11 +135,13 @@ class Ledger:
         pool = pool or self.without(gone, self.room.free)
         return isinstance(fit(waiter.demand, pool, neighbours, promised), Plan)
 
-    def without(self, gone: Iterable[Holding], pool: Pool) -> Pool:
+    def without(self, gone: Sequence[Holding], pool: Pool) -> Pool:
         back: dict[int, Usage] = defaultdict(Counter)
         for name, usage in (item for each in gone for item in each.by_node.items()):
             if (node := pool.eligibility.numbers.get(name)) is not None:
                 back[node].subtract(usage)
+        for node, usage in (item for each in gone for item in each.reserved.items()):
+            back[node].subtract(usage)
         return pool.less(back)
 
     def fits_eventually(self, waiter: Waiter) -> bool:
@@ -177,8 +181,8 @@ class Ledger:
             numbers = (
                 self.room.eligibility.numbers.get(p.spec.node_name) for p in holding.gang.on_nodes
             )
-            bound = union(1 << number for number in numbers if number is not None)
-            self._nodes_of[holding] = -1 if holding.unused else bound | holding.reserved
+            held = union(1 << n for n in (*numbers, *holding.reserved) if n is not None)
+            self._nodes_of[holding] = -1 if holding.unused else held | holding.lands
         return self._nodes_of[holding]
 
     def in_the_way(self, waiter: Waiter, resources: Collection[str]) -> list[Holding]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from podsteward.core.objects import EPOCH
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.demand import Demand, members_of
-from podsteward.features.gang.rules.eligibility import NodeSet, union
+from podsteward.features.gang.rules.eligibility import NodeSet
 from podsteward.features.gang.rules.fit import Plan, fit
 from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.ledger import Holding, Ledger
@@ -90,7 +90,7 @@ class Reservations:
             uncreated = gang.uncreated
             coming = gang.coming if placing or not gang.held else gang.coming + gang.surplus
         elif rolling_back:
-            coming = gang.unplaced
+            coming = gang.loose
         usage = gang.holds + total(coming) if coming else gang.holds
         # A driver's workers, say: the group has asked for their room before they exist.
         keeps = admitted and gang.floor and (usage or (placing and gang.assumed))
@@ -106,7 +106,7 @@ class Reservations:
         if decision and decision.release and gang.topology:
             self._keep_together(decision)
         if coming:
-            holding.reserved = union(1 << node for node in ledger.room.reserve(coming).taken)
+            holding.reserved = ledger.room.reserve(coming).taken
         return decision
 
     def _reserve_whole(self, holding: Holding) -> Plan | None:
@@ -118,7 +118,7 @@ class Reservations:
         room.take(taken)
         if gang.scheduling:
             room.reserve(gang.scheduling)
-        holding.reserved = union(1 << node for node in taken)
+        holding.reserved = taken
         return plan
 
     def _take_turn(self, decision: GroupDecision, plan: Plan | None) -> GroupDecision:
