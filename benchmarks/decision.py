@@ -90,7 +90,6 @@ async def _measure():
         volcano=VolcanoDetector(settings, caches),
         exempt=(),
     )
-    gc.freeze()  # As the roles do once their caches are filled.
     delays, holds = [], []
 
     async def watch_the_loop():
@@ -119,6 +118,7 @@ async def _measure():
 
 
 def after_one_pod_ends():
+    gc.freeze()  # As the roles do, before they fill their caches.
     delays, holds = asyncio.run(_measure())
     print(
         f"  {GROUPS:,} groups on {NODES:,} nodes: admitted after {1e3 * statistics.median(delays):.0f} ms, "

@@ -86,7 +86,7 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, h
             watch.terminate()
 
     table = (await command(sandbox, "status", "-A")).stdout
-    assert "WAITING FOR" in table and "podgroup/big" in table and "\x1b" not in table
+    assert "WAITING FOR" in table and "deployment/big" in table and "\x1b" not in table
     await event(lab, "Draining")
     await history.reaches(pod, lambda each: gate(each) == "False" and not each.ready)
     found, told = await states(sandbox, lab, "pod/p")

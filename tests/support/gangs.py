@@ -67,13 +67,15 @@ async def job_status(lab, name):
 async def bound_claim(lab, mode="ReadWriteMany", **volume):
     """Make a claim that is bound to a volume, and return a pod's `volumes` for it."""
     size, modes = {"storage": "1Gi"}, {"accessModes": [mode]}
-    source = {"csi": {"driver": "test", "volumeHandle": lab.namespace}}
-    spec = {"capacity": size, **modes, **source, **volume}
-    await lab.client.create(
-        PERSISTENT_VOLUMES.at(), PERSISTENT_VOLUMES.manifest({"name": lab.namespace}, spec=spec)
-    )
-    spec = {"resources": {"requests": size}, "volumeName": lab.namespace, **modes}
-    await lab.create(PERSISTENT_VOLUME_CLAIMS, "data", spec=spec | {"storageClassName": ""})
+    spec = {"resources": {"requests": size}, "volumeName": lab.namespace, "storageClassName": ""}
+    claim = await lab.create(PERSISTENT_VOLUME_CLAIMS, "data", spec=spec | modes)
+    spec = {
+        "capacity": size,
+        "csi": {"driver": "test", "volumeHandle": lab.namespace},
+        "claimRef": {key: claim["metadata"][key] for key in ("namespace", "name", "uid")},
+    }
+    made = PERSISTENT_VOLUMES.manifest({"name": lab.namespace}, spec=spec | modes | volume)
+    await lab.client.create(PERSISTENT_VOLUMES.at(), made)
 
     async def bound():
         claim = await lab.client.get(PERSISTENT_VOLUME_CLAIMS.at(lab.namespace, "data"), dict)

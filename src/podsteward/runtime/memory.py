@@ -1,7 +1,9 @@
 """Keeps the process's resident memory down."""
 
 import ctypes
-from contextlib import suppress
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 _LARGE_BYTES = 1 << 20  # Above the 256 KiB that each read from a TLS connection allocates.
@@ -27,3 +29,18 @@ def trim_heap() -> None:
     """
     with suppress(*_OTHER_C_LIBRARY):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """Keep the garbage collector out of a short block that replaces many objects with as many.
+
+    It would take the new ones for growth, and soon walk every cache, for tens of milliseconds.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -31,7 +31,7 @@ from podsteward.features.gang.templates import AdmittedTemplates
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.client import Client
 from podsteward.kube.resources import Resource
-from podsteward.runtime import clock, tally
+from podsteward.runtime import clock, memory, tally
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.expectations import WRITE_SECONDS, Expectations
 from podsteward.runtime.queue import WorkQueue, all_of
@@ -125,9 +125,9 @@ class GangController:
         # Until the cache shows our last admission, its room could be given away again.
         if not self._expectations:
             started = loop.time()
-            gangs, now = await self._pass()
-            decisions = self._outcome.decisions
-            stored = self._store(decisions, now)
+            with memory.no_collections():
+                gangs, now = await self._pass()
+                stored = self._store(decisions := self._outcome.decisions, now)
             effects += self._carry_out(gangs, stored, now)
             moments += [self._effects.next_wake, *(decision.wake_at for decision in decisions)]
             moments += [self._templates.ask_for(owner, now) for owner in self._judged_by_template()]

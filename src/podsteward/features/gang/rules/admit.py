@@ -103,7 +103,10 @@ class AdmissionPass:
                     fullness.cache_clear()
                     continue
                 if decision.wait is None:
-                    decision.wait, decision.explain = _IN_LINE, partial(why_waiting, ledger, waiter)
+                    decision.wait, decision.explain = (
+                        _IN_LINE,
+                        partial(why_waiting, ledger, waiter.need()),
+                    )
                 if claims.possible and self._acts:
                     yield from claims.make_room(waiter, just_admitted=self._admitted)
             except MALFORMED as error:
@@ -132,7 +135,7 @@ class AdmissionPass:
         wanted = ledger.wanted[gang.group.queue]
         for name, number in demand.usage.items():
             wanted[name] += number
-        return Waiter(decision, demand, ledger.checks_nodes(gang))
+        return Waiter(gang, gang.group.queue, demand, ledger.checks_nodes(gang), decision)
 
     def _obstacle(self, decision: GroupDecision, usage: Usage, *, refused: bool) -> Wait | None:
         gang, group, limits = decision.gang, decision.gang.group, self.ledger.limits

@@ -40,20 +40,24 @@ class Holding:
 
 
 @dataclass(eq=False, slots=True)
-class Waiter:
-    """Waiter is a gang that has nothing to wait for but room, and its turn."""
+class Need:
+    """Need is the room that a gang waits for."""
 
-    decision: GroupDecision
+    gang: Gang
+    queue: str
     demand: Demand
     on_nodes: bool  # False where its queue skips the check against nodes.
 
-    @property
-    def gang(self) -> Gang:
-        return self.decision.gang
 
-    @property
-    def queue(self) -> str:
-        return self.decision.gang.group.queue
+@dataclass(eq=False, slots=True)
+class Waiter(Need):
+    """Waiter is a gang that has nothing to wait for but room, and its turn."""
+
+    decision: GroupDecision
+
+    def need(self) -> Need:
+        """Return what its decision may refer to. A cycle would be left to the garbage collector."""
+        return Need(self.gang, self.queue, self.demand, self.on_nodes)
 
 
 class Ledger:
@@ -108,21 +112,19 @@ class Ledger:
         guaranteed = self.limits.guaranteed_to_others(queue).values()
         return sum(guaranteed, self.room.promised)
 
-    def fit_now(self, waiter: Waiter) -> Plan | Shortage:
+    def fit_now(self, waiter: Need) -> Plan | Shortage:
         if not waiter.on_nodes:
             return Plan(waiter.demand)
         promised = self.promised_to_others(waiter.queue)
         return fit(waiter.demand, self.room.free, self.neighbours, promised)
 
-    def lacking(self, waiter: Waiter) -> Collection[str]:
+    def lacking(self, waiter: Need) -> Collection[str]:
         """Return the resources that the gang waits for, on the nodes or in its queue."""
         found = self.fit_now(waiter)
         over = self.limits.over_capability(waiter.queue, waiter.demand.usage)
         return {*over, *(() if isinstance(found, Plan) else found.resources)}
 
-    def fits_without(
-        self, waiter: Waiter, gone: Sequence[Holding], pool: Pool | None = None
-    ) -> bool:
+    def fits_without(self, waiter: Need, gone: Sequence[Holding], pool: Pool | None = None) -> bool:
         """Return whether the gang would fit once these have gone. `pool` is without them already."""
         own = (each.usage for each in gone if each.gang.group.queue == waiter.queue)
         if self.limits.over_capability(waiter.queue, waiter.demand.usage, sum(own, Counter())):
@@ -144,7 +146,7 @@ class Ledger:
             back[node].subtract(usage)
         return pool.less(back)
 
-    def fits_eventually(self, waiter: Waiter) -> bool:
+    def fits_eventually(self, waiter: Need) -> bool:
         """Return whether all that is in the gang's way is gangs that will end."""
         if self._lasting.over_capability(waiter.queue, waiter.demand.usage):
             return False
@@ -155,7 +157,7 @@ class Ledger:
         found = fit(waiter.demand, self.room.eventually, self._lasting_neighbours, promised)
         return isinstance(found, Plan)
 
-    def fit_alone(self, waiter: Waiter) -> Plan | Shortage:
+    def fit_alone(self, waiter: Need) -> Plan | Shortage:
         """Return how the gang would fit if the cluster had no other pod."""
         volumes = Surroundings(volume_affinity=self.snapshot.surroundings.volume_affinity)
         nobody = Neighbours(self.room.eligibility, volumes)
@@ -167,7 +169,7 @@ class Ledger:
         uids = {pod.uid for gang in ending for pod in gang.on_nodes}
         return Neighbours(self.room.eligibility, self.snapshot.surroundings, uids)
 
-    def reach(self, waiter: Waiter) -> NodeSet:
+    def reach(self, waiter: Need) -> NodeSet:
         """Return the nodes that the gang could use if they were empty."""
         empty = self.room.empty
         return (
@@ -185,7 +187,7 @@ class Ledger:
             self._nodes_of[holding] = -1 if holding.unused else held | holding.lands
         return self._nodes_of[holding]
 
-    def in_the_way(self, waiter: Waiter, resources: Collection[str]) -> list[Holding]:
+    def in_the_way(self, waiter: Need, resources: Collection[str]) -> list[Holding]:
         """List the gangs that hold these resources, on the waiter's nodes or in its full queue."""
         nodes = self.reach(waiter) if waiter.on_nodes else 0
         full = self.limits.over_capability(waiter.queue, waiter.demand.usage)

@@ -16,7 +16,7 @@ def priority_of(gang: Gang, ledger: Ledger) -> int:
     classes = ledger.snapshot.priorities
     if (value := classes.get(gang.group.spec.priority_class_name)) is not None:
         return value
-    return max([classes.get(name, own) for name, own in gang.priority_classes], default=0)
+    return max([classes.get(name, own) for name, own in gang.priority_classes] or [0])
 
 
 def in_order(

@@ -6,7 +6,7 @@ from podsteward.core.quantity import spell_amount
 from podsteward.core.text import some_of
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.fit import Plan, Shortage, fit
-from podsteward.features.gang.rules.ledger import Holding, Ledger, Waiter
+from podsteward.features.gang.rules.ledger import Holding, Ledger, Need
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.naming import gang_name
 from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
@@ -22,7 +22,7 @@ def malformed(error: Exception) -> Wait:
     return Wait("Malformed", f"{error}; check {places}", needs_a_person=True)
 
 
-def why_waiting(ledger: Ledger, waiter: Waiter) -> Wait:
+def why_waiting(ledger: Ledger, waiter: Need) -> Wait:
     found, usage = ledger.fit_now(waiter), waiter.demand.usage
     if isinstance(found, Plan):
         if full := ledger.limits.queue_shortage(waiter.queue, usage):
@@ -44,7 +44,7 @@ def why_waiting(ledger: Ledger, waiter: Waiter) -> Wait:
     return Wait("NotEnoughResources", found.describe("free") + holders)
 
 
-def _never(short: Shortage, waiter: Waiter) -> Wait | None:
+def _never(short: Shortage, waiter: Need) -> Wait | None:
     """Say that the gang is too large for the empty cluster, unless that rests on what we cannot know."""
     if isinstance(short, Fragmented) and not short.proven:
         return None
@@ -58,7 +58,7 @@ def _never(short: Shortage, waiter: Waiter) -> Wait | None:
     return Wait("NeverFits", f"can never fit: {message}", needs_a_person=True)
 
 
-def _guaranteed(ledger: Ledger, waiter: Waiter) -> Wait | None:
+def _guaranteed(ledger: Ledger, waiter: Need) -> Wait | None:
     room, usage = ledger.room, waiter.demand.usage
     kept = [
         f"{spell_amount(name, number)} {name} to Queue {queue}"
@@ -71,7 +71,7 @@ def _guaranteed(ledger: Ledger, waiter: Waiter) -> Wait | None:
     return None
 
 
-def _holders(holdings: list[Holding], waiter: Waiter, resources: Collection[str]) -> str:
+def _holders(holdings: list[Holding], waiter: Need, resources: Collection[str]) -> str:
     """Name the gangs that have the most first."""
     ordered = sorted(holdings, key=lambda each: [-each.usage[name] for name in resources])
     held = [each for each in ordered if each.gang.on_nodes and not each.unused]
