@@ -28,6 +28,7 @@ class Sharing:
     def __init__(self) -> None:
         self._parts: dict[object, Any] = {}
         self._bytes = 0
+        self._has_forgotten = False
 
     def compact(self, fresh: Object, previous: Object | None = None) -> None:
         """Swap parts for their equals, in place.
@@ -37,7 +38,8 @@ class Sharing:
         """
         if self._bytes > MAX_REMEMBERED_BYTES:
             self._parts, self._bytes = {}, 0
-        if previous:
+            self._has_forgotten = True
+        if previous and self._has_forgotten:
             self._share(previous)
         self._share(fresh)
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-SLICE_SECONDS = 0.003
+SLICE_SECONDS = 0.002
 
 
 async def in_slices(steps: Iterable[None]) -> None:

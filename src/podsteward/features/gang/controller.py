@@ -24,6 +24,7 @@ from podsteward.features.gang.rules.membership import group_of, named_group
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.report import group_patch, queue_patch
+from podsteward.features.gang.rules.urgency import UNHURRIED_SECONDS, Urgency
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.gang.snapshots import Capacity, Snapshots
 from podsteward.features.gang.template_edits import TemplateEdits
@@ -78,9 +79,11 @@ class GangController:
         self._queue: WorkQueue[None] = WorkQueue("gang", self._reconcile)
         self._outcome = Outcome([], {})
         self._rests_until = 0.0
+        self._somebody_waits = self._pass_is_owed = False
 
     async def run(self) -> None:
-        self._index.subscribe(self._wake)
+        self._index.subscribe(self._changed)
+        self._index.nodes.subscribe(self._changed)
         self._snapshots.subscribe(self._wake)
         self._volcano.crd.subscribe(self._wake)
         self._volcano.schedulers.subscribe(self._wake)
@@ -103,6 +106,13 @@ class GangController:
     def _wake(self, *_: object) -> None:
         self._queue.add(None)
 
+    def _changed(self, urgency: Urgency) -> None:
+        least = Urgency.FOR_OTHERS if self._somebody_waits else Urgency.AT_ONCE
+        if urgency >= least or self._pass_is_owed:
+            self._wake()
+        else:
+            self._queue.add_after(None, UNHURRIED_SECONDS)
+
     def _template_learnt(self, workload: Workload) -> None:
         self._index.touch(workload)
         self._wake()
@@ -123,7 +133,8 @@ class GangController:
         self._backoff.expire(clock.now())
         moments: list[datetime | None] = []
         # Until the cache shows our last admission, its room could be given away again.
-        if not self._expectations:
+        self._pass_is_owed = bool(self._expectations)
+        if not self._pass_is_owed:
             started = loop.time()
             with memory.no_collections():
                 gangs, now = await self._pass()
@@ -143,12 +154,13 @@ class GangController:
 
     async def _pass(self) -> tuple[list[Gang], datetime]:
         await in_slices(self._index.refresh())
-        gangs = self._index.gangs()
+        gangs = self._index.unfinished()
         if not self._active:
             self._outcome = Outcome([], {})
             return gangs, clock.now()
         # Counting every pod in the cluster is for when somebody waits for room.
-        if any(not (gang.group.completed or gang.is_settled) for gang in gangs):
+        self._somebody_waits = any(not (g.group.completed or g.is_settled) for g in gangs)
+        if self._somebody_waits:
             await in_slices(self._index.nodes.refresh())
         snapshot = self._snapshots.take(
             volcano_runs=self._volcano.volcano_runs,
@@ -157,7 +169,12 @@ class GangController:
         )
         work = AdmissionPass(snapshot, self._settings, now := clock.now())
         await in_slices(work.steps())
+        await asyncio.sleep(0)  # What follows is a slice of its own.
         self._outcome, self._snapshots.previous = work.outcome, work.ledger.room
+        self._somebody_waits = bool(work.outcome.waiters) or any(
+            each.record.phase == "Inqueue" and not each.record.released
+            for each in work.outcome.decisions
+        )
         return list(snapshot.gangs), now
 
     def _store(self, decisions: list[GroupDecision], now: datetime) -> list[GroupDecision]:
@@ -175,7 +192,7 @@ class GangController:
                 if notice:
                     on_workload = notice.reason not in ON_GROUPS_ALONE
                     self._reporter.announce(decision.gang, notice, on_workload=on_workload)
-        self._reporter.replace(each for each in stored if each.gang.group.key not in self._backoff)
+        self._reporter.replace(each for each in stored if each.gang.key not in self._backoff)
         self._report_queues()
         return stored
 
@@ -216,7 +233,7 @@ class GangController:
 
         yield from self._effects.wake((o for gang in gangs for o in self._refused(gang)), now)
         if self._settings.anywhere("enforce"):
-            yield from self._groups.keep(gangs, active=self._active)
+            yield from self._groups.keep(self._index.gangs(), active=self._active)
 
     async def _on_members(self, decision: GroupDecision) -> None:
         effects, steering = self._effects, decision.steering

@@ -1,5 +1,6 @@
 """Gathers each group's pods and owners from the caches, and reworks only what has changed."""
 
+from collections import deque
 from collections.abc import Callable, Container, Iterator
 
 from podsteward.core.objects import Key
@@ -17,8 +18,10 @@ from podsteward.features.gang.rules.membership import (
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.recovery import trouble
+from podsteward.features.gang.rules.report import is_history
 from podsteward.features.gang.rules.revisions import deployment_of, revision
 from podsteward.features.gang.rules.shape import Usage
+from podsteward.features.gang.rules.urgency import Urgency, of_group, of_members
 from podsteward.features.gang.settings import GangSettings
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
@@ -37,8 +40,8 @@ def _pod_facts(pod: Pod | None) -> object:
     )
 
 
-def _owner_facts(owner: Workload | None) -> object:
-    return owner and (owner.spec, owner.status, owner.annotations, owner.terminating)
+def _wishes(owner: Workload | None) -> object:
+    return owner and (owner.uid, owner.spec, owner.annotations, owner.terminating)
 
 
 def _key(name: str) -> Key:
@@ -63,6 +66,8 @@ class GangIndex:
         self._settings, self._pods, self.groups = settings, pods, groups
         self._exempt, self._admitted = exempt, admitted
         self._stores = {kind: workloads.stores[kind] for kind in ("Job", *_SERVICE_KINDS)}
+        # Each index and listener asks in turn about a changed pod's two versions.
+        self._recent: deque[tuple[Pod, str | None]] = deque(maxlen=2)
         self.nodes = NodeIndex(pods, self._will_end)
         self._members = pods.index(self._group_of_pod)
         self._gated = pods.index(
@@ -74,34 +79,42 @@ class GangIndex:
             lambda job: "" if job.annotations.get(keys.SUSPENDED) == job.uid else None
         )
         self._gangs: dict[str, Gang] = {}
+        self._unfinished: dict[str, Gang] = {}
         self._groupless: set[str] = set()
         self._stale = {"/".join(group.key) for group in groups}.union(
             self._members, *self._owners.values()
         )
 
-    def subscribe(self, changed: Callable[[], None]) -> None:
+    def subscribe(self, changed: Callable[[Urgency], None]) -> None:
+        """Call `changed` whenever a pass is due."""
+
         def pod_changed(old: Pod | None, new: Pod | None) -> None:
             names = {name for pod in (old, new) if pod and (name := self._group_of_pod(pod))}
             self._stale |= names
             if (names or (new and gated(new))) and _pod_facts(old) != _pod_facts(new):
-                changed()
+                changed(max(map(self._urgency, names), default=Urgency.AT_ONCE))
 
         def owner_changed(old: Workload | None, new: Workload | None) -> None:
             touched = [self.touch(each) for each in (old, new) if each]
-            if any(touched) and _owner_facts(old) != _owner_facts(new):
-                changed()
+            if any(touched) and (_wishes(old) != _wishes(new)):
+                changed(Urgency.AT_ONCE)
+            elif any(touched) and old and new and old.status != new.status:
+                changed(Urgency.LATER)
 
         def group_changed(old: PodGroup | None, new: PodGroup | None) -> None:
             self._stale.add(name := "/".join((old or new or PodGroup()).key))
             for replica_set in self._owners["ReplicaSet"][name]:
                 self.touch(replica_set)
-            changed()
+            changed(of_group(old, new, self._urgency(name), self._settings.hold))
 
         self._pods.subscribe(pod_changed)
-        self.nodes.subscribe(changed)
         self.groups.subscribe(group_changed)
         for store in self._stores.values():
             store.subscribe(owner_changed)
+
+    def _urgency(self, name: str) -> Urgency:
+        group, held = self.groups.get(_key(name)), bool(self._gated[name])
+        return of_members(group, self._members[name], held=held)
 
     def touch(self, workload: Workload) -> bool:
         """Have the gangs that rest on a workload gathered again, and return whether there are any."""
@@ -115,8 +128,13 @@ class GangIndex:
         return [each for each in same if each.uid != workload.uid]
 
     def _group_of_pod(self, pod: Pod) -> str | None:
+        for known, found in self._recent:
+            if known is pod:
+                return found
         name = group_of(pod, self._settings)
-        return f"{pod.namespace}/{name}" if name and pod.namespace not in self._exempt else None
+        found = f"{pod.namespace}/{name}" if name and pod.namespace not in self._exempt else None
+        self._recent.appendleft((pod, found))
+        return found
 
     def _group_of_owner(self, owner: Workload) -> str | None:
         name = group_of_template(owner, self._settings)
@@ -156,16 +174,24 @@ class GangIndex:
                 self._owners_of(name),
             )
             self._gangs.pop(name, None)
+            self._unfinished.pop(name, None)
             self._groupless.discard(name)
             if group is None and (pods or owners):
                 self._groupless.add(name)
             elif group and group.namespace not in self._exempt:
-                self._gangs[name] = Gang.gather(group, pods, owners)
+                self._gangs[name] = gang = Gang.gather(group, pods, owners)
+                if not is_history(gang):
+                    self._unfinished[name] = gang
             yield
 
     def gangs(self) -> list[Gang]:
         list(self.refresh())
         return list(self._gangs.values())
+
+    def unfinished(self) -> list[Gang]:
+        """List the gangs without those that are only history. A cluster may keep thousands of those."""
+        list(self.refresh())
+        return list(self._unfinished.values())
 
     def gang_of(self, workload: Workload) -> Gang | None:
         """Return the gang of a workload's template, as it is now."""

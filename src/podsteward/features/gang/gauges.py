@@ -41,7 +41,7 @@ def reporting(index: GangIndex, latest: Callable[[], Outcome]) -> AbstractContex
         for place in places(latest(), now=clock.now())[:MAX_PLACES]:
             gang = place.decision.gang
             if number := value(place):
-                series.setdefault((gang.group.queue, gang.group.namespace, gang_name(gang)), number)
+                series.setdefault((gang.queue, gang.group.namespace, gang_name(gang)), number)
         return iter(series.items())
 
     return metrics.reporting(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from podsteward.core.objects import Key, Metadata, Object
+from podsteward.core.objects import EPOCH, Key, Metadata, Object
 from podsteward.core.verdict import Notice
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.reporter import MIN_INTERVAL
@@ -27,6 +27,8 @@ from podsteward.runtime.store import Store
 # the more rarely they are written.
 FIRST_REST, MAX_REST = timedelta(seconds=2), timedelta(seconds=30)
 _NO_EVENT = (WAITING_FOR_TURN.reason, "Preempting", "Preempted")  # Over at once, or told already.
+TIME_TO_SETTLE = timedelta(seconds=4)
+TIME_TO_ARRIVE = timedelta(minutes=1)  # That a new gang's pods are still being made is no news.
 _REMIND = timedelta(seconds=REMIND_SECONDS)
 
 
@@ -40,9 +42,27 @@ class _Told:
     reason_at: datetime | None = None
 
 
-def _only_moves_in_line(decision: GroupDecision) -> bool:
+def _only_numbers_change(decision: GroupDecision) -> bool:
     conditions, wait = decision.gang.group.status.conditions, decision.wait
-    return bool(conditions and wait and conditions[0].reason in IN_LINE and wait.reason in IN_LINE)
+    if not (conditions and wait):
+        return False
+    old, new = conditions[0].reason, wait.reason
+    return (old in IN_LINE and new in IN_LINE) or old == new == "NotEnoughTasks"
+
+
+def _is_arriving(decision: GroupDecision) -> bool:
+    return bool(
+        decision.wait and decision.wait.reason == "NotEnoughTasks" and decision.gang.lacking
+    )
+
+
+def _first_report(decision: GroupDecision) -> datetime:
+    """Return until when a gang's numbers are not worth a write, as its pods are coming or starting."""
+    group, admitted = decision.gang.group, decision.record.admitted
+    if _is_arriving(decision):
+        return group.created + TIME_TO_SETTLE
+    starting = decision.record.phase != "Completed" and not (decision.wait or group.unschedulable)
+    return admitted + TIME_TO_SETTLE if admitted and starting else EPOCH
 
 
 class GroupReporter:
@@ -65,11 +85,11 @@ class GroupReporter:
 
     def replace(self, decisions: Iterable[GroupDecision]) -> None:
         """Take these decisions, whose records are stored, in place of an earlier pass's."""
-        before, self._latest = self._latest, {each.gang.group.key: each for each in decisions}
+        before, self._latest = self._latest, {each.gang.key: each for each in decisions}
         for key, new in self._latest.items():
             old, told = before.get(key), self._told.get(key)
             same = old and old.gang is new.gang and not new.explain and old.wait == new.wait
-            if not (same or (told and told.is_resting and _only_moves_in_line(new))):
+            if not (same or (told and told.is_resting and _only_numbers_change(new))):
                 self._queue.add(key)
 
     def announce(self, gang: Gang, notice: Notice, *, on_workload: bool = True) -> None:
@@ -89,7 +109,9 @@ class GroupReporter:
             return None  # Another pass is due.
         if told is None or told.uid != decision.gang.group.uid:
             told = self._told[key] = _Told(decision.gang.group.uid)
-        routine = _only_moves_in_line(decision)
+        if now < (due := _first_report(decision)):
+            return due
+        routine = _only_numbers_change(decision)
         if told.written and now < (due := told.written + (told.rest if routine else MIN_INTERVAL)):
             told.is_resting = True
             return due
@@ -100,15 +122,19 @@ class GroupReporter:
         if decision.wait is None:
             told.reason = ""
             return None
-        self._tell(decision.gang, decision.wait, told, now)
+        arriving = _is_arriving(decision)
+        if arriving and now < (due := decision.gang.group.created + TIME_TO_ARRIVE):
+            return due
+        self._tell(decision.gang, decision.wait, told, now, on_workload=not arriving)
         return now + _REMIND
 
-    def _tell(self, gang: Gang, wait: Wait, told: _Told, now: datetime) -> None:
+    def _tell(
+        self, gang: Gang, wait: Wait, told: _Told, now: datetime, *, on_workload: bool
+    ) -> None:
         """Record an Event for a new reason. Others' progress changes the message, which is no news."""
-        arriving = wait.reason == "NotEnoughTasks" and bool(gang.lacking)
         is_recent = told.reason_at is not None and now < told.reason_at + _REMIND
         is_news = wait.reason != told.reason or wait.needs_a_person or not is_recent
         if is_news and wait.reason not in _NO_EVENT:
             told.reason, told.reason_at = wait.reason, now
             notice = Notice(wait.reason, wait.message, warning=wait.needs_a_person)
-            self.announce(gang, notice, on_workload=not arriving)
+            self.announce(gang, notice, on_workload=on_workload)

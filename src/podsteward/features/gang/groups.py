@@ -1,5 +1,6 @@
 """Makes, updates and removes automatic groups, and reports pods whose group is missing."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
@@ -27,6 +28,8 @@ from podsteward.runtime.events import Recorder
 from podsteward.runtime.expectations import WRITE_SECONDS
 from podsteward.runtime.workloads import KINDS
 
+_AT_ONCE = 8  # Each further call at once costs a TLS handshake.
+
 
 class GroupKeeper:
     """GroupKeeper creates, updates and deletes the groups that we make from an annotation."""
@@ -42,6 +45,7 @@ class GroupKeeper:
     ) -> None:
         self._settings, self._client, self._events = settings, client, events
         self._index, self._backoff = index, backoff
+        self._slots = asyncio.Semaphore(_AT_ONCE)
         self._in_order: dict[str, Gang] = {}  # By UID: those that were found to need nothing.
         self._created: dict[Key, datetime] = {}  # Until when we wait for the cache to show each.
 
@@ -78,11 +82,14 @@ class GroupKeeper:
         return min(self._created.values(), default=None)
 
     async def _create(self, key: Key, metadata: Json, spec: Json) -> None:
-        await self._client.create(POD_GROUPS.at(key[0]), POD_GROUPS.manifest(metadata, spec=spec))
+        async with self._slots:
+            await self._client.create(
+                POD_GROUPS.at(key[0]), POD_GROUPS.manifest(metadata, spec=spec)
+            )
         self._created[key] = clock.now() + timedelta(seconds=WRITE_SECONDS)
 
     def _correction(self, gang: Gang) -> Callable[[], Awaitable[None]] | None:
-        group, path = gang.group, POD_GROUPS.at(*gang.group.key)
+        group, path = gang.group, POD_GROUPS.at(*gang.key)
         if obsolete(gang):
             return partial(self._client.delete, path, {"preconditions": {"uid": group.uid}})
         if spec := outdated_spec(gang, self._settings):

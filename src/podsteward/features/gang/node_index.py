@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from podsteward.core.pod import Pod
 from podsteward.features.gang.rules.pod_rules import excludes_others
 from podsteward.features.gang.rules.shape import Usage, effective_requests
+from podsteward.features.gang.rules.urgency import Urgency
 from podsteward.runtime.store import Store
 
 
@@ -39,12 +40,14 @@ class NodeIndex:
         self.passing: dict[str, Usage] = {}  # The part of `used` that gangs will give back.
         self._stale = set(self._on_node)
 
-    def subscribe(self, changed: Callable[[], None]) -> None:
+    def subscribe(self, changed: Callable[[Urgency], None]) -> None:
+
         def pod_changed(old: Pod | None, new: Pod | None) -> None:
-            nodes = {node for node in (_occupies(old), _occupies(new)) if node} - self._stale
-            if nodes and _footprint(old) != _footprint(new):
+            before, after = _occupies(old), _occupies(new)
+            nodes, left = {node for node in (before, after) if node}, before not in (None, after)
+            if left or (nodes - self._stale and _footprint(old) != _footprint(new)):
                 self._stale |= nodes
-                changed()
+                changed(Urgency.FOR_OTHERS if left else Urgency.LATER)
 
         self._pods.subscribe(pod_changed)
 

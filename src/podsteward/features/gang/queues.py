@@ -78,8 +78,8 @@ class QueueReader:
         if stated and not (sees_all and stated.reason == wait.reason):
             wait = Wait(stated.reason, stated.message)
         since = min(waiting_since(gang, place.decision.record), now)
-        namespace, group = gang.group.key
-        name, queue = gang_name(gang), gang.group.queue
+        namespace, group = gang.key
+        name, queue = gang_name(gang), gang.queue
         return WaitingGang(
             namespace, name, group, queue, place.number, wait, since, place.starts_by
         )

@@ -90,7 +90,7 @@ class Snapshots:
         if self._nodes is None:
             self._nodes = sorted(capacity.nodes, key=lambda node: node.name)
         return Snapshot(
-            self._index.gangs(),
+            self._index.unfinished(),
             self._nodes,
             dict(on_nodes.used),
             dict(on_nodes.passing),

@@ -81,7 +81,7 @@ class AdmissionPass:
             if decision.record.phase == "Pending" and decision.wait is None:
                 yield
                 if waiter := self._line_up(decision):
-                    waiters[decision.gang.group.key] = waiter
+                    waiters[decision.gang.key] = waiter
         if waiters:
             yield from self._go_through(waiters)
         for decision in decisions:
@@ -96,7 +96,7 @@ class AdmissionPass:
         fullness = cache(lambda queue: ledger.shares.fullness(queue))
         for decision in in_order((each.decision for each in waiters.values()), ledger, fullness):
             yield
-            waiter = waiters[decision.gang.group.key]
+            waiter = waiters[decision.gang.key]
             try:
                 if self._may_fit(waiter) and (yield from self._has_turn(waiter)) and self._acts:
                     self._admit(waiter)
@@ -120,7 +120,7 @@ class AdmissionPass:
         """Put a gang in line, or say what else than room it waits for."""
         gang, ledger = decision.gang, self.ledger
         # Where pods are refused, waiting for them to exist would be a deadlock.
-        refused = (
+        refused = not gang.is_complete and (
             self._settings.hold != "gate"
             or decision.record.refusing
             or self._reservations.is_volcanos(gang)
@@ -132,20 +132,20 @@ class AdmissionPass:
             decision.wait = malformed(error)
         if decision.wait:
             return None
-        wanted = ledger.wanted[gang.group.queue]
+        wanted = ledger.wanted[gang.queue]
         for name, number in demand.usage.items():
             wanted[name] += number
-        return Waiter(gang, gang.group.queue, demand, ledger.checks_nodes(gang), decision)
+        return Waiter(gang, gang.queue, demand, ledger.checks_nodes(gang), decision)
 
     def _obstacle(self, decision: GroupDecision, usage: Usage, *, refused: bool) -> Wait | None:
         gang, group, limits = decision.gang, decision.gang.group, self.ledger.limits
-        if group.key in self._snapshot.unwritable:
+        if gang.key in self._snapshot.unwritable:
             return Wait("Unwritable", "our writes to this group fail; see its Events", True)
-        complete = len(gang.core) == gang.required
+        complete = gang.is_complete
         wait = self._reservations.no_scheduler(gang) or (None if complete else unreachable(gang))
-        if (wait := wait or limits.queue_refusal(group.queue, usage)) or complete:
+        if (wait := wait or limits.queue_refusal(gang.queue, usage)) or complete:
             return wait
-        uncreated = gang.uncreated + gang.assumed
+        uncreated = gang.absent
         if wait := limits.quota_shortage(group.namespace, uncreated):
             if not (refused or gang.assumed):
                 yield_quota(decision, now=self._now)
@@ -183,7 +183,7 @@ class AdmissionPass:
             lands = ledger.room.free.candidates(*waiter.demand.shapes)
         if lands & self._admitted:  # Its totals were counted without what was just admitted.
             return False
-        needs_quota = len(gang.core) < gang.required
+        needs_quota = not gang.is_complete
         kept = partial(self._kept.wait, gang, waiter.demand.usage, lands, needs_quota=needs_quota)
         ahead, self._passed_over = self._passed_over, []
         wait = kept()
@@ -212,14 +212,13 @@ class AdmissionPass:
 
     def _admit(self, waiter: Waiter) -> None:
         decision, gang, demand = waiter.decision, waiter.gang, waiter.demand
-        complete = len(gang.core) == gang.required
-        attempt, released = decision.record.attempt + 1, self._now if complete else None
+        attempt, released = decision.record.attempt + 1, self._now if gang.is_complete else None
         decision.record = Admission(gang.group.uid, "Inqueue", attempt, self._now, released)
         what = f"All {gang.group.min_member} members fit" if demand.members else "minResources fits"
         decision.notice = Notice("Admitted", what)
         lands = self._reservations.lands(demand)
         unused = demand.usage - total(demand.shapes)
         holding = Holding(gang, decision, demand.usage, unused, lands=lands)
-        self.ledger.hold(holding, gang.uncreated + gang.assumed)
+        self.ledger.hold(holding, gang.absent)
         self._reservations.placing |= lands
         self._admitted |= lands

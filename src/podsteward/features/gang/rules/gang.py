@@ -1,13 +1,13 @@
 """One group with its pods and their owners: who is there, and who is still to come."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
-from typing import Self
+from functools import cached_property, wraps
+from typing import Self, TypeVar
 
-from podsteward.core.objects import Condition
+from podsteward.core.objects import Condition, Key
 from podsteward.core.pod import Pod
 from podsteward.core.quantity import amounts
 from podsteward.features.gang import keys
@@ -16,6 +16,8 @@ from podsteward.features.gang.rules.membership import gated, is_unschedulable
 from podsteward.features.gang.rules.objects import Admission, PodGroup
 from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.shape import Shape, Usage, equal_shares, shape_of, total
+
+T = TypeVar("T")
 
 _NOT_ON_NODES = ("pods", "count/", "requests.", "limits.")  # Volcano copies these from quota usage.
 _ANY_TASK = ""
@@ -66,6 +68,14 @@ class Gang:
                 if not (o.finished and earlier(o.workload.status.conditions, o.workload.created))
             ],
         )
+
+    @cached_property
+    def key(self) -> Key:
+        return self.group.key
+
+    @cached_property
+    def queue(self) -> str:
+        return self.group.queue
 
     @cached_property
     def record(self) -> Admission | None:
@@ -134,9 +144,14 @@ class Gang:
         return self.succeeded + sum(bool(pod.spec.node_name) for pod in self.active)
 
     @cached_property
+    def is_complete(self) -> bool:
+        """Return whether minMember pods exist, with enough of each task."""
+        return len(self.core) == self.required
+
+    @cached_property
     def is_whole(self) -> bool:
         """Return whether minMember pods have a node, with enough of each task."""
-        return len(self.core) == self.required and all(pod.spec.node_name for pod in self.core)
+        return self.is_complete and all(pod.spec.node_name for pod in self.core)
 
     @cached_property
     def lacking(self) -> list[tuple[Owner, int]]:
@@ -170,6 +185,11 @@ class Gang:
         if self.pods or self.owners or not self.floor:
             return Counter()
         return equal_shares(self.floor, among=self.group.min_member)
+
+    @cached_property
+    def absent(self) -> Counter[Shape]:
+        """Return all members that do not exist yet, as far as anything describes them."""
+        return self.uncreated + self.assumed
 
     @cached_property
     def demand(self) -> Demand:
@@ -287,3 +307,18 @@ class Gang:
     def priority_classes(self) -> set[tuple[str, int]]:
         specs = [pod.spec for pod in self.core] + [owner.template.spec for owner in self.owners]
         return {(spec.priority_class_name, spec.priority) for spec in specs}
+
+
+def remembered(rule: Callable[[Gang], T]) -> Callable[[Gang], T]:
+    """Have a rule that reads nothing but a gang worked out once for each, as its properties are."""
+
+    name = rule.__name__
+
+    @wraps(rule)
+    def once(gang: Gang) -> T:
+        known: dict[str, T] = gang.__dict__
+        if name not in known:
+            known[name] = rule(gang)
+        return known[name]
+
+    return once

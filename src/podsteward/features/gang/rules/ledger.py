@@ -82,7 +82,7 @@ class Ledger:
         self._nodes_of: dict[Holding, NodeSet] = {}
 
     def checks_nodes(self, gang: Gang) -> bool:
-        queue = self.limits.queues.get(gang.group.queue)
+        queue = self.limits.queues.get(gang.queue)
         return queue is None or queue.checks_nodes or gang.topology is not None
 
     def hold(self, holding: Holding, uncreated: Mapping[Shape, int]) -> None:
@@ -126,7 +126,7 @@ class Ledger:
 
     def fits_without(self, waiter: Need, gone: Sequence[Holding], pool: Pool | None = None) -> bool:
         """Return whether the gang would fit once these have gone. `pool` is without them already."""
-        own = (each.usage for each in gone if each.gang.group.queue == waiter.queue)
+        own = (each.usage for each in gone if each.gang.queue == waiter.queue)
         if self.limits.over_capability(waiter.queue, waiter.demand.usage, sum(own, Counter())):
             return False
         if not waiter.on_nodes:
@@ -196,5 +196,5 @@ class Ledger:
             for each in self.holdings
             if each.gang is not waiter.gang
             and any(each.usage[name] for name in resources)
-            and (nodes & self.nodes_of(each) or (full and each.gang.group.queue == waiter.queue))
+            and (nodes & self.nodes_of(each) or (full and each.gang.queue == waiter.queue))
         ]

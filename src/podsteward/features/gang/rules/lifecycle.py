@@ -10,7 +10,7 @@ from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.gang import Gang, remembered
 from podsteward.features.gang.rules.membership import gated
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.naming import gang_name
@@ -70,7 +70,7 @@ def advance(
         return _started(gang, record, note, now)
     if record.phase == "Inqueue":
         return _placing(gang, record, settings, now)
-    if gang.owners and any(o.in_rollout and o.wants and not o.superseded for o in gang.owners):
+    if _takes_over(gang):
         return _started(gang, record, "It takes over, pod by pod, from a ReplicaSet that runs", now)
     if _ended(gang):
         done = Admission(record.uid, "Completed", record.attempt, never_started=True)
@@ -78,6 +78,12 @@ def advance(
     return GroupDecision(gang, record, Wait("NotEnoughTasks", _IDLE) if gang.idle else None)
 
 
+@remembered
+def _takes_over(gang: Gang) -> bool:
+    return any(o.in_rollout and o.wants and not o.superseded for o in gang.owners)
+
+
+@remembered
 def _ended(gang: Gang) -> bool:
     """Return whether a waiting gang's Jobs are over, or it is a finished group's restored copy."""
     if gang.active:
@@ -202,6 +208,7 @@ def _leave(decision: GroupDecision, record: Admission) -> None:
     decision.record, decision.wait, decision.release = record, _retry_wait(record), []
 
 
+@remembered
 def can_return(gang: Gang) -> bool:
     """Return whether the gang's pods may be deleted, as something would make them again."""
     return all(_may_delete(gang, pod) for pod in _loose(gang))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from podsteward.core.text import quoted, some_of
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.gang import Gang, remembered
 from podsteward.features.gang.rules.owner import Owner, owned_by
 
 
@@ -15,6 +15,7 @@ class Wait:
     needs_a_person: bool = False
 
 
+@remembered
 def unreachable(gang: Gang) -> Wait | None:
     """Say why the group can never have enough members, as the missing ones wait for those we hold."""
     owners = [owner for owner in gang.owners if owner.wants]
@@ -47,6 +48,7 @@ def _cause(owner: Owner) -> str:
     return f"{name} has {owner.wants} (raise that, or lower minMember)"
 
 
+@remembered
 def too_few(gang: Gang) -> Wait:
     present = gang.succeeded + len(gang.core)
     message = f"needs {gang.group.min_member} members, {present} exist"

@@ -1,7 +1,7 @@
 """A gang by the name that its users know: its workload's."""
 
 from podsteward.core.objects import OwnerReference
-from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.gang import Gang, remembered
 
 
 def workload_of(gang: Gang) -> OwnerReference | None:
@@ -17,6 +17,7 @@ def workload_of(gang: Gang) -> OwnerReference | None:
     return next((pod.controller for pod in gang.pods if pod.controller), None)
 
 
+@remembered
 def workload_name(gang: Gang) -> str:
     """Return KIND/NAME, as kubectl takes it. Empty if the gang has no workload."""
     found = workload_of(gang)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from operator import itemgetter
 
 from podsteward.features.gang.rules.eligibility import (
     MAX_REMEMBERED,
@@ -15,6 +16,7 @@ from podsteward.features.gang.rules.eligibility import (
 from podsteward.features.gang.rules.shape import Shape, total
 from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
 
+_FEW = 16
 _MAX_CHANGES = 100  # Nodes. Beyond this, a column is quicker made anew than changed.
 
 
@@ -69,6 +71,7 @@ class Pool:
         self.eligibility, self.room = eligibility, room
         self._columns: dict[str, _Column] = {}
         self._candidates: dict[Shape, NodeSet] = {}
+        self._having: dict[tuple[str, int], NodeSet] = {}
         self._sums: dict[tuple[str, NodeSet], int] = {}
 
     def _column(self, resource: str) -> _Column:
@@ -105,13 +108,25 @@ class Pool:
             if (nodes := self._candidates.get(shape)) is None:
                 if len(self._candidates) > MAX_REMEMBERED:
                     self._candidates.clear()
-                nodes = self.eligibility.of(shape.placement)
-                # Devices are the likeliest to run out, and have the fewest digits.
-                for resource, number in sorted(shape.requests, key=lambda each: each[1]):
-                    nodes = self._column(resource).at_least(number, nodes)
-                self._candidates[shape] = nodes
+                nodes = self._candidates[shape] = self._with_room_for(shape)
             found |= nodes
         return found
+
+    def _with_room_for(self, shape: Shape) -> NodeSet:
+        # Devices are the likeliest to run out, and many shapes ask for the same small numbers.
+        nodes = self.eligibility.all
+        for request in sorted(shape.requests, key=itemgetter(1)):
+            resource, number = request
+            if number > _FEW:
+                nodes = self._column(resource).at_least(number, nodes)
+            else:
+                if request not in self._having:
+                    every = self.eligibility.all
+                    self._having[request] = self._column(resource).at_least(number, every)
+                nodes &= self._having[request]
+            if not nodes:
+                return 0
+        return nodes & self.eligibility.of(shape.placement)
 
     def alike(self, node: int, resources: Iterable[str]) -> NodeSet:
         """Return the nodes that have just as much of these resources as this one."""

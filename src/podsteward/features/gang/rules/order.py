@@ -29,10 +29,10 @@ def in_order(
     """
     ranked: dict[tuple[int, str], list[tuple[_Rank, GroupDecision]]] = defaultdict(list)
     for each in line:
-        group = each.gang.group
-        tier = 2 if group.key in ledger.snapshot.failing else 0 if each.record.victims else 1
-        rank = (-priority_of(each.gang, ledger), group.created, group.key)
-        ranked[tier, group.queue].append((rank, each))
+        gang = each.gang
+        tier = 2 if gang.key in ledger.snapshot.failing else 0 if each.record.victims else 1
+        rank = (-priority_of(gang, ledger), gang.group.created, gang.key)
+        ranked[tier, gang.queue].append((rank, each))
     lines = {key: deque(sorted(some, key=lambda each: each[0])) for key, some in ranked.items()}
 
     def head(tier: int, name: str) -> tuple[int, int, float, _Rank, str]:
@@ -45,5 +45,7 @@ def in_order(
     while heads:
         tier, *_, name = heapq.heappop(heads)
         yield lines[tier, name].popleft()[1]
+        while lines[tier, name] and not heads:  # No other queue is left to compare with.
+            yield lines[tier, name].popleft()[1]
         if lines[tier, name]:
             heapq.heappush(heads, head(tier, name))

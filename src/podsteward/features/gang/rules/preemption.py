@@ -28,7 +28,7 @@ class VictimSearch:
     def run(self) -> Generator[None, None, list[Holding]]:
         """Return the victims, or none if no choice would do. It yields between short steps."""
         candidates = sorted(filter(self._may_give_way, self._near), key=self._cost)
-        own = [each for each in candidates if each.gang.group.queue == self._waiter.queue]
+        own = [each for each in candidates if each.gang.queue == self._waiter.queue]
         if not self._stays_within_share(own):
             candidates = own
         if not candidates or not self._adds_up(candidates) or (self._leaving and self._fits([])):
@@ -75,10 +75,10 @@ class VictimSearch:
         )
 
     def _may_give_way(self, holding: Holding) -> bool:
-        gang, decision, queue = holding.gang, holding.decision, holding.gang.group.queue
+        gang, decision, queue = holding.gang, holding.decision, holding.gang.queue
         if (
             not (decision and decision.record.phase == "Running" and can_return(gang))
-            or gang.group.key in self._ledger.snapshot.failing
+            or gang.key in self._ledger.snapshot.failing
             # The pods of these would be back at once.
             or any(owner.kind == "DaemonSet" or owner.in_rollout for owner in gang.owners)
         ):
@@ -99,13 +99,13 @@ class VictimSearch:
         So a queue that loses a gang can never take the same room back.
         """
         shares, own = self._ledger.shares, self._waiter.queue
-        others = [each for each in victims if each.gang.group.queue != own]
-        use = {each.gang.group.queue: shares.use(each.gang.group.queue) for each in others}
-        for each in (h for h in self._leaving if h.gang.group.queue in use):
-            use[each.gang.group.queue] = use[each.gang.group.queue] - each.usage
+        others = [each for each in victims if each.gang.queue != own]
+        use = {each.gang.queue: shares.use(each.gang.queue) for each in others}
+        for each in (h for h in self._leaving if h.gang.queue in use):
+            use[each.gang.queue] = use[each.gang.queue] - each.usage
         # Each queue must be over its share until its largest victim, the last, has gone.
         for each in sorted(others, key=lambda each: [each.usage[name] for name in self._lacking]):
-            before = use[queue := each.gang.group.queue]
+            before = use[queue := each.gang.queue]
             use[queue] = before - each.usage
             guarantee = shares.terms.get(queue, Terms()).guarantee
             if not self._is_over_share(queue, before, self._lacking) or any(
@@ -117,7 +117,7 @@ class VictimSearch:
     def _stays_within_share(self, victims: Sequence[Holding]) -> bool:
         shares, own, needs = self._ledger.shares, self._waiter.queue, self._waiter.demand.usage
         use = shares.use(own) + needs
-        for each in (h for h in (*self._leaving, *victims) if h.gang.group.queue == own):
+        for each in (h for h in (*self._leaving, *victims) if h.gang.queue == own):
             use -= each.usage
         judged = [name for name in (*shares.measures(own), *self._lacking) if needs[name]]
         return not self._is_over_share(own, use, judged)

@@ -27,9 +27,7 @@ def why_waiting(ledger: Ledger, waiter: Need) -> Wait:
     if isinstance(found, Plan):
         if full := ledger.limits.queue_shortage(waiter.queue, usage):
             lacking = ledger.limits.over_capability(waiter.queue, usage)
-            own = [
-                h for h in ledger.in_the_way(waiter, lacking) if h.gang.group.queue == waiter.queue
-            ]
+            own = [h for h in ledger.in_the_way(waiter, lacking) if h.gang.queue == waiter.queue]
             return Wait(full.reason, full.message + _holders(own, waiter, lacking))
         return WAITING_FOR_TURN
     alone = ledger.fit_alone(waiter)

@@ -4,7 +4,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.settings import DAY
 from podsteward.core.text import whole_number
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.gang import Gang, remembered
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.settings import GangSettings
 
@@ -35,6 +35,7 @@ def recovery_seconds(gang: Gang, settings: GangSettings) -> int:
     return settings.recovery_seconds if asked is None else asked
 
 
+@remembered
 def is_short(gang: Gang) -> bool:
     """Return whether fewer than minMember run. Members that are merely finishing are no loss."""
     if not (gang.active or gang.lacking) or any(owner.in_rollout for owner in gang.owners):

@@ -9,6 +9,7 @@ import msgspec
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.quantity import spell_amount
 from podsteward.features.gang import keys
+from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.lifecycle import GroupDecision
 from podsteward.features.gang.rules.naming import workload_name
 from podsteward.features.gang.rules.objects import GroupCondition, GroupStatus, PodGroup, Queue
@@ -66,3 +67,17 @@ def queue_patch(queue: Queue, groups: Iterable[PodGroup], allocated: Usage) -> J
         "metadata": queue.preconditions,
         "status": status | {"allocated": dict.fromkeys(old.allocated or ()) | spelled},
     }
+
+
+def is_history(gang: Gang) -> bool:
+    """Return whether a gang has finished and its group says so in full, so that no pass needs it."""
+    group, record = gang.group, gang.record
+    return (
+        record is not None
+        and record.phase == group.status.phase == "Completed"
+        and gang.empty
+        and not (gang.idle or group.unschedulable or group.status.running)
+        and (group.status.succeeded, group.status.failed)
+        == (gang.phases["Succeeded"], gang.phases["Failed"])
+        and group.annotations.get(keys.WORKLOAD, "") == workload_name(gang)
+    )

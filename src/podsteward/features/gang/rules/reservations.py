@@ -10,7 +10,7 @@ from podsteward.features.gang import keys
 from podsteward.features.gang.rules.demand import Demand, members_of
 from podsteward.features.gang.rules.eligibility import NodeSet
 from podsteward.features.gang.rules.fit import Plan, fit
-from podsteward.features.gang.rules.gang import Gang
+from podsteward.features.gang.rules.gang import Gang, remembered
 from podsteward.features.gang.rules.ledger import Holding, Ledger
 from podsteward.features.gang.rules.lifecycle import GroupDecision, requeue
 from podsteward.features.gang.rules.membership import gated, is_unschedulable
@@ -27,6 +27,7 @@ TO_CREATE, TO_SCHEDULE = timedelta(seconds=10), timedelta(seconds=60)
 _NO_PODS: Counter[Shape] = Counter()
 
 
+@remembered
 def claim_on_room(gang: Gang) -> tuple[bool, datetime]:
     """Return the key by which gangs reserve their room.
 
@@ -98,7 +99,7 @@ class Reservations:
         holding = Holding(gang, decision, usage + unused if unused else usage, unused)
         if holding.usage:
             ledger.hold(holding, uncreated + gang.assumed if placing else uncreated)
-            ledger.wanted[gang.group.queue].update(holding.usage)
+            ledger.wanted[gang.queue].update(holding.usage)
         if admitted and not gang.is_long_running:
             ledger.ending[gang.group.namespace] += (gang.bound, coming)
         if decision and decision.record.phase == "Inqueue":
@@ -123,9 +124,9 @@ class Reservations:
 
     def _take_turn(self, decision: GroupDecision, plan: Plan | None) -> GroupDecision:
         gang, lands = decision.gang, self.lands(decision.gang.whole_demand)
-        if gang.group.key in self._ledger.snapshot.unwritable:  # It keeps its room, not its turn.
+        if gang.key in self._ledger.snapshot.unwritable:  # It keeps its room, not its turn.
             return decision
-        if not decision.record.released and len(gang.core) == gang.required:
+        if not decision.record.released and gang.is_complete:
             if plan is None and self._ledger.checks_nodes(gang):
                 # It was sized from templates or totals, and the pods may differ.
                 return requeue(gang, decision.record, "its pods need more room than was reserved")

@@ -124,7 +124,7 @@ def _estimates(
         taken: Usage = sum((each.demand.usage for each in ahead), Counter())
         needs, reach = waiter.demand.usage, ledger.reach(waiter)
         own: Usage = sum((each.demand.usage for each in ahead if each.queue == waiter.queue), needs)
-        freed: Usage = sum((h.usage for h in gone if h.gang.group.queue == waiter.queue), Counter())
+        freed: Usage = sum((h.usage for h in gone if h.gang.queue == waiter.queue), Counter())
         return (
             not (waiter.on_nodes and any(pool.free(n, reach) < needs[n] + taken[n] for n in needs))
             and not ledger.limits.over_capability(waiter.queue, own, freed)

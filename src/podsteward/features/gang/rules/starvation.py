@@ -45,7 +45,7 @@ class StarvationReservations:
         entries = filter(None, map(self._nodes.get, resources))
         ahead = (
             next((first for kept, first in entries if kept & nodes), None)
-            or self.queues.get(gang.group.queue)
+            or self.queues.get(gang.queue)
             or (self.namespaces.get(gang.group.namespace) if needs_quota else None)
         )
         if ahead is None:
