@@ -67,6 +67,13 @@ async def one_side(client, steward, name, program):
     log = sandbox.daemons.log(name)
     await until(name, lambda: "podsteward ready" in log.read_text())
     lab = await Lab.open(client, name)
+
+    async def quiet():  # The Job controller has a rate limit, and each side gets its whole burst.
+        writes = await all_writes(client)
+        await asyncio.sleep(3)
+        return await all_writes(client) == writes
+
+    await until("a quiet cluster", quiet, 300)
     before = (await all_writes(client), cpu_seconds(pid), time.monotonic())
     await work_through(lab)
     seconds, cpu = time.monotonic() - before[2], cpu_seconds(pid) - before[1]

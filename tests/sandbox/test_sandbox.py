@@ -79,10 +79,10 @@ def test_programs_come_from_the_named_folder_then_from_path(tmp_path, monkeypatc
 
 def test_the_demo_passes_on_this_machines_best_nodes():
     done = podsteward("demo")
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
 
 
 def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(installed, tmp_path):
     done = podsteward("demo", "--simulate", program=[installed.result()], cwd=tmp_path)
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 4), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
     assert "simulated" in done.stderr and "local processes" in done.stdout

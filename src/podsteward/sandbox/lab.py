@@ -129,8 +129,8 @@ class Lab:
 
         return await until(f"{count} Ready pods of {app}", check, 240)
 
-    async def set_gpus(self, node: str, count: int) -> None:
-        amount = {GPU: str(count)}
+    async def set_gpus(self, node: str, count: int, resource: str = GPU) -> None:
+        amount = {resource: str(count)}
         patch = {"status": {"capacity": amount, "allocatable": amount}}
         await self.client.patch(NODES.at("", node, "status"), patch)
 

@@ -1,7 +1,6 @@
 """The admitter: runs a pass whenever anything that it rests on has changed."""
 
 import asyncio
-from collections import Counter, defaultdict
 from collections.abc import Awaitable, Container, Iterator
 from datetime import datetime
 
@@ -9,21 +8,21 @@ from podsteward.core.pod import Pod
 from podsteward.core.settings import Unenforced
 from podsteward.core.workload import Workload
 from podsteward.features.gang import gauges, keys
-from podsteward.features.gang.crds import POD_GROUPS, QUEUES
+from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.declarations import HELD, ON_GROUPS_ALONE
 from podsteward.features.gang.effects import Effects
 from podsteward.features.gang.gang_index import GangIndex
 from podsteward.features.gang.group_backoff import GroupBackoff
 from podsteward.features.gang.group_reporter import GroupReporter
 from podsteward.features.gang.groups import GroupKeeper
-from podsteward.features.gang.reporter import Reporter
+from podsteward.features.gang.reporter import Reporter, queue_patches
 from podsteward.features.gang.rules.admit import AdmissionPass, Outcome
 from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.lifecycle import GroupDecision
 from podsteward.features.gang.rules.membership import group_of, named_group
 from podsteward.features.gang.rules.objects import PodGroup
 from podsteward.features.gang.rules.owner import Owner
-from podsteward.features.gang.rules.report import group_patch, queue_patch
+from podsteward.features.gang.rules.report import group_patch
 from podsteward.features.gang.rules.urgency import UNHURRIED_SECONDS, Urgency
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.gang.snapshots import Capacity, Snapshots
@@ -193,19 +192,11 @@ class GangController:
                     on_workload = notice.reason not in ON_GROUPS_ALONE
                     self._reporter.announce(decision.gang, notice, on_workload=on_workload)
         self._reporter.replace(each for each in stored if each.gang.key not in self._backoff)
-        self._report_queues()
+        queues = self._queues if self._active else ()
+        self._queue_reporter.replace(
+            queue_patches(queues, self._index.groups, self._outcome.allocated)
+        )
         return stored
-
-    def _report_queues(self) -> None:
-        by_queue = defaultdict(list)
-        for group in self._index.groups if len(self._queues) else ():
-            by_queue[group.queue].append(group)
-        patches = {}
-        for queue in self._queues if self._active else ():
-            allocated = self._outcome.allocated.get(queue.name, Counter())
-            if patch := queue_patch(queue, by_queue[queue.name], allocated):
-                patches[QUEUES.at("", queue.name, "status")] = patch
-        self._queue_reporter.replace(patches)
 
     def _carry_out(
         self, gangs: list[Gang], stored: list[GroupDecision], now: datetime

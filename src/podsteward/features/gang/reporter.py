@@ -1,14 +1,31 @@
 """Writes the status of Queues, apart from the pass, so that it never delays one."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from podsteward.core.objects import Json
+from podsteward.features.gang.crds import QUEUES
+from podsteward.features.gang.rules.objects import PodGroup, Queue
+from podsteward.features.gang.rules.report import queue_patch
+from podsteward.features.gang.rules.shape import Usage
 from podsteward.kube.client import Client
 from podsteward.runtime import clock
 from podsteward.runtime.queue import WorkQueue
 
 # A status may change with every pod. This bounds the writes for each object.
 MIN_INTERVAL = timedelta(seconds=1)
+
+
+def queue_patches(
+    queues: Iterable[Queue], groups: Iterable[PodGroup], allocated: Mapping[str, Usage]
+) -> dict[str, Json]:
+    """Return the patches that bring the queues' status up to date, by path."""
+    by_queue: dict[str, list[PodGroup]] = {queue.name: [] for queue in queues}
+    for group in groups if by_queue else ():
+        by_queue.get(group.queue, []).append(group)
+    each = ((q, queue_patch(q, by_queue[q.name], allocated.get(q.name, Counter()))) for q in queues)
+    return {QUEUES.at("", queue.name, "status"): patch for queue, patch in each if patch}
 
 
 class Reporter:

@@ -10,11 +10,11 @@ from podsteward.kube.errors import ApiError
 from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import Sandbox, temporary_sandbox
 from podsteward.sandbox.consul import mesh_config
-from podsteward.sandbox.demo import drain, gang, liveness, mesh
+from podsteward.sandbox.demo import drain, gang, liveness, mesh, queues
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab
 
-SCENES = (gang.SCENE, mesh.SCENE, liveness.SCENE, drain.SCENE)
+SCENES = (gang.SCENE, queues.SCENE, mesh.SCENE, liveness.SCENE, drain.SCENE)
 
 
 def play(
@@ -28,10 +28,11 @@ def play(
 ) -> bool:
     """Play the scenes, and return whether all passed."""
     with temporary_sandbox(simulate=simulate, bin_dir=bin_dir, say=say) as sandbox:
-        stewards.start_run(sandbox, {"mesh": mesh_config(sandbox.layout)})
+        config = {"gang": {"preemption": True}, "mesh": mesh_config(sandbox.layout)}
+        stewards.start_run(sandbox, config)
         for node in sandbox.layout.node_names:
             stewards.start_agent(sandbox, node, {})
-        say("podsteward is running, with its defaults and the sandbox's Consul")
+        say("podsteward is running, with its defaults, gang.preemption and the sandbox's Consul")
         if mesh.SCENE in scenes:
             sandbox.load_mesh_images()
         return asyncio.run(_play_all(scenes, sandbox, announce, show))
@@ -43,13 +44,13 @@ async def _play_all(
     announce: Callable[[Scene], None],
     show: Callable[[Finding], None],
 ) -> bool:
-    """Show the scenes in order. Drain's mostly waits, so it plays beside the first ones."""
+    """Show the scenes in order. Two mostly wait, so they play beside the first."""
     passed = True
     async with asyncio.TaskGroup() as tasks:
         early = {
             each: tasks.create_task(_play_one(each, sandbox))
             for each in scenes
-            if each is drain.SCENE
+            if each in (queues.SCENE, drain.SCENE)
         }
         for scene in scenes:
             announce(scene)
