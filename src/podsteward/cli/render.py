@@ -29,6 +29,11 @@ def age(since: datetime | None, now: datetime) -> str:
     return f"{seconds}s"
 
 
+def _state(status: FeatureStatus) -> str:
+    """Join the state and its reason, as kubectl does in `Init:Error`."""
+    return ":".join(filter(None, (status.state, status.reason)))
+
+
 def _status_fields(status: FeatureStatus, now: datetime) -> Json:
     since = status.since
     return {
@@ -100,7 +105,7 @@ class Screen(Terminal):
                 w.namespace,
                 w.workload or w.subject,
                 a.feature,
-                a.reason or a.state,
+                _state(a),
                 age(a.since, now),
                 "; ".join(a.waiting_for),
             )
@@ -156,7 +161,7 @@ class Screen(Terminal):
         rows = []
         for finding in found.findings:
             status = finding.status
-            rows.append((status.feature, status.reason or status.state, status.summary))
+            rows.append((status.feature, _state(status), status.summary))
             rows += [("", "", f"pods: {some_of(finding.pods)}")] if finding.pods else []
             if status.waiting_for:
                 length = f" ({age(status.since, now)} so far)" if status.since else ""

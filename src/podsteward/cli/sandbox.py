@@ -124,7 +124,8 @@ def down(state: State = None) -> None:
 
 def demo(
     scene: Annotated[
-        Literal["gang", "mesh", "liveness", "drain"] | None, Option(help="Play only this scene.")
+        Literal["gang", "queues", "mesh", "liveness", "drain"] | None,
+        Option(help="Play only this scene."),
     ] = None,
     simulate: Simulate = False,
     bin_dir: BinDir = None,
