@@ -55,6 +55,23 @@ async def test_a_queue_borrows_and_exactly_one_gang_gives_way_when_the_lender_su
     assert victims == {"young"}
 
 
+async def test_a_rollout_that_is_stuck_on_borrowed_room_gives_way(usual, lab, fleet):
+    a, b = await two_queues(fleet)
+    in_queue = {keys.MIN_MEMBER: "2", keys.QUEUE_NAME: a}
+    await lab.deploy("web", fleet.member("web", 4, annotations=in_queue), replicas=2)
+    await lab.ready("web", 2)
+    await lab.roll("web")
+    await event(lab, "MembersLost")
+    await start(fleet, "claimant", 4, queue=b)
+    assert not [pod for pod in await lab.pods("web") if pod.spec.node_name and pod.active]
+    await finish(lab, "claimant")
+    await until("the Deployment to run again", lambda: two_ready(lab))
+
+
+async def two_ready(lab):
+    return sum(pod.ready and pod.active for pod in await lab.pods("web")) == 2
+
+
 async def test_a_higher_priority_displaces_a_lower_and_never_a_pod_outside_a_gang(
     usual, lab, fleet, history
 ):

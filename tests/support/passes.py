@@ -6,8 +6,9 @@ from podsteward.core.node import Node
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang, Owner
+from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.objects import Admission, PodGroup
+from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.shape import effective_requests
 from podsteward.features.gang.settings import GangSettings
 from tests.support.objects import NOW, at, condition, merge, merged, owner, pod, view

@@ -196,7 +196,7 @@ def on(name, **options):
             members(1, affinity=rule("podAffinity", app="b")),
             [on("a", namespace="b")],
             "NotEnoughResources",
-            "0 of its 1 pod can",
+            "no pod can be placed",
         ),
         (
             members(1, topologySpreadConstraints=spread("absent")),

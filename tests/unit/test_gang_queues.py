@@ -1,6 +1,7 @@
 """Shares, the order of the line, preemption and estimates, in single passes and in many."""
 
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import msgspec
@@ -8,9 +9,10 @@ import pytest
 
 from podsteward.cli.gang_queues import bar
 from podsteward.features.gang.rules.objects import Queue
+from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.shares import Terms, divide
 from podsteward.features.gang.rules.standings import Allotment, places
-from tests.support.objects import NOW, at, view
+from tests.support.objects import NOW, at, merged, owner, view
 from tests.support.passes import gang, one_pass, outcome, rule
 
 PREEMPTING = {"gpus": 8, "settings": {"preemption": True}, "priorities": {"high": 9, "mid": 5}}
@@ -75,8 +77,11 @@ def test_a_queue_is_judged_by_its_dominant_resource():
 def test_idle_room_is_borrowed_unless_it_is_guaranteed():
     assert outcome(waiting("all", 8, "a"), gpus=8, queues=HALVES) == "Inqueue"
     guarded = queues(a={}, b={"guarantee": {"resource": {"gpu": 2}}})
-    (kept,) = rule(waiting("most", 7, "a"), gpus=8, queues=guarded).values()
+    kept = rule(running("a", 3, "a"), waiting("more", 4, "a"), gpus=8, queues=guarded)["more"]
     assert kept.wait.message == "fits, but the room is guaranteed: 2 gpu to Queue b"
+    (never,) = rule(waiting("most", 7, "a"), gpus=8, queues=guarded).values()
+    assert (never.wait.reason, never.wait.needs_a_person) == ("NeverFits", True)
+    assert never.wait.message.endswith("needs 7 gpu, 6 not guaranteed to other queues")
     assert (
         outcome(running("b", 1, "b"), waiting("rest", 6, "a"), gpus=8, queues=guarded) == "Inqueue"
     )
@@ -139,6 +144,67 @@ def test_priority_displaces_only_a_lower_one_and_only_in_its_own_queue():
     assert victims(*held, waiting("claim", 4, "a", priorityClassName="high")) == ["low", "mid"]
     assert victims(*held, waiting("claim", 4, "a", priorityClassName="mid")) == []
     assert victims(*held, waiting("claim", 6, "a", priorityClassName="high")) == []
+
+
+def test_a_claimant_is_judged_by_all_its_members_as_all_will_run():
+    assert victims(*borrowed(4, 4), waiting("claim", 4, "b", minMember=2)) == ["a1"]
+    assert victims(*borrowed(4, 4), waiting("claim", 8, "b", minMember=2)) == []
+
+
+def test_a_queue_has_not_borrowed_what_its_pods_still_wait_for():
+    held = running("a0", 4, "a")
+    extra = gang("extra", 4, state="loose").pods
+    elastic, other = replace(held, pods=[*held.pods, *extra]), running("c", 4, "c")
+    terms = queues(a=deserving(4), b=deserving(4), c=deserving(4))
+    assert victims(elastic, other, waiting("claim", 4, "b"), queues=terms) == []
+
+
+def test_a_group_whose_pods_never_came_preempts_only_once():
+    def podless(**record):
+        room = {"gpu": 4}
+        return gang("claim", 1, state="absent", queue="b", age=99, record=record, minResources=room)
+
+    assert victims(*borrowed(4, 4), podless()) == ["a1"]
+    assert victims(*borrowed(4, 4), podless(attempt=1)) == []
+
+
+def rolling(made, *, superseded):
+    parent = {"metadata": {"ownerReferences": owner("Deployment", "web")}}
+    (each,) = made.owners
+    return replace(
+        made, owners=[Owner(each.kind, merged(each.workload, parent), None, True, superseded)]
+    )
+
+
+def test_both_replica_sets_of_a_stuck_rollout_give_way_together():
+    old = rolling(running("old", 8, "a", kind="ReplicaSet"), superseded=True)
+    record = {"phase": "Running", "attempt": 1}
+    new = gang("new", 1, queue="a", kind="ReplicaSet", state="loose", record=record, minMember=8)
+    claim = waiting("claim", 4, "b")
+    assert victims(old, rolling(new, superseded=False), claim) == ["new", "old"]
+    assert victims(old, claim) == []  # The other ReplicaSet is no gang.
+
+
+@pytest.mark.parametrize(
+    ("queue", "expected"), [("a", "Running"), ("small", "NeverFits"), ("absent", "QueueNotFound")]
+)
+def test_a_rollout_is_no_way_into_a_queue(queue, expected):
+    new = rolling(gang("new", 1, queue=queue, kind="ReplicaSet", minMember=4), superseded=False)
+    assert outcome(new, queues=queues(a={}, small={"capability": {"gpu": 3}})) == expected
+
+
+@pytest.mark.parametrize(("succeeded", "expected"), [(2, "NotEnoughResources"), (39, "Inqueue")])
+def test_a_victim_with_successes_needs_room_for_the_work_that_it_has_left(succeeded, expected):
+    job = {"spec": {"completions": 40}, "status": {"succeeded": succeeded}}
+    left = min(4, 40 - succeeded)
+    again = waiting("again", left, "a", minMember=4, workload=job, record={"attempt": 1})
+    assert outcome(running("b", 6, "b"), again, gpus=8, queues=HALVES) == expected
+
+
+def test_a_preemption_lengthens_no_back_off():
+    late = {"phase": "Inqueue", "attempt": 7, "preemptions": 6, "admitted": at(-301)}
+    (decision,) = rule(gang("a", 2, kind="Job", state="loose", record=late)).values()
+    assert decision.record.retry_at == at(60) and decision.record.preemptions == 6
 
 
 def claimant(**record):

@@ -10,8 +10,9 @@ from podsteward.core.node import Node
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang, Owner
+from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.objects import PodGroup, Queue
+from podsteward.features.gang.rules.owner import Owner
 from podsteward.features.gang.rules.report import group_patch
 from podsteward.features.gang.settings import GangSettings
 from tests.support.objects import at, condition, merged, owner, pod, view

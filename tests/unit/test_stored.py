@@ -30,7 +30,7 @@ RECORDS = {
     Registered: '"service":"api","id":"p-api"',
     Admission: f'"phase":"Inqueue","attempt":2,"admitted":{T},"released":{T},"rollingBack":true,'
     f'"retryAt":{T},"refusing":true,"claimed":{T},"victims":{{"v":1}},"preemptedBy":"job/a",'
-    f'"shortSince":{T},"neverStarted":true',
+    f'"shortSince":{T},"neverStarted":true,"preemptions":1',
 }
 
 

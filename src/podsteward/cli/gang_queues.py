@@ -57,7 +57,8 @@ class QueueScreen(Terminal):
         rows = [
             row
             for name, some in by_queue.items()
-            for row in list(map(_allotment_row, some)) or [(name, "-", "-", "-", "-", "idle")]
+            for row in list(map(_allotment_row, some))
+            or [(name, "-", "-", "-", "-", report.faults.get(name, "idle"))]
         ]
         if rows:
             legend = "# USED, + BORROWED, - UNUSED SHARE"

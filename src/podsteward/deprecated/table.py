@@ -101,7 +101,9 @@ NAMES: dict[str, dict[str, str]] = {
         "TO_SCHEDULE": "features.gang.rules.reservations:TO_SCHEDULE",
         "WAITING_FOR_TURN": "features.gang.rules.reasons:WAITING_FOR_TURN",
     },
-    "features.gang.rules.gang": {"owned_by": "features.gang.rules.owner:owned_by"},
+    "features.gang.rules.gang": {
+        name: f"features.gang.rules.owner:{name}" for name in ("Owner", "owned_by")
+    },
     "features.gang.rules.lifecycle": {"Ruling": "GroupDecision", "back_in_line": "requeue"},
     "features.gang.rules.room": {"Room": "NodeCapacity"},
     "features.gang.rules.starvation": {"Kept": "StarvationReservations"},

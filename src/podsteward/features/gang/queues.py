@@ -1,5 +1,6 @@
 """Gang's part in `queues`, and in `explain` for a Queue. It runs the admitter's rules on a listing."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -42,6 +43,7 @@ class QueueReport:
     allotments: list[Allotment]
     line: list[WaitingGang]
     volcano_runs: bool
+    faults: dict[str, str]  # By queue: why it admits nobody.
 
 
 class QueueReader:
@@ -68,7 +70,9 @@ class QueueReader:
         ]
         shares = allotments(work.ledger)
         names = {queue.name for queue in self._capacity.queues} | {each.queue for each in shares}
-        return QueueReport(sorted(names), shares, line, volcano_runs)
+        refusals = {name: work.ledger.limits.queue_refusal(name, Counter()) for name in names}
+        faults = {name: wait.message for name, wait in refusals.items() if wait}
+        return QueueReport(sorted(names), shares, line, volcano_runs, faults)
 
     def _waiting(self, place: Place, seen: Wait | None, now: datetime) -> WaitingGang:
         gang, cluster = place.decision.gang, self._context.cluster
@@ -86,7 +90,9 @@ class QueueReader:
 
     def explain(self, queue: str, now: datetime) -> list[FeatureStatus]:
         report = self.report(now)
-        found = [_of_share(each) for each in report.allotments if each.queue == queue]
+        fault = report.faults.get(queue)
+        found = [FeatureStatus("gang", "AdmitsNobody", fault)] if fault else []
+        found += [_of_share(each) for each in report.allotments if each.queue == queue]
         found += [_of_gang(each) for each in report.line if each.queue == queue]
         idle = FeatureStatus("gang", "Idle", "no gang runs or waits in it")
         return found or ([idle] if queue in (*report.queues, "default") else [])

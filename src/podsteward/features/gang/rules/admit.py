@@ -13,14 +13,15 @@ from podsteward.core.verdict import Notice
 from podsteward.features.gang.rules.claims import Claims
 from podsteward.features.gang.rules.eligibility import NodeSet
 from podsteward.features.gang.rules.fit import Plan
+from podsteward.features.gang.rules.gang import Gang
 from podsteward.features.gang.rules.ledger import Holding, Ledger, Waiter
-from podsteward.features.gang.rules.lifecycle import GroupDecision, advance, yield_quota
+from podsteward.features.gang.rules.lifecycle import GroupDecision, advance, takes_over, yield_quota
 from podsteward.features.gang.rules.min_member import Wait, too_few, unreachable
 from podsteward.features.gang.rules.objects import Admission
 from podsteward.features.gang.rules.order import in_order
 from podsteward.features.gang.rules.reasons import MALFORMED, malformed, why_waiting
 from podsteward.features.gang.rules.reservations import Reservations, claim_on_room
-from podsteward.features.gang.rules.shape import Shape, Usage, total
+from podsteward.features.gang.rules.shape import Shape, Usage, shape_of, total
 from podsteward.features.gang.rules.snapshot import Snapshot
 from podsteward.features.gang.rules.starvation import StarvationReservations, waiting_since
 from podsteward.features.gang.settings import GangSettings
@@ -71,7 +72,7 @@ class AdmissionPass:
             yield
             record = gang.record
             try:
-                decision = advance(gang, record, self._settings, now=self._now) if record else None
+                decision = self._advance(gang, record) if record else None
                 decision = self._reservations.charge(gang, decision)
             except MALFORMED as error:
                 decision = GroupDecision(gang, record, malformed(error)) if record else None
@@ -87,6 +88,16 @@ class AdmissionPass:
         for decision in decisions:
             if decision.record.victims and decision.gang.group.uid not in self._claimants:
                 decision.record = replace(decision.record, victims={})
+
+    def _advance(self, gang: Gang, record: Admission) -> GroupDecision:
+        decision = advance(gang, record, self._settings, now=self._now)
+        starts = record.phase == "Pending" and decision.record.phase == "Running"
+        if starts and not gang.is_whole and takes_over(gang):
+            # A rollout needs no room, but it is no way into a queue that would not have the gang.
+            shapes = {shape_of(each.template): gang.required for each in gang.owners if each.wants}
+            if refusal := self.ledger.limits.queue_refusal(gang.queue, total(shapes)):
+                return GroupDecision(gang, record, refusal)
+        return decision
 
     def _go_through(self, waiters: Mapping[Key, Waiter]) -> Iterator[None]:
         """Admit the gangs that fit, in order, and make room for those that have a right to it."""
@@ -213,7 +224,9 @@ class AdmissionPass:
     def _admit(self, waiter: Waiter) -> None:
         decision, gang, demand = waiter.decision, waiter.gang, waiter.demand
         attempt, released = decision.record.attempt + 1, self._now if gang.is_complete else None
-        decision.record = Admission(gang.group.uid, "Inqueue", attempt, self._now, released)
+        decision.record = decision.record.next(
+            "Inqueue", attempt=attempt, admitted=self._now, released=released
+        )
         what = f"All {gang.group.min_member} members fit" if demand.members else "minResources fits"
         decision.notice = Notice("Admitted", what)
         lands = self._reservations.lands(demand)

@@ -51,6 +51,8 @@ class Claims:
         if record.victims:
             self._follow(waiter)
             return
+        if waiter.gang.assumed and record.attempt > record.preemptions:
+            return  # It had room before, and no pod came. It may be abandoned.
         # Something else took the room that it last claimed, and could take the next too.
         pause = timedelta(seconds=self._settings.backoff_seconds)
         if record.claimed and self._now < record.claimed + pause:

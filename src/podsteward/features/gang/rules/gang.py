@@ -11,6 +11,7 @@ from podsteward.core.quantity import amounts
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.demand import Demand, Member, Topology, members_of, shapes_of
 from podsteward.features.gang.rules.members import Members, fill, task_of
+from podsteward.features.gang.rules.revisions import deployment_of
 from podsteward.features.gang.rules.shape import Shape, Usage, equal_shares, shape_of, total
 
 T = TypeVar("T")
@@ -31,7 +32,9 @@ class Gang(Members):
     @cached_property
     def floor(self) -> dict[str, int]:
         asked = amounts(self.group.spec.min_resources)
-        return {name: n for name, n in asked.items() if not name.startswith(_NOT_ON_NODES)}
+        plain = {name: n for name, n in asked.items() if not name.startswith(_NOT_ON_NODES)}
+        requests = ((name, n) for name, n in asked.items() if name.startswith("requests."))
+        return plain or {name.removeprefix("requests."): n for name, n in requests}
 
     def _templates(self) -> Iterator[Member]:
         places = self._places(self.core)
@@ -70,6 +73,19 @@ class Gang(Members):
         if not self.lacking:
             return self.demand
         return self.demand_of((*self.demand.members, *self._templates()))
+
+    @cached_property
+    def full_size(self) -> Usage:
+        """Return what the gang has still to take once it starts, members beyond minMember included."""
+        shapes = shapes_of(members_of(pod for pod in self.active if not pod.spec.node_name))
+        for owner, count in self.lacking:
+            shapes[shape_of(owner.template)] += count
+        return total(shapes) | self.whole_demand.usage
+
+    @cached_property
+    def deployments(self) -> set[str]:
+        """Return the UIDs of the Deployments that its ReplicaSets belong to."""
+        return {uid for each in self.owners if (uid := deployment_of(each.workload))}
 
     def demand_of(self, members: Iterable[Member]) -> Demand:
         floor = Counter(self.floor) - self.holds if self.floor else {}

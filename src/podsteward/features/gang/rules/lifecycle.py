@@ -70,16 +70,17 @@ def advance(
         return _started(gang, record, note, now)
     if record.phase == "Inqueue":
         return _placing(gang, record, settings, now)
-    if _takes_over(gang):
+    if takes_over(gang):
         return _started(gang, record, "It takes over, pod by pod, from a ReplicaSet that runs", now)
     if _ended(gang):
-        done = Admission(record.uid, "Completed", record.attempt, never_started=True)
+        done = record.next("Completed", never_started=True)
         return GroupDecision(gang, done, notice=Notice("Completed", "It ended while it waited"))
     return GroupDecision(gang, record, Wait("NotEnoughTasks", _IDLE) if gang.idle else None)
 
 
 @remembered
-def _takes_over(gang: Gang) -> bool:
+def takes_over(gang: Gang) -> bool:
+    """Return whether the gang is a Deployment's new ReplicaSet, while an older one runs."""
     return any(o.in_rollout and o.wants and not o.superseded for o in gang.owners)
 
 
@@ -95,12 +96,12 @@ def _ended(gang: Gang) -> bool:
 
 
 def _started(gang: Gang, record: Admission, note: str, now: datetime) -> GroupDecision:
-    running = Admission(record.uid, "Running", record.attempt, record.admitted or now)
+    running = record.next("Running", admitted=record.admitted or now)
     return GroupDecision(gang, running, None, Notice("Placed", note))
 
 
 def requeue(gang: Gang, record: Admission, why: str) -> GroupDecision:
-    pending = Admission(record.uid, attempt=record.attempt)
+    pending = record.next()
     return GroupDecision(gang, pending, Wait("NotEnoughTasks", why), Notice("Requeued", why))
 
 
@@ -176,11 +177,10 @@ def _placing(gang: Gang, record: Admission, settings: GangSettings, now: datetim
 
 
 def _rolling_back(record: Admission, settings: GangSettings, now: datetime) -> Admission:
-    pause = min(
-        settings.backoff_seconds << min(max(record.attempt - 1, 0), 12), MAX_BACKOFF_SECONDS
-    )
+    failures = max(record.attempt - record.preemptions - 1, 0)
+    pause = min(settings.backoff_seconds << min(failures, 12), MAX_BACKOFF_SECONDS)
     retry_at = now + timedelta(seconds=max(pause, settings.backoff_seconds))
-    return Admission(record.uid, attempt=record.attempt, rolling_back=True, retry_at=retry_at)
+    return record.next(rolling_back=True, retry_at=retry_at)
 
 
 def give_up(
@@ -198,7 +198,7 @@ def give_way(decision: GroupDecision, claimant: Gang) -> None:
     record, name = decision.record, gang_name(claimant, seen_from=decision.gang)
     _leave(
         decision,
-        Admission(record.uid, attempt=record.attempt, rolling_back=True, preempted_by=name),
+        record.next(rolling_back=True, preempted_by=name, preemptions=record.preemptions + 1),
     )
     note = f"It gives its room to {name}, of Queue {claimant.group.queue}, and returns to the line"
     decision.notice = Notice("Preempted", note, warning=True)

@@ -97,11 +97,32 @@ class Members:
     def succeeded(self) -> int:
         return self._successes.total()
 
-    def _places(self, taken_by: Iterable[Pod] = ()) -> Counter[str]:
-        """Return the places that are open before minMember and minTaskMember are reached."""
+    def _all_places(self) -> Counter[str]:
         places = Counter(self.group.min_task_member)
         places[_ANY_TASK] += self.group.min_member - places.total()
-        for task, count in (*self._successes.items(), *((task_of(pod), 1) for pod in taken_by)):
+        return places
+
+    @cached_property
+    def _counted_successes(self) -> Counter[str]:
+        """Return the successes that count towards minMember.
+
+        A gang that starts again needs room for the work that it has left. Its successes fill only
+        the places that this work could not.
+        """
+        record = self.record if self._successes else None
+        if record is None or record.phase in ("Running", "Completed"):
+            return self._successes
+        places = self._all_places()
+        for pod in self.active:
+            fill(places, task_of(pod), 1)
+        for owner, count in self.lacking:
+            fill(places, task_of(owner.template), count)
+        return Counter({task: fill(places, task, n) for task, n in self._successes.items()})
+
+    def _places(self, taken_by: Iterable[Pod] = ()) -> Counter[str]:
+        """Return the places that are open before minMember and minTaskMember are reached."""
+        places, done = self._all_places(), self._counted_successes.items()
+        for task, count in (*done, *((task_of(pod), 1) for pod in taken_by)):
             fill(places, task, count)
         return places
 
@@ -129,7 +150,8 @@ class Members:
 
     @cached_property
     def placed(self) -> int:
-        return self.succeeded + sum(bool(pod.spec.node_name) for pod in self.active)
+        bound = sum(bool(pod.spec.node_name) for pod in self.active)
+        return self._counted_successes.total() + bound
 
     @cached_property
     def is_complete(self) -> bool:

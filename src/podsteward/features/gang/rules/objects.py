@@ -1,8 +1,10 @@
 """Views of the objects that only gang reads."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from podsteward.core.objects import Object, Record, Time, View
 from podsteward.core.pod import Amounts
@@ -28,6 +30,13 @@ class Admission(Record, frozen=True):
     preempted_by: str = ""  # To whom it gave way, in words.
     short_since: Time | None = None  # Kept only where a recovery time applies.
     never_started: bool = False  # It is Completed, but ended as it waited. New pods are held.
+    preemptions: int = 0  # How many of its attempts ended so. They lengthen no back-off.
+
+    def next(self, phase: str = "Pending", **fields: Any) -> "Admission":
+        """Return a record for another phase, which keeps only the counts."""
+        return replace(
+            Admission(self.uid, phase, self.attempt, preemptions=self.preemptions), **fields
+        )
 
 
 class GroupCondition(View, frozen=True):
@@ -96,7 +105,7 @@ class PodGroup(Object, frozen=True):
         record = Admission.read(self, keys.ADMISSION) or Admission(self.uid)
         if self.status.phase in ("", record.phase):  # A PUT with no status erases the phase.
             return record
-        return Admission(self.uid, attempt=record.attempt) if self.waiting else None
+        return record.next() if self.waiting else None
 
     @property
     def original_admission(self) -> Admission | None:

@@ -1,6 +1,6 @@
 """Chooses the gangs that give way to one that has the better right to their room."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Generator, Sequence
 from itertools import chain, combinations, islice
 
@@ -8,7 +8,7 @@ from podsteward.core.objects import EPOCH
 from podsteward.features.gang.rules.ledger import Holding, Ledger, Waiter
 from podsteward.features.gang.rules.lifecycle import can_return
 from podsteward.features.gang.rules.order import priority_of
-from podsteward.features.gang.rules.shape import Usage
+from podsteward.features.gang.rules.shape import Usage, total
 from podsteward.features.gang.rules.shares import Terms
 
 # Sets of victims are tried by size. Past these limits, the largest are taken first.
@@ -24,6 +24,7 @@ class VictimSearch:
         self._priority = priority_of(waiter.gang, ledger)
         self._near = ledger.in_the_way(waiter, self._lacking)
         self._leaving = [h for h in self._near if h.decision and h.decision.record.rolling_back]
+        self._uses: dict[str, Usage] = {}
 
     def run(self) -> Generator[None, None, list[Holding]]:
         """Return the victims, or none if no choice would do. It yields between short steps."""
@@ -35,11 +36,11 @@ class VictimSearch:
             return []
         sets = chain.from_iterable(combinations(candidates, n + 1) for n in range(len(candidates)))
         fits = 0
-        for victims in islice(sets, MAX_SETS):
+        for victims in map(self._whole_workloads, islice(sets, MAX_SETS)):
             yield
             if self._adds_up(victims) and self._is_fair(victims):
                 if self._fits(victims):
-                    return list(victims)
+                    return victims
                 if (fits := fits + 1) == MAX_FITS:
                     break
         return (yield from self._largest_first(candidates))
@@ -52,15 +53,16 @@ class VictimSearch:
         victims: list[Holding] = []
         for each in sorted(candidates, key=size, reverse=True):
             yield
-            if self._is_fair([*victims, each]):
-                victims.append(each)
+            if self._is_fair(more := self._whole_workloads([*victims, each])):
+                victims = more
                 if self._adds_up(victims) and self._fits(victims):
                     break
         else:
             return []
         for each in sorted(victims, key=self._cost, reverse=True):
             yield
-            fewer = [other for other in victims if other is not each]
+            spared = self._whole_workloads([each])
+            fewer = [other for other in victims if other not in spared]
             if self._adds_up(fewer) and self._is_fair(fewer) and self._fits(fewer):
                 victims = fewer
         return victims
@@ -74,21 +76,41 @@ class VictimSearch:
             group.key,
         )
 
+    def _whole_workloads(self, victims: Sequence[Holding]) -> list[Holding]:
+        """Add the other ReplicaSets of each victim in a rollout. They would take its room at once."""
+        rolling = {uid for each in victims if _in_rollout(each) for uid in each.gang.deployments}
+        holdings = self._ledger.holdings if rolling else ()
+        others = (each for each in holdings if each.gang.deployments & rolling)
+        return list(dict.fromkeys((*victims, *others)))
+
     def _may_give_way(self, holding: Holding) -> bool:
+        whole = self._whole_workloads([holding])
+        # A rollout from a ReplicaSet that is no gang could not be stopped.
+        if _in_rollout(holding) and sum(bool(o.wants) for h in whole for o in h.gang.owners) < 2:
+            return False
+        return all(map(self._is_displaceable, whole))
+
+    def _is_displaceable(self, holding: Holding) -> bool:
         gang, decision, queue = holding.gang, holding.decision, holding.gang.queue
         if (
             not (decision and decision.record.phase == "Running" and can_return(gang))
             or gang.key in self._ledger.snapshot.failing
-            # The pods of these would be back at once.
-            or any(owner.kind == "DaemonSet" or owner.in_rollout for owner in gang.owners)
+            or any(owner.kind == "DaemonSet" for owner in gang.owners)  # Its pods would be back.
         ):
             return False
         if queue == self._waiter.queue:
             return priority_of(gang, self._ledger) < self._priority
         found = self._ledger.limits.queues.get(queue)
         lends = found is None or found.spec.reclaimable
-        use = self._ledger.shares.use(queue)
-        return lends and self._is_over_share(queue, use, self._lacking)
+        return lends and self._is_over_share(queue, self._use(queue), self._lacking)
+
+    def _use(self, queue: str) -> Usage:
+        """Return what a queue has. It has not borrowed what its running gangs' pods still wait for."""
+        if queue not in self._uses:
+            own = (each for each in self._ledger.holdings if each.gang.queue == queue)
+            waited_for = sum((_unplaced(h) for h in own if not h.gang.is_settled), Counter[str]())
+            self._uses[queue] = self._ledger.shares.use(queue) - waited_for
+        return self._uses[queue]
 
     def _is_over_share(self, queue: str, use: Usage, resources: Collection[str]) -> bool:
         return any(use[name] > self._ledger.shares.share(queue, name) for name in resources)
@@ -100,22 +122,28 @@ class VictimSearch:
         """
         shares, own = self._ledger.shares, self._waiter.queue
         others = [each for each in victims if each.gang.queue != own]
-        use = {each.gang.queue: shares.use(each.gang.queue) for each in others}
+        use = {each.gang.queue: self._use(each.gang.queue) for each in others}
         for each in (h for h in self._leaving if h.gang.queue in use):
             use[each.gang.queue] = use[each.gang.queue] - each.usage
+        workloads: dict[tuple[str, object], Usage] = defaultdict(Counter)
+        for each in others:
+            workload = min(each.gang.deployments) if _in_rollout(each) else each
+            workloads[each.gang.queue, workload] += each.usage - _unplaced(each)
         # Each queue must be over its share until its largest victim, the last, has gone.
-        for each in sorted(others, key=lambda each: [each.usage[name] for name in self._lacking]):
-            before = use[queue := each.gang.queue]
-            use[queue] = before - each.usage
+        by_size = sorted(workloads.items(), key=lambda each: [each[1][n] for n in self._lacking])
+        for (queue, _), held in by_size:
+            before = use[queue]
+            use[queue] = before - held
             guarantee = shares.terms.get(queue, Terms()).guarantee
             if not self._is_over_share(queue, before, self._lacking) or any(
-                each.usage[name] and use[queue][name] < n for name, n in guarantee.items()
+                held[name] and use[queue][name] < n for name, n in guarantee.items()
             ):
                 return False
         return not others or self._stays_within_share(victims)
 
     def _stays_within_share(self, victims: Sequence[Holding]) -> bool:
-        shares, own, needs = self._ledger.shares, self._waiter.queue, self._waiter.demand.usage
+        """Return whether the waiter's queue has a share for all of it, as all its members will run."""
+        shares, own, needs = self._ledger.shares, self._waiter.queue, self._waiter.gang.full_size
         use = shares.use(own) + needs
         for each in (h for h in (*self._leaving, *victims) if h.gang.queue == own):
             use -= each.usage
@@ -135,3 +163,13 @@ class VictimSearch:
 
     def _fits(self, victims: Sequence[Holding]) -> bool:
         return self._ledger.fits_without(self._waiter, [*self._leaving, *victims])
+
+
+def _in_rollout(holding: Holding) -> bool:
+    return any(owner.in_rollout for owner in holding.gang.owners)
+
+
+def _unplaced(holding: Holding) -> Usage:
+    """Return what a running gang is charged for its pods that have no node."""
+    running = holding.decision and holding.decision.record.phase == "Running"
+    return total(holding.gang.loose) if running else Counter()

@@ -1,5 +1,6 @@
 """Says why a gang waits in line, and who has the room."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from podsteward.core.quantity import spell_amount
@@ -9,7 +10,7 @@ from podsteward.features.gang.rules.fit import Plan, Shortage, fit
 from podsteward.features.gang.rules.ledger import Holding, Ledger, Need
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.rules.naming import gang_name
-from podsteward.features.gang.rules.shortage import Fragmented, TooLittle
+from podsteward.features.gang.rules.shortage import Fragmented, TooLittle, needs_text
 
 WAITING_FOR_TURN = Wait("WaitingForTurn", "fits, and waits until the gang before it is placed")
 # With these reasons a gang needs only patience.
@@ -64,6 +65,12 @@ def _guaranteed(ledger: Ledger, waiter: Need) -> Wait | None:
         for name, number in each.items()
         if usage[name]
     ]
+    terms = (each for queue, each in ledger.limits.terms.items() if queue != waiter.queue)
+    for name, number in sum((Counter(t.guarantee) for t in terms), Counter[str]()).items():
+        whole = room.empty.free(name)
+        if whole >= usage[name] > max(whole - number, 0) and name not in room.uncounted:
+            need = needs_text(name, usage[name], whole - number, "not guaranteed to other queues")
+            return Wait("NeverFits", f"can never fit: {need}", needs_a_person=True)
     if kept and isinstance(fit(waiter.demand, room.free, ledger.neighbours, room.promised), Plan):
         return Wait("KeptForAnother", f"fits, but the room is guaranteed: {some_of(kept, 3)}")
     return None

@@ -2,9 +2,10 @@
 
 from podsteward.core.pod import Pod
 from podsteward.core.settings import DAY
-from podsteward.core.text import whole_number
+from podsteward.core.text import quoted, whole_number
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.gang import Gang, remembered
+from podsteward.features.gang.rules.membership import is_unschedulable
 from podsteward.features.gang.rules.min_member import Wait
 from podsteward.features.gang.settings import GangSettings
 
@@ -38,7 +39,9 @@ def recovery_seconds(gang: Gang, settings: GangSettings) -> int:
 @remembered
 def is_short(gang: Gang) -> bool:
     """Return whether fewer than minMember run. Members that are merely finishing are no loss."""
-    if not (gang.active or gang.lacking) or any(owner.in_rollout for owner in gang.owners):
+    if not (gang.active or gang.lacking):
+        return False
+    if any(owner.in_rollout for owner in gang.owners) and not any(map(is_unschedulable, gang.core)):
         return False
     return not gang.is_whole or _running(gang) < gang.group.min_member
 
@@ -54,6 +57,8 @@ def shortfall(gang: Gang, *, overdue: bool) -> Wait | None:
     elif not gang.is_whole:
         message += f", and {gang.placed} have a node"
     ending = "it gives up its room when another gang waits" if overdue else "the rest run on"
+    if (text := gang.annotation(keys.RECOVERY_SECONDS)) and asked_recovery_seconds(text) is None:
+        ending += f"; {keys.RECOVERY_SECONDS} is {quoted(text)}, which is no number of seconds"
     return Wait(MEMBERS_LOST, f"{message}; {ending}", needs_a_person=True)
 
 

@@ -57,7 +57,7 @@ class Fragmented:
         size = " and ".join(
             f"{spell_amount(name, requests[name])} {name}" for name in self.resources
         )
-        if self.members == 1:
+        if self.members == 1 or not self.placed:
             return f"needs {size} on one node, and no node has that much {_where(word)}"
         return (
             f"only {self.placed} of its {self.members} pods fit {_where(word)}, as the room is "
@@ -72,10 +72,8 @@ class Constrained(Fragmented):
     rules: Sequence[str] = ()
 
     def describe(self, word: str) -> str:
-        return (
-            f"because of {some_of(self.rules, 3)}, only {self.placed} of its "
-            f"{counted(self.members, 'pod')} can be placed {_where(word)}"
-        )
+        some = f"only {self.placed} of its {self.members} pods" if self.placed else "no pod"
+        return f"because of {some_of(self.rules, 3)}, {some} can be placed {_where(word)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,4 +89,5 @@ class NoDomain:
         if not self.labelled:
             return f"must stay within one {quoted(self.key)}, and no node has that label"
         pods = counted(self.members, "pod")
-        return f"must stay within one {self.key}, and none has room for its {pods} {_where(word)}"
+        when = "now" if word == "free" else "even when it is empty"
+        return f"must stay within one {self.key}, and none has room for its {pods} {when}"
