@@ -16,6 +16,7 @@ from podsteward.core.objects import Object
 from podsteward.features.mesh.backends import Catalog
 from podsteward.features.mesh.consul import route
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
+from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Invalid, ServerError
@@ -119,6 +120,7 @@ async def test_an_injected_pod_passes_restricted_and_a_bad_one_is_refused(stewar
         namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
     )
     pod = member(connect_service_upstreams="db:1234")
+    pod["metadata"]["annotations"]["podsteward.io/mesh-dial"] = "api:80, cache.data:80"
     pod["spec"]["containers"][0]["securityContext"] = {
         "runAsNonRoot": True,
         "allowPrivilegeEscalation": False,
@@ -128,6 +130,10 @@ async def test_an_injected_pod_passes_restricted_and_a_bad_one_is_refused(stewar
     spec = (await lab.create(PODS, "p", **pod))["spec"]
     assert [each.get("restartPolicy") for each in spec["initContainers"]] == [None, None, "Always"]
     assert len(spec["containers"][0]["env"]) == 2  # Once, though the API server called us twice.
+    assert len(spec["hostAliases"]) == 2 and spec["securityContext"]["sysctls"]
+    pod["metadata"]["annotations"]["podsteward.io/mesh-inbound"] = "closed"
+    with pytest.raises(Invalid, match=r"NET_ADMIN.*or label the namespace"):
+        await lab.create(PODS, "closed", **pod)
     with pytest.raises(Invalid, match=r'upstreams has the item "db:nope"; expected SERVICE:PORT'):
         await lab.create(PODS, "bad", **member(connect_service_upstreams="a:1, db:nope"))
     with pytest.raises(Invalid, match='connect-inject is ""'):
@@ -183,6 +189,28 @@ async def test_a_catalog_entry_follows_its_pod_and_its_services(steward, lab, co
     await consul.holds(ns, "p-other")  # No proxy has started on this node, so it may be renamed.
     await finish(lab, pod)
     await consul.holds(ns)
+
+
+async def test_each_service_of_a_multi_port_pod_is_listed_with_its_cluster_ip(
+    steward, lab, consul, tmp_path
+):
+    steward.run(mesh=consul.mesh)
+    spec = {"selector": {"app": "p"}, "ports": [{"port": 80, "targetPort": "http"}]}
+    address = (await lab.create(SERVICES, "web", spec=spec))["spec"]["clusterIP"]
+    lists = {"connect_service": "web,admin", "connect_service_port": "http,9090"}
+    pod = await ready_pod(lab, "p", member(**lists))
+    entries = await consul.holds(lab.namespace, "p-web", "p-admin")
+    web, admin = (entries[f"p-{name}-sidecar-proxy"] for name in ("web", "admin"))
+    assert web["TaggedAddresses"] == {"virtual": {"Address": address, "Port": 80}}
+    assert (admin["Port"], admin["Proxy"]["LocalServicePort"]) == (20001, 9090)
+    assert (await connect_init(pod, tmp_path, consul.mesh, "--index=1")).returncode == 0
+    assert "-service=admin" in (tmp_path / "proxy-args-1").read_text()
+
+    await edit(lab.client, pod, annotations={C + "connect-service": "admin,web"})
+    assert "replace the pod" in (await event(lab, "BadConsulAnnotation"))["note"]
+    assert await consul.entries(lab.namespace) == entries
+    await finish(lab, pod)
+    await consul.holds(lab.namespace)
 
 
 async def test_readiness_drives_health_even_while_consul_refuses_a_new_definition(
@@ -414,6 +442,8 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     assert (
         bootstrap["node"]["id"] == (tmp_path / "proxyid").read_text() == "node1-api-sidecar-proxy"
     )
+    by_name = following_dns(json.dumps(bootstrap).encode(), "consul-server")
+    assert b'"STRICT_DNS"' in by_name and by_name.count(b'"address":"consul-server"') == 1
 
     agents.kill("node1")
     await ready_pod(lab, "unheard", member("node1", connect_service="api"))

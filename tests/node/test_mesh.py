@@ -2,18 +2,21 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
 
+from podsteward.core.pod import Pod
 from podsteward.features.mesh.consul import route
-from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SERVICE_ACCOUNTS
+from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
 from podsteward.runtime.process import running
 from podsteward.sandbox.consul import CONSUL_IMAGE
-from podsteward.sandbox.demo.mesh import meshed, set_intention
-from podsteward.sandbox.lab import idle, template, until, web
+from podsteward.sandbox.demo.mesh import CLOSED, DIAL, meshed, set_intention
+from podsteward.sandbox.images import WEB_COMMAND
+from podsteward.sandbox.lab import idle, restarts, template, until, web
 from podsteward.sandbox.load import answers
-from tests.support.api import DRAINED
+from tests.support.api import DRAINED, command, events
 from tests.support.consul import Admin, C, agent_config, secured_consul, service
 
 
@@ -50,11 +53,11 @@ async def consul_with_acls(steward, sandbox, lab):
 class Calls:
     """A steady stream through the client pod's own upstream."""
 
-    def __init__(self, client):
-        self.client, self.outcomes = client, []
+    def __init__(self, client, place):
+        self.client, self.place, self.outcomes = client, place, []
 
     def once(self):
-        return answers(self.client.status.pod_ip, 8080, "/via/1234")
+        return answers(self.client.status.pod_ip, 8080, f"/via/{self.place}")
 
     async def fails(self):
         return not any([await self.once() for _ in range(5)])
@@ -63,6 +66,55 @@ class Calls:
         for _ in range(6000):
             self.outcomes.append(await self.once())
             await asyncio.sleep(0.04)
+
+
+def closed_server():
+    """Two services and a port that stays open, with each kind of way in."""
+    also = "httpd -p 9090 -h /tmp; httpd -p 9100 -h /tmp; : > /tmp/index.html; exec $0 $1"
+    container = web(
+        command=["sh", "-c", also, *WEB_COMMAND],
+        readinessProbe={"httpGet": {"port": 8080}, "periodSeconds": 1},
+        livenessProbe={"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 20},
+    )
+    annotations = CLOSED | {
+        C + "connect-service-port": "8080,9090",
+        C + "transparent-proxy-exclude-inbound-ports": "9100",
+        "podsteward.io/drain-seconds": "1",
+        "podsteward.io/drain-check": ":8080/may-stop",
+    }
+    labels = DRAINED | {"podsteward.io/liveness": "true"}
+    return meshed(
+        container, "api,admin", labels=labels, annotations=annotations, serviceAccountName="api"
+    )
+
+
+def ids_of(servers):
+    return [f"{pod.name}-{name}" for pod in servers for name in ("api", "admin")]
+
+
+async def assert_closed(lab, sandbox, pod):
+    """From a neighbour, from its own node and through a NodePort. The open port shows the way works."""
+    ip, stored = pod.status.pod_ip, pod.annotations["apps.kruise.io/container-probe-context"]
+    assert "/http/8080/" in stored  # So the agent probes it.
+    tries = f"wget -qO- {ip}:9100 && ! wget -qO- {ip}:8080 && ! wget -qO- {ip}:9090"
+    stranger = idle(command=["sh", "-c", tries])
+    await lab.create(
+        PODS, "stranger", **template(stranger, nodeName=pod.spec.node_name, restartPolicy="Never")
+    )
+
+    async def ended():
+        found = await lab.client.get(PODS.at(lab.namespace, "stranger"), Pod)
+        return found.finished and found.status.phase
+
+    assert await until("the stranger", ended) == "Succeeded"
+    on_node = sandbox.box(pod.spec.node_name).on_network("busybox", "sh", "-c", tries)
+    assert (await asyncio.to_thread(subprocess.run, on_node, capture_output=True)).returncode == 0
+    ports = [{"name": f"p{port}", "port": port} for port in (8080, 9100)]
+    spec = {"type": "NodePort", "selector": {"app": "api"}, "ports": ports}
+    closed, opened = (await lab.create(SERVICES, "outer", spec=spec))["spec"]["ports"]
+    await until("the NodePort", lambda: answers(pod.status.host_ip, opened["nodePort"]))
+    assert not await answers(pod.status.host_ip, closed["nodePort"])
+    assert not any([await answers(ip, port) for port in (8080, 20000, 20001, 20400)])
 
 
 @pytest.mark.parametrize(
@@ -76,17 +128,27 @@ class Calls:
 async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, setting):
     sandbox.load_mesh_images()
     async with setting(steward, sandbox, lab) as consul:
-        for name in ("api", "shop", "report"):
+        for name in ("api", "shop", "report", "admin"):
             await lab.create(SERVICE_ACCOUNTS, name)
-        await set_intention(consul, "*", "api", "allow")
-        await service(lab, "api", "api")
-        # Named by its Service.
-        quick = {"podsteward.io/drain-seconds": "1"}
-        server = meshed(web(), "", labels=DRAINED, annotations=quick, serviceAccountName="api")
-        await lab.deploy(
-            "api", server, replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
+        for name in ("api", "admin"):
+            await set_intention(consul, "*", name, "allow")
+        token = {"annotations": {"kubernetes.io/service-account.name": "admin"}}
+        await lab.create(
+            SECRETS, "admin", metadata=token, type="kubernetes.io/service-account-token"
         )
-        await lab.deploy("shop", meshed(web(), "shop", "api:1234", serviceAccountName="shop"))
+        await service(lab, "admin", "api")
+        await lab.expose("api")
+        steward.agents()
+        await lab.deploy(
+            "api", closed_server(), replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
+        )
+        # It listens on 8080 itself.
+        dials = {DIAL: "api:8080, admin:80"}
+        await lab.deploy(
+            "shop", meshed(web(), "shop", annotations=dials, serviceAccountName="shop")
+        )
+        # It has no port, and so gets no capability. Its init container dials too.
+        by_name = f"until wget -qO- admin.{lab.namespace}.svc.cluster.local; do sleep 1; done"
         fetch = 'until wget -qO- "$API_CONNECT_SERVICE_HOST:$API_CONNECT_SERVICE_PORT"; do sleep 1; done'
         job = meshed(
             idle(command=["sh", "-c", fetch]),
@@ -94,27 +156,33 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
             "api:1234",
             serviceAccountName="report",
             restartPolicy="Never",
+            annotations={DIAL: "admin:80"},
+            initContainers=[idle(name="first", command=["sh", "-c", by_name])],
         )
         del job["metadata"]["annotations"][C + "connect-service-port"]  # It only dials out.
         await lab.deploy("report", job, JOBS)
 
         old, (shop,) = await lab.ready("api", 2), await lab.ready("shop", 1)
-        calls = Calls(shop)
+        calls = Calls(shop, "api:8080")
         await until("shop to reach api", calls.once)
-        assert not await answers(old[0].status.pod_ip, 20000)  # Plaintext gets nowhere.
+        for name in ("", f".{lab.namespace}", f".{lab.namespace}.svc"):
+            await until(f"shop to reach admin{name}", Calls(shop, f"admin{name}:80").once)
+        await assert_closed(lab, sandbox, old[0])
 
         async def job_is_done():
             return [pod.status.phase for pod in await lab.pods("report")] == ["Succeeded"]
 
         await until("the Job", job_is_done)
-        await consul.holds(lab.namespace, f"{shop.name}-shop", *(f"{p.name}-api" for p in old))
+        await consul.holds(lab.namespace, f"{shop.name}-shop", *ids_of(old))
 
         async with running(calls.run):
             await lab.roll("api")
             new = await lab.ready("api", 2, none_of={pod.uid for pod in old})
-            ids = [f"{shop.name}-shop", *(f"{pod.name}-api" for pod in new)]
+            ids = [f"{shop.name}-shop", *ids_of(new)]
             await consul.holds(lab.namespace, *ids)
         assert set(calls.outcomes) == {True}, f"{calls.outcomes.count(False)} calls were lost"
+        assert not any(map(restarts, new))
+        assert not await events(lab, "DrainDeadlineExceeded")
 
         if setting is consul_with_agents:
             agents = await lab.ready("consul", 2)
@@ -124,9 +192,19 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
             await consul.holds(lab.namespace, *ids)
             await until("shop to reach api again", calls.once)
 
+        await check_the_mesh(sandbox, consul)
         await set_intention(consul, "shop", "api", "deny")
         await until("the intention to stop shop", calls.fails)
         for intention in await consul.read("connect/intentions"):
             await consul.call("DELETE", route("connect/intentions", intention["ID"]))
         await set_intention(consul, "shop", "api", "allow")
         await until("shop to reach api once more", calls.once)
+
+
+async def check_the_mesh(sandbox, consul):
+    before = await consul.read("connect/intentions")
+    access = {"CONSUL_HTTP_ADDR": consul.url, "CONSUL_HTTP_TOKEN": consul.token}
+    checked = await command(sandbox, "check", "--mesh", "--only=consul", env=access)
+    assert "over mTLS" in checked.stdout and "Consul dropped its entries" in checked.stdout
+    assert await consul.read("connect/intentions") == before
+    await consul.holds("podsteward-mesh-check")

@@ -29,7 +29,7 @@ acl = "write"
 class Admin(Consul):
     def __init__(self, mesh, token=""):
         super().__init__(msgspec.convert(mesh, MeshSettings), lambda: token)
-        self.mesh = mesh
+        self.mesh, self.token = mesh, token
 
     def agent_at(self, host):
         twin = copy.copy(self)

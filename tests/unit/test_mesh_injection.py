@@ -1,20 +1,23 @@
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from podsteward.cli.inject_connect import KNOWN, RETIRED, apply, gather, translate
+from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.review import Draft
 from podsteward.core.verdict import Deny
 from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
+from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.rules.inject import Injector
 from podsteward.features.mesh.rules.support import IDLE, PLAINTEXT
 from podsteward.features.mesh.rules.upstreams import read_upstreams
 from podsteward.features.mesh.settings import MeshSettings
-from podsteward.manager.config import Config, amend
+from podsteward.manager.config import Config, amend, parse_config
 from tests.support.objects import admit, view
 
 C = "consul.hashicorp.com/"
@@ -75,7 +78,11 @@ async def test_what_is_added_and_that_a_second_pass_adds_only_for_a_newcomer(pro
     variables = [{"name": host, "value": "127.0.0.1"}, {"name": port, "value": "5432"}]
     assert pod["spec"]["containers"][0]["env"] == variables and pod["spec"]["future"] == 1
     assert [each["value"] for each in migrate["env"]] == ["own", "5432"]
-    assert added[-1]["restartPolicy"] == "Always" and "startupProbe" in added[-1]
+    assert added[-1]["restartPolicy"] == "Always"
+    for probe in ("startupProbe", "readinessProbe"):
+        assert added[-1][probe]["tcpSocket"] == {"port": 20000}
+    capabilities = added[-1]["securityContext"]["capabilities"]
+    assert capabilities.get("add") == (["NET_BIND_SERVICE"] if proxy == "dataplane" else None)
     assert added[-2]["command"] == ["podsteward", "connect-init"]
     mounted = {mount["name"] for each in added for mount in each["volumeMounts"]}
     assert mounted == {volume["name"] for volume in pod["spec"]["volumes"]}
@@ -150,8 +157,11 @@ def test_a_bad_upstream_is_named(item):
     [
         ({"connect-inject": "yes"}, {}, 'connect-inject is "yes"; expected "true" or "false"'),
         ({"connect-service": "a b;c"}, {}, "a name of letters"),
-        ({"connect-service": "a,b"}, {}, "multi-port pods are not supported"),
-        ({"connect-service-port": "80,81"}, {}, "multi-port pods are not supported"),
+        ({"connect-service": "a,b"}, {}, "expected 2 ports, one for each service"),
+        ({"connect-service-port": "80,81"}, {}, "one port for each service"),
+        ({"connect-service": "a,a", "connect-service-port": "80,81"}, {}, "each once"),
+        ({"connect-service": "a,b", "connect-service-port": "80,x"}, {}, 'has the item "x"'),
+        ({"connect-service": "a,b", "connect-service-port": "80,20001"}, {}, "the proxy's own"),
         ({"connect-service-port": "grpc"}, {}, "the name of a container's port"),
         ({"connect-service-upstreams": "db:http"}, {}, "the service has this one"),
         ({"transparent-proxy": "true"}, {}, "transparent proxy is not supported"),
@@ -259,6 +269,99 @@ async def test_the_dataplane_gets_its_options_and_users_text_stays_text():
     assert proxy["volumeMounts"][-1]["name"] == pod["spec"]["volumes"][-1]["name"] == "certs"
     assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/consul/connect-inject"
     assert pod["metadata"]["annotations"]["prometheus.io/port"] == "20200"
+
+
+@pytest.mark.parametrize("name", ["prometheus-ca-file", "prometheus-ca-path"])
+async def test_the_dataplane_has_one_flag_for_a_file_or_a_folder_of_cas(name):
+    tls = {name: "/ca", "prometheus-cert-file": "/c", "prometheus-key-file": "/k"}
+    pod, _ = await inject(tls | {"enable-metrics": "true"}, proxy="dataplane")
+    given = [each for each in pod["spec"]["initContainers"][-1]["args"] if each.endswith("=/ca")]
+    assert given == ["-telemetry-prom-ca-certs-path=/ca"]
+
+
+@pytest.mark.parametrize(
+    ("mesh", "message"),
+    [
+        ({"proxy": "envoy"}, None),
+        ({"proxy": "envoy", "backend": "agent"}, None),
+        ({"proxy": "envoy", "consulImage": "mirror:5000/own/build:1.2"}, None),
+        ({"proxy": "envoy", "consulImage": "hashicorp/consul:1.13"}, None),
+        (
+            {"proxy": "envoy", "consulImage": "consul:1.7.3"},
+            "consul:1.7.3 lacks the flag -node-name",
+        ),
+        (
+            {"proxy": "envoy", "consulImage": "a:1/b/consul-enterprise:1.12.9-ent@sha256:0"},
+            "-node-name",
+        ),
+        ({"proxy": "envoy", "envoyImage": "envoyproxy/envoy:v1.13.1"}, "is too old for"),
+        ({"proxy": "envoy", "backend": "agent", "envoyImage": "envoy:v1.31.2"}, "xDS v2"),
+        ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.2.0"}, "-graceful-port"),
+        ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.1.3"}, None),
+        ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.0"}, None),
+        ({"dataplaneImage": "consul-dataplane:1.2.0"}, None),
+    ],
+)
+def test_images_that_cannot_work_are_refused_at_start(mesh, message):
+    document = Document("config", {"mesh": MESH | mesh})
+    with pytest.raises(Problem, match=message) if message else nullcontext():
+        assert parse_config([document]).mesh.consul_image
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda at: {"hosts": [at]},
+        lambda at: {
+            "loadAssignment": {"endpoints": [{"lbEndpoints": [{"endpoint": {"address": at}}]}]}
+        },
+    ],
+    ids=["xDS v2", "xDS v3"],
+)
+def test_envoy_looks_the_servers_up_by_name(place):
+    def bootstrap(kind, address):
+        def cluster(name, kind, address):
+            at = {"socket_address": {"address": address, "port_value": 8502}}
+            return {"name": name, "type": kind} | place(at)
+
+        clusters = [cluster("local_agent", kind, address), cluster("self_admin", "STATIC", "::1")]
+        return {"static_resources": {"clusters": clusters}}
+
+    written = json.dumps(bootstrap("STATIC", "10.0.0.1")).encode()
+    assert json.loads(following_dns(written, "consul")) == bootstrap("STRICT_DNS", "consul")
+    assert following_dns(written, "10.0.0.1") == written
+
+
+@pytest.mark.parametrize("proxy", ["builtin", "envoy", "dataplane"])
+async def test_each_service_of_a_multi_port_pod_has_a_proxy_that_shares_nothing(proxy):
+    lists = {"connect-service": "web, admin", "connect-service-port": "http, 9090"}
+    pod, outcome = await inject(
+        lists | {"connect-service-upstreams": "db:1"},
+        {"serviceAccountName": "web"},
+        proxy=proxy,
+        authMethod="k8s",
+    )
+    *_, init, first, second_init, second = pod["spec"]["initContainers"]
+    assert outcome.warnings == [] and second["name"] == f"{first['name']}-1"
+    assert [each["readinessProbe"]["tcpSocket"]["port"] for each in (first, second)] == [
+        20000,
+        20001,
+    ]
+    own = {"--index=1", "--bearer-token-file=/consul/login/token-of-admin"}
+    assert own <= set(second_init["args"]) - set(init["args"])
+    assert pod["spec"]["volumes"][1]["projected"]["sources"][1]["secret"]["name"] == "admin"
+    apart = {
+        "builtin": {"-listen=:20001", "-service-addr=127.0.0.1:9090"},
+        "envoy": {"/consul/connect-inject/envoy-bootstrap-1.yaml", "--base-id", "1"},
+        "dataplane": {
+            "-proxy-service-id-path=/consul/connect-inject/proxyid-1",
+            "-login-bearer-token-path=/consul/login/token-of-admin",
+            "-envoy-admin-bind-port=19001",
+            "-graceful-port=20601",
+        },
+    }
+    assert set(second["args"]) - set(first["args"]) == apart[proxy]
+    assert not [each for each in second["args"] if "upstream" in each]
 
 
 def flags(line):

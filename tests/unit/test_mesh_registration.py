@@ -21,8 +21,8 @@ STARTED = {
 }
 
 
-def service(name, age, **labels):
-    selector = {"selector": {"app": "a"}}
+def service(name, age, spec=(), **labels):
+    selector = {"selector": {"app": "a"}} | dict(spec)
     return pod(name, kind=Service, spec=selector, creationTimestamp=at(-age), labels=labels)
 
 
@@ -79,6 +79,48 @@ def test_an_id_is_never_taken_from_another_and_is_kept_when_the_agent_forgets():
     assert (again.pair.service["ID"], recording(member, again.pair)) == ("p-old-p", {})
 
 
+@pytest.mark.parametrize(
+    ("address", "ports", "virtual"),
+    [
+        ("10.0.0.1", [{"port": 9}, {"port": 80, "targetPort": 8080}], 80),
+        ("10.0.0.1", [{"port": 8080}], 8080),
+        ("10.0.0.1", [{"port": 8080, "targetPort": 9}], None),
+        ("None", [{"port": 8080}], None),
+    ],
+)
+def test_the_virtual_address_is_the_services_way_to_the_port(address, ports, virtual):
+    api = service("api", 1, {"clusterIP": address, "ports": ports})
+    _, found = plan([api], connect_service_port="8080")
+    expected = virtual and {"virtual": {"Address": address, "Port": virtual}}
+    assert found.pair.service.get("TaggedAddresses") == expected
+    assert found.pair.proxy.get("TaggedAddresses") == expected
+
+
+TWO = {"connect_service": "default,new", "connect_service_port": "80,81"}
+
+
+def test_a_multi_port_pod_has_a_pair_and_a_record_for_each_service():
+    member, found = plan([OLD, NEW], connect_service_upstreams="db:1", **TWO)
+    assert [
+        (
+            each.name,
+            each.service["Port"],
+            each.proxy["Port"],
+            each.service["Meta"]["k8s-service-name"],
+            "Upstreams" in each.proxy["Proxy"],
+            *recording(member, each),
+        )
+        for each in found.pairs
+    ] == [("default", 80, 20000, "", True, RECORD), ("new", 81, 20001, "new", False, f"{RECORD}-1")]
+
+
+def test_a_multi_port_pod_is_never_renamed_and_under_acls_takes_no_name_without_a_service():
+    _, edited = plan([NEW], given=("new", "p-new"), **TWO)
+    assert (edited.pairs, edited.remove, edited.notice.reason) == ((), (), "BadConsulAnnotation")
+    assert len(plan([NEW], settings={"auth_method": "k"}, **TWO)[1].pairs) == 2
+    assert plan([OLD], settings={"auth_method": "k"}, **TWO)[1].notice.reason == "NotRegistered"
+
+
 @pytest.mark.parametrize(("proxy", "count"), [("builtin", 1), ("envoy", 2)])
 def test_consul_hears_of_a_peer_only_if_the_proxy_can_use_it(proxy, count):
     _, found = plan(
@@ -114,13 +156,13 @@ def test_health_and_the_hold(ready, gate, terminating, passing, released):
     assert bool(hold_annotations(held, now=at(8e6))) == passing
 
 
-def registrar(consul, client, orphans=None):
+def registrar(consul, client, orphans=None, events=None):
     return Registrar(
         MeshSettings("consul"),
         cluster="c",
         consul=consul,
         client=client,
-        events=Mock(),
+        events=events or Mock(),
         services={"ns": []},
         serving={},
         orphans=orphans,
@@ -148,3 +190,19 @@ async def test_an_empty_list_ends_a_drain_unless_our_token_is_in_doubt(code, rel
     with pytest.raises(ConsulError):
         await registrar(consul, client).sync(Site("agent", "host"), [leaving])
     assert client.patch.called == released
+
+
+@pytest.mark.parametrize(
+    ("code", "tried", "reasons"),
+    [(400, 2, ["ConsulRefused"] * 2), (503, 2, ["ConsulUnavailable"] * 2), (429, 1, [])],
+)
+async def test_a_busy_consul_has_refused_nothing_and_is_left_alone_after_a_429(
+    code, tried, reasons
+):
+    consul = AsyncMock(**{"call.return_value": b"null", "get.return_value": []})
+    consul.put.side_effect, events = ConsulError("no", code=code), Mock()
+    pods = [pod(name, annotations={C + "connect-service": "api"}) for name in "ab"]
+    with pytest.raises(ConsulError) as raised:
+        await registrar(consul, AsyncMock(), AsyncMock(), events).sync(Site("catalog", "n"), pods)
+    assert isinstance(raised.value, Refusal) == (code == 400) and consul.put.call_count == tried
+    assert [call.args[2].reason for call in events.record.call_args_list] == reasons

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection, Coroutine
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from podsteward.kube.config import find_cluster
 from podsteward.kube.errors import Forbidden, Unreachable
 from podsteward.manager.config import load_config
 from podsteward.ops import explain, status
-from podsteward.ops.check import Checks
+from podsteward.ops.check import Checks, Result
 from podsteward.ops.coverage import coverage, has_no_leader, read_tally
 from podsteward.ops.feature_status import StatusReader
 from podsteward.ops.installed_config import InstalledConfig, find_installed_config
@@ -137,7 +137,14 @@ class OpsCommands:
             )
         self._screen.explanation(found, now)
 
-    async def check(self, namespace: str | None, only: Collection[str], seconds: float) -> bool:
+    async def check(
+        self,
+        namespace: str | None,
+        only: Collection[str],
+        seconds: float,
+        trials: Mapping[str, float] | None = None,
+    ) -> bool:
+        """Run the checks for up to `seconds`, and then each trial with its seconds for a step."""
         namespace = checked_namespace(namespace) or self._connection.namespace
         loop, told = asyncio.get_running_loop(), ""
         deadline = loop.time() + seconds
@@ -156,11 +163,23 @@ class OpsCommands:
             else:
                 failing = ", ".join(dict.fromkeys(each.category for each in results if each.remedy))
                 if last or failing in ("", "coverage"):  # No wait covers a pod that was missed.
+                    for name, limit in (trials or {}).items():
+                        results += await self._trial(name, limit)
                     self._screen.checks(results)
-                    return not failing
+                    return not any(each.remedy for each in results)
             if failing != told:
                 self._screen.remark(f"waiting: {(told := failing)}")
             await asyncio.sleep(1)
+
+    async def _trial(self, name: str, seconds: float) -> list[Result]:
+        results = []
+        async with self._connected(quiet=True) as (client, home):
+            self._screen.remark(f"trying {name} with real pods")
+            async for result in Checks(client, home.config, "").trial(name, seconds):
+                results.append(result)
+                if not result.remedy:
+                    self._screen.remark(result.message)
+        return results
 
     async def uninstall(
         self, *, yes: bool, force: bool, roll_seconds: float | None, pre_delete: bool

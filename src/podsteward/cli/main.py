@@ -32,6 +32,8 @@ for command in (
     mesh.connect_proxy,
 ):
     app.command(cls=_GO_STYLE.get(command.__name__))(command)
+for in_pods in (mesh.connect_network, mesh.connect_probes, mesh.connect_check):
+    app.command(hidden=True)(in_pods)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -2,18 +2,41 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from podsteward.core.errors import Problem
 
+if TYPE_CHECKING:
+    from podsteward.features.mesh.settings import MeshSettings
+
 # As in the feature's keys. Importing those would load the feature for `--help` and for each proxy.
 FOLDER, TOKEN_FILE = Path("/consul/connect-inject"), Path("/consul/login/token")
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The volume that the proxy shares.")]
+Index = Annotated[int, Option(min=0, metavar="N", help="Which of the pod's services, from 0.")]
+
+
+def _exit_on_sigterm() -> None:
+    """A container's first process ignores a signal that it has no handler for."""
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+
+
+def _settings(given: dict[str, object]) -> "MeshSettings":
+    import msgspec
+
+    from podsteward.features.mesh.settings import MeshSettings
+
+    try:
+        authority = {"caCertificate": os.environ.get("CONSUL_CACERT_PEM", "")}
+        return msgspec.convert(given | authority, MeshSettings)
+    except msgspec.ValidationError as error:
+        setting = str(error).rpartition("$.")[2].strip("`")
+        raise Problem(f"the value for {setting} is not valid; see --help") from None
 
 
 def _fact(variable: str) -> Any:
@@ -43,17 +66,15 @@ def connect_init(
     ] = TOKEN_FILE,
     folder: Folder = FOLDER,
     bootstrap: Annotated[list[str] | None, Argument(help="For `consul connect envoy`.")] = None,
+    index: Index = 0,
 ) -> None:
     """In an injected pod: wait until Consul lists it."""
     import asyncio
 
-    import msgspec
-
     from podsteward.core.text import printable
     from podsteward.features.mesh.connect_init import ConnectInit, PodIdentity
-    from podsteward.features.mesh.settings import MeshSettings
 
-    given = {
+    given: dict[str, object] = {
         "consulAddress": consul_address,
         "backend": backend,
         "proxy": proxy,
@@ -62,13 +83,8 @@ def connect_init(
         "grpcPort": grpc_port,
         "tlsServerName": tls_server_name,
         "authMethod": auth_method,
-        "caCertificate": os.environ.get("CONSUL_CACERT_PEM", ""),
     }
-    try:
-        settings = msgspec.convert(given, MeshSettings)
-    except msgspec.ValidationError as error:
-        setting = str(error).rpartition("$.")[2].strip("`")
-        raise Problem(f"the value for {setting} is not valid; see --help") from None
+    settings = _settings(given)
     if backend == "agent" and not host_ip:
         raise Problem("the agent backend needs the node's address; set HOST_IP or --host-ip")
     init = ConnectInit(
@@ -77,20 +93,76 @@ def connect_init(
         folder=folder,
         jwt=bearer_token_file,
         say=lambda text: print(printable(text), flush=True),
+        index=index,
     )
-    # A container's first process ignores a signal that it has no handler for.
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    _exit_on_sigterm()
     asyncio.run(init.run(bootstrap or ()))
 
 
 def connect_proxy(
     command: Annotated[list[str], Argument(help="The proxy's command line.")],
     folder: Folder = FOLDER,
+    index: Index = 0,
 ) -> None:
     """In an injected pod: start the proxy. It adds the arguments that connect-init left."""
     try:
-        learnt = json.loads((folder / "proxy-args").read_bytes())
+        learnt = json.loads((folder / f"proxy-args-{index}".removesuffix("-0")).read_bytes())
     except (FileNotFoundError, ValueError):
         raise Problem(f"{folder} has no proxy-args; run `podsteward connect-init` first") from None
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
     os.execvp(command[0], [*command, *learnt])
+
+
+def connect_network(
+    closed: Annotated[bool, Option("--closed", help="Refuse callers from outside.")] = False,
+    open_ports: Annotated[
+        list[str] | None, Option("--open", metavar="PORT[:PORT]", help="But not here. It repeats.")
+    ] = None,
+    redirect: Annotated[
+        list[str] | None, Option(metavar="IP:PORT", help="Lead this to the proxy. It repeats.")
+    ] = None,
+) -> None:
+    """In an injected pod: install its packet rules."""
+    from podsteward.features.mesh.network import install_rules
+
+    if "POD_UID" not in os.environ:  # On somebody's own machine it would lock them out.
+        raise Problem("this changes the firewall, and runs only in a pod that mesh has injected")
+    install_rules(closed=closed, open_ports=open_ports or (), redirects=redirect or ())
+
+
+def connect_probes() -> None:
+    """In a closed pod: let its probes in."""
+    import asyncio
+
+    from podsteward.core import probe_relay
+    from podsteward.runtime.probe_relay import ProbeRelay
+
+    if not (token := os.environ.get(probe_relay.TOKEN_VARIABLE)):
+        raise Problem(f"set {probe_relay.TOKEN_VARIABLE}, as injection does")
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    asyncio.run(ProbeRelay(token, probe_relay.PORT).run())
+
+
+def connect_check(
+    server: Annotated[str, Argument(help="The server's name in Consul.")],
+    consul_address: Annotated[
+        str, Option(metavar="URL", help="With it, call the server. Without it, be the server.")
+    ] = "",
+    tls_server_name: Annotated[str, Option(metavar="NAME", help="In Consul's certificate.")] = "",
+    auth_method: Annotated[str, Option(metavar="NAME", help="The pod has logged in.")] = "",
+    timeout: Annotated[int, Option(metavar="SECONDS", help="When to give up.")] = 45,
+) -> None:
+    """In the pods of `check --mesh`: serve, or call."""
+    import asyncio
+
+    from podsteward.features.mesh import trial_apps
+
+    _exit_on_sigterm()
+    if not consul_address:
+        asyncio.run(trial_apps.serve(server))
+    # The kubelet puts the node's address in as it is.
+    address = re.sub(r"//([0-9a-f]*:[0-9a-f:]*:[0-9a-f]*):([0-9]+)\Z", r"//[\1]:\2", consul_address)
+    settings = _settings(
+        {"consulAddress": address, "tlsServerName": tls_server_name, "authMethod": auth_method}
+    )
+    asyncio.run(trial_apps.call(server, settings, FOLDER / "acl-token", timeout))

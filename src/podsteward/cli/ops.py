@@ -74,12 +74,16 @@ def check(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     user: As = None,
+    mesh: Annotated[
+        bool, Option("--mesh", help="Also start two pods, and have one call the other.")
+    ] = False,
 ) -> None:
     """Prove that the installation works. Exits with 1 if a part does not."""
     from podsteward.cli.console import OpsCommands
 
     commands = OpsCommands(kubeconfig, context, user, config, steward, output)
-    if not commands.run(commands.check(namespace, only or [], timeout if wait else 0)):
+    trials = {"mesh": timeout} if mesh else {}
+    if not commands.run(commands.check(namespace, only or [], timeout if wait else 0, trials)):
         raise Exit(1)
 
 

@@ -28,6 +28,14 @@ class Append(Struct, frozen=True):
     to_empty: bool  # Was the list absent or empty in the pod as it arrived?
 
 
+class Prepend(Struct, frozen=True):
+    """Prepend puts items at the head of a list, and leaves other edits their indexes."""
+
+    path: str
+    values: tuple[object, ...]
+    to_empty: bool
+
+
 class SetField(Struct, frozen=True):
     path: str
     value: object
@@ -44,7 +52,7 @@ class RemoveItem(Struct, frozen=True):
     index: int
 
 
-Edit: TypeAlias = SetKey | SetField | Append | Remove | RemoveItem
+Edit: TypeAlias = SetKey | SetField | Append | Prepend | Remove | RemoveItem
 
 
 def escape(key: str) -> str:
@@ -57,6 +65,7 @@ def build_patch(pod: Object, edits: Iterable[Edit]) -> list[Json]:
     maps = {"labels": dict(pod.labels), "annotations": dict(pod.annotations)}
     created: set[str] = set()
     removals: list[tuple[str, int]] = []
+    heads: list[Prepend] = []
     for edit in edits:
         if isinstance(edit, Append):
             if edit.to_empty and edit.path not in created:
@@ -70,11 +79,21 @@ def build_patch(pod: Object, edits: Iterable[Edit]) -> list[Json]:
             patch.append({"op": "add", "path": edit.path, "value": edit.value})
         elif isinstance(edit, Remove):
             patch.append({"op": "remove", "path": edit.path})
+        elif isinstance(edit, Prepend):
+            heads.append(edit)
         else:
             removals.append((edit.path, edit.index))
     # Last, and from the end, so that no other edit's index has moved.
     for path, index in sorted(removals, reverse=True):
         patch.append({"op": "remove", "path": f"{path}/{index}"})
+    for head in heads:
+        if head.to_empty and head.path not in created:
+            created.add(head.path)
+            patch.append({"op": "add", "path": head.path, "value": []})
+        patch += [
+            {"op": "add", "path": f"{head.path}/{index}", "value": value}
+            for index, value in enumerate(head.values)
+        ]
     return patch
 
 
@@ -104,6 +123,6 @@ def apply_patch(document: Json, patch: Iterable[Json]) -> None:
         if operation["op"] == "remove":
             del target[int(last) if isinstance(target, list) else last]
         elif isinstance(target, list):
-            target.append(operation["value"])
+            target.insert(len(target) if last == "-" else int(last), operation["value"])
         else:
             target[last] = operation["value"]

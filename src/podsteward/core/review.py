@@ -31,6 +31,23 @@ class SecurityContext(View, frozen=True):
     run_as_user: int | None = None
 
 
+class Sysctl(View, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class PodSecurityContext(SecurityContext, frozen=True):
+    sysctls: tuple[Sysctl, ...] = ()
+
+
+NO_SECURITY_CONTEXT = PodSecurityContext()  # This very object, where a pod has none.
+
+
+class HostAlias(View, frozen=True):
+    ip: str = ""
+    hostnames: tuple[str, ...] = ()
+
+
 class DraftContainer(Container, frozen=True):
     liveness_probe: msgspec.Raw = ABSENT  # Raw, so that its rule sees fields that we do not know.
     restart_policy_rules: tuple[View, ...] = ()
@@ -38,6 +55,9 @@ class DraftContainer(Container, frozen=True):
     volume_mounts: msgspec.Raw = ABSENT
     security_context: SecurityContext = SecurityContext()
     command: msgspec.Raw = ABSENT
+    readiness_probe: msgspec.Raw = ABSENT
+    startup_probe: msgspec.Raw = ABSENT
+    lifecycle: msgspec.Raw = ABSENT
 
 
 class DraftSpec(SpecWithOwnVolumes, frozen=True):
@@ -46,7 +66,8 @@ class DraftSpec(SpecWithOwnVolumes, frozen=True):
     os: Named = Named()
     volumes: msgspec.Raw = ABSENT
     host_network: bool = False
-    security_context: SecurityContext = SecurityContext()
+    security_context: PodSecurityContext = NO_SECURITY_CONTEXT
+    host_aliases: tuple[HostAlias, ...] = ()
 
     def placed_containers(self) -> Iterator[tuple[str, int, DraftContainer]]:
         """Yield each container with the field and the index that a patch names it by."""
@@ -86,7 +107,8 @@ class Draft(Pod, frozen=True):
 
 class _KeptContainer(DraftContainer, frozen=True):
     def __post_init__(self) -> None:
-        _copy_raw_fields(self, "liveness_probe", "env", "volume_mounts", "command")
+        _copy_raw_fields(self, "env", "volume_mounts", "command", "lifecycle")
+        _copy_raw_fields(self, "liveness_probe", "readiness_probe", "startup_probe")
 
 
 class _KeptSpec(DraftSpec, frozen=True):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from podsteward.core.patch import Edit
+from podsteward.core.review import Draft
 
 Mode: TypeAlias = Literal["off", "audit", "enforce"]
 
@@ -14,6 +15,8 @@ class Allow:
     edits: tuple[Edit, ...] = ()
     change: str = ""  # The edits in words, to follow "would" in audit mode.
     warnings: tuple[str, ...] = ()
+    # What later stages are shown instead of the pod as it arrived, if an edit concerns them.
+    draft: Draft | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,10 +85,14 @@ class _Vocabulary:
                 if key := self.placed.get(name):
                     if key.section != section or key.use == "setting" or entries[name] != "true":
                         yield from self._misuse(key, section, pod)
-                elif name not in self._unlike and self.resembles(name) and name not in self.others:
+                elif name not in self._unlike and self.resembles(name) and not self._declared(name):
                     close = nearest(name, self.suggested, cutoff=0.8)
                     hint = f"did you mean {close}?" if close else "see docs/reference.md"
                     yield f"{quoted(name)} means nothing; {hint}"
+
+    def _declared(self, name: str) -> bool:
+        """Return whether a key is among the others, where a last `-*` stands for a number."""
+        return name in self.others or re.sub(r"-[0-9]\Z", "-*", name) in self.others
 
     def _misuse(self, key: MetadataKey, section: str, pod: Metadata) -> Iterator[str]:
         name, entries = key.name, getattr(pod, key.section)

@@ -81,15 +81,15 @@ class Checks:
         for name in only or categories:
             if name == "coverage" and will_retry and any(each.remedy for each in results):
                 continue  # It lists every pod.
-            try:
-                results += [Result(name, *verdict) async for verdict in categories[name]()]
-            except (Unauthorized, Unreachable):
-                raise
-            except Forbidden as error:
-                results.append(Result(name, str(error), "use an account that has this right"))
-            except ApiError as error:
-                results.append(Result(name, str(error), "try again, and read the API server's log"))
+            results += [each async for each in _results(name, categories[name]())]
         return results
+
+    def trial(self, name: str, seconds: float) -> AsyncIterator[Result]:
+        """Run the named feature's trial, and give each result as it comes."""
+        feature = next(each for each in in_file_order() if each.name == name)
+        assert feature.trial
+        context = self._config.context(feature, _WithoutStores(self._client))
+        return _results(name, feature.trial(context, seconds))
 
     def _logs(self, role: str) -> str:
         return logs_command(self._config.namespace, role)
@@ -188,6 +188,18 @@ class Checks:
                 message,
                 f"see that one runs, and this machine's clock: {self._logs('controller')}",
             )
+
+
+async def _results(category: str, verdicts: _Verdicts) -> AsyncIterator[Result]:
+    try:
+        async for verdict in verdicts:
+            yield Result(category, *verdict)
+    except (Unauthorized, Unreachable):
+        raise
+    except Forbidden as error:
+        yield Result(category, str(error), "use an account that has this right")
+    except ApiError as error:
+        yield Result(category, str(error), "try again, and read the API server's log")
 
 
 def _judge(

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Object
+from podsteward.core.sharing import Sharing
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, NotFound
 from podsteward.kube.resources import NAMESPACES, Resource
@@ -201,9 +202,11 @@ class ListedCluster(Cluster):
     async def _fill(self, selection: Selection[Any], store: Store[Any]) -> None:
         path = selection.resource.at(selection.namespace)
         query = {"labelSelector": selection.labels, "fieldSelector": selection.fields}
-        found = []
+        found, sharing = [], Sharing()
         try:
             async for page in self.client.pages(path, selection.view, query):
+                for each in page:
+                    sharing.compact(each)
                 found += page
                 self._progress(len(page))
         except NotFound:

@@ -226,6 +226,8 @@ class Feature(Generic[S]):
     checks: Mapping[str, Callable[[Context[S]], AsyncIterator[Finding]]] = field(
         default_factory=dict
     )
+    # A check that creates objects, and so runs only on request. It has so many seconds for a step.
+    trial: Callable[[Context[S], float], AsyncIterator[Finding]] | None = None
     cleanup: Callable[[Context[S], bool], Cleanup] = lambda context, force: Cleanup()
 
     def __post_init__(self) -> None:

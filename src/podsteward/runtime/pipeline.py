@@ -128,6 +128,7 @@ class Pipeline:
                 return outcome
             else:
                 edits += verdict.edits
+                pod = verdict.draft or pod
         if request.object and edits:
             outcome.patch = build_patch(request.object, edits)
         return outcome

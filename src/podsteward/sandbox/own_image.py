@@ -15,6 +15,7 @@ from podsteward.sandbox.images import ENV, Layer
 IMAGE = "localhost/podsteward:dev"
 
 _PACKAGES = f"usr/local/lib/python3.{sys.version_info.minor}/site-packages"
+_EXTENSIONS = ("usr/lib/*/xtables/*.so", "usr/lib*/xtables/*.so")
 _SCRIPT = "#!/usr/local/bin/python3\nfrom podsteward.cli.main import main\n\nmain()\n"
 
 
@@ -31,6 +32,19 @@ def _requirements(name: str, seen: set[str]) -> Iterator[importlib.metadata.Dist
         yield from _requirements(needed, seen)
 
 
+def _add_iptables(layer: Layer) -> list[Path]:
+    """Add what mesh closes a pod's ports with, and return the files that need libraries."""
+    if not (found := shutil.which("xtables-nft-multi", path="/usr/sbin:/sbin")):
+        return []  # The image then says so in a pod that needs it.
+    program = Path(found)
+    for name in ("iptables-nft-restore", "ip6tables-nft-restore"):
+        layer.add(program, f"usr/local/bin/{name}")
+    extensions = [path for place in _EXTENSIONS for path in Path("/").glob(place)]
+    for path in extensions:  # It looks for them where they were when it was built.
+        layer.add(path, str(path).lstrip("/"))
+    return [program, *extensions]
+
+
 def build(out: Path) -> None:
     if sys.platform != "linux" or not shutil.which("busybox"):
         raise Problem("this takes Linux and a static busybox; elsewhere, build the Dockerfile")
@@ -43,7 +57,8 @@ def build(out: Path) -> None:
         if ".." not in file.parts and Path(str(file.locate())).is_file()
     }
     layer = Layer()
-    layer.add_python(*(path for name, path in files.items() if name.endswith(".so")))
+    compiled = [path for name, path in files.items() if name.endswith(".so")]
+    layer.add_python(*compiled, *_add_iptables(layer))
     for name, path in sorted(files.items()):
         layer.add(path, f"{_PACKAGES}/{name}")
     for part in sorted(source.iterdir()):

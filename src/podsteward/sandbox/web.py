@@ -1,7 +1,7 @@
 """The demo's server. It exits at once on SIGTERM, as too many servers do.
 
 /live fails while the dependency named by the first argument (HOST:PORT) takes no connection.
-/via/PORT answers as the server on that port of the pod's loopback does: a mesh upstream.
+/via/NAME:PORT answers as that server does. With no name, it is on the pod's loopback.
 With START_SECONDS in its environment, it takes so long to listen.
 It runs as a bare script, and so imports only the standard library.
 """
@@ -24,9 +24,9 @@ def _dependency_up() -> bool:
     return True
 
 
-def _upstream_answers(port: int) -> bool:
+def _upstream_answers(host: str, port: int) -> bool:
     try:
-        with socket.create_connection(("127.0.0.1", port), timeout=4) as upstream:
+        with socket.create_connection((host, port), timeout=4) as upstream:
             upstream.sendall(b"GET / HTTP/1.0\r\n\r\n")
             return upstream.makefile("rb").readline().startswith(b"HTTP/1.0 200")
     except OSError:
@@ -39,8 +39,8 @@ class _Handler(socketserver.StreamRequestHandler):
         while self.rfile.readline().strip():
             pass
         broken = b" /live" in request and len(sys.argv) > 1 and not _dependency_up()
-        if via := re.match(rb"GET /via/([0-9]{1,4}) ", request):
-            broken = not _upstream_answers(int(via[1]))
+        if via := re.match(rb"GET /via/(?:([a-z][-.a-z0-9]{0,200}):)?([0-9]{1,4}) ", request):
+            broken = not _upstream_answers((via[1] or b"127.0.0.1").decode(), int(via[2]))
         status = b"503 Dependency Down" if broken else b"200 OK"
         if request:
             self.wfile.write(b"HTTP/1.0 " + status + b"\r\nContent-Length: 0\r\n\r\n")

@@ -5,6 +5,7 @@ from ipaddress import ip_address
 import aiohttp
 from yarl import URL
 
+from podsteward.core import probe_relay
 from podsteward.core.pod import Pod
 from podsteward.features.drain.rules.probes import CHECK_USER_AGENT
 from podsteward.features.drain.rules.tuning import Check
@@ -17,13 +18,17 @@ async def ask(pod: Pod, check: Check) -> str:
 
     Only the pod's IP is dialled, so no redirect is followed. The body is never read.
     """
+    port, path, headers = check.port, check.path, {"User-Agent": CHECK_USER_AGENT}
+    if token := probe_relay.token_of(pod):
+        port, path = probe_relay.PORT, probe_relay.relay_path("http", port, path)
+        headers[probe_relay.TOKEN_HEADER] = token
     try:
         address = ip_address(pod.status.pod_ip)
         host = f"[{address}]" if address.version == 6 else address
         async with aiohttp.request(
             "GET",
-            URL(f"http://{host}:{check.port}{check.path}", encoded=True),
-            headers={"User-Agent": CHECK_USER_AGENT},
+            URL(f"http://{host}:{port}{path}", encoded=True),
+            headers=headers,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
         ) as reply:

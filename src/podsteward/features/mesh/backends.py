@@ -76,7 +76,7 @@ class Agent:
             "FailuresBeforeCritical": 1,
         }
         checks = [
-            self._listener(pod, identity, health),
+            self._listener(pod, identity, pair.proxy["Port"], health),
             {"CheckID": alias, "Name": "Destination Alias", "AliasService": identity},
         ]
         path = route("agent/service/register")
@@ -94,22 +94,23 @@ class Agent:
 
     async def _update(self, pod: Pod, identity: str, health: Health, held: Registrations) -> None:
         readiness, listener, _ = self.check_ids(pod, identity)
-        if health.passing and listener in held.checks and held.checks[listener].status != "passing":
+        proxy, check = held.entries.get(identity + PROXY_SUFFIX), held.checks.get(listener)
+        if health.passing and proxy and check and check.status != "passing":
             # The agent last dialled before the proxy was up, and would not again for up to 10 s.
             # By then a rollout has drained the old pods. The kubelet has just seen it listen.
             await self._consul.put(route("agent/check/deregister", listener))
-            fresh = self._listener(pod, identity, health)
+            fresh = self._listener(pod, identity, proxy.port or keys.PROXY_PORT, health)
             fresh |= {"ID": fresh.pop("CheckID"), "ServiceID": identity + PROXY_SUFFIX}
             await self._consul.put(route("agent/check/register"), fresh)
         update = {"Status": health.status, "Output": health.output}
         await self._consul.put(route("agent/check/update", readiness), update)
 
-    def _listener(self, pod: Pod, identity: str, health: Health) -> Json:
+    def _listener(self, pod: Pod, identity: str, port: int, health: Health) -> Json:
         ip = pod.status.pod_ip
         return {
             "CheckID": self.check_ids(pod, identity)[1],
             "Name": "Proxy Public Listener",
-            "TCP": f"{f'[{ip}]' if ':' in ip else ip}:{keys.PROXY_PORT}",
+            "TCP": f"{f'[{ip}]' if ':' in ip else ip}:{port}",
             "Interval": "10s",
             "DeregisterCriticalServiceAfter": "10m",
             "Status": health.status,

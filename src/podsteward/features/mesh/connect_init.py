@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -13,7 +14,9 @@ from podsteward.core.errors import Problem
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.backends import open_registry, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError, route
+from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.rules.entries import Entry
+from podsteward.features.mesh.rules.naming import PROXY_SUFFIX
 from podsteward.features.mesh.settings import MeshSettings
 
 POLL_SECONDS = 0.5
@@ -44,7 +47,10 @@ class ConnectInit:
         folder: Path,
         jwt: Path,
         say: Callable[[str], None],
+        index: int = 0,
     ) -> None:
+        """`index` says which of the pod's services this is for."""
+        self._index = index
         self._settings, self._pod, self._folder, self._jwt = settings, pod, folder, jwt
         self._say, self._token, self._obstacle = say, "", "Consul did not answer"
         self._site = site_at(settings.backend, node=pod.node, host=pod.host)
@@ -61,12 +67,12 @@ class ConnectInit:
                     f"gave up after {settings.init_seconds} s: {self._obstacle}"
                 ) from None
         access = self._access(nearest.url)
-        self._write("proxyid", proxy.id)
+        self._write(self._named("proxyid"), proxy.id)
         if settings.proxy == "builtin":
             own = (
                 f"-proxy-id={proxy.id}" if nearest is not servers else f"-service={service.service}"
             )
-            self._write("proxy-args", json.dumps([own, *access]))
+            self._write(self._named("proxy-args"), json.dumps([own, *access]))
         elif settings.proxy == "envoy":
             await self._bootstrap(proxy, nearest.url, [*access, *bootstrap_args])
         self._say(f"registered as {service.id}")
@@ -84,9 +90,10 @@ class ConnectInit:
                 await self._wait(str(error), _SLOW_POLL_SECONDS)
                 continue
             # By UID: a StatefulSet's last pod had this name, and its entries may still be there.
-            own = [e for e in entries if e.uid == pod.uid and e.get("managed-by") == keys.US]
-            match sorted(own, key=lambda entry: entry.is_proxy):
-                case [service, proxy] if proxy.is_proxy and not service.is_proxy:
+            own = {e.id: e for e in entries if e.uid == pod.uid and e.get("managed-by") == keys.US}
+            port = keys.PROXY_PORT + self._index
+            match [each for each in own.values() if each.is_proxy and each.port == port]:
+                case [proxy] if service := own.get(proxy.id.removesuffix(PROXY_SUFFIX)):
                     return service, proxy
             hidden = "" if self._token or entries else " If Consul has ACLs, set mesh.authMethod."
             await self._wait(
@@ -108,7 +115,7 @@ class ConnectInit:
         try:
             answer = await consul.call("POST", route("acl/login"), login)
         except ConsulError as error:
-            if not error.code:
+            if error.transient:
                 raise
             raise ConsulError(
                 f"cannot log in with the auth method {method}; it needs a binding rule for this "
@@ -120,7 +127,7 @@ class ConnectInit:
         """Return the flags by which the `consul` program reaches Consul as we did."""
         settings, flags = self._settings, [f"-http-addr={url}"]
         if self._token:
-            flags.append(f"-token-file={self._write('acl-token', self._token)}")
+            flags.append(f"-token-file={self._write(self._named('acl-token'), self._token)}")
         if settings.ca_certificate:
             flags.append(f"-ca-file={self._write('consul-ca.pem', settings.ca_certificate)}")
         if settings.tls_server_name and settings.backend == "catalog":
@@ -142,7 +149,11 @@ class ConnectInit:
             raise Problem(
                 "`consul connect envoy` failed as above; match mesh.consulImage to Consul"
             )
-        self._write("envoy-bootstrap.yaml", config.decode())
+        config = following_dns(config, urlsplit(url).hostname or "")
+        self._write(f"{self._named('envoy-bootstrap')}.yaml", config.decode())
+
+    def _named(self, file: str) -> str:
+        return keys.numbered(file, self._index)
 
     def _write(self, name: str, text: str) -> Path:
         """Write a file for the proxy.

@@ -29,6 +29,11 @@ class ConsulError(Problem):
         super().__init__(message)
         self.code = code  # 0: no answer came.
 
+    @property
+    def transient(self) -> bool:
+        """Return whether Consul was out of reach, busy or in trouble, and so has not judged the call."""
+        return self.code in (0, 429) or self.code >= 500
+
 
 def route(*steps: str) -> str:
     return "/v1/" + "/".join(
@@ -46,6 +51,11 @@ def configured_token(settings: MeshSettings) -> str:
         raise ConsulError(
             f"cannot read {settings.token_file}: {error.strerror}; mend mesh.tokenFile"
         ) from None
+
+
+def users_token(settings: MeshSettings) -> str:
+    """Read the token for a command. The file that the controller mounts is seldom on its machine."""
+    return os.environ.get("CONSUL_HTTP_TOKEN", "").strip() or configured_token(settings)
 
 
 class Consul:

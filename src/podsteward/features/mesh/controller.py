@@ -12,7 +12,7 @@ from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Site, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
-from podsteward.features.mesh.registrar import Refusal, Registrar, is_denial
+from podsteward.features.mesh.registrar import PartialFailure, Registrar, is_denial
 from podsteward.features.mesh.report import Report
 from podsteward.features.mesh.rules.health import awaits_release, health_of
 from podsteward.features.mesh.rules.naming import Service, registered
@@ -131,7 +131,7 @@ class MeshController:
             return None
         try:
             waiting = await self._registrar.sync(site, pods)
-        except Refusal as error:
+        except PartialFailure as error:
             self._failing[site] = error
             if any(map(awaits_release, pods)):  # No drain waits out a neighbour's back-off.
                 self._sites.add_after(site, _ASK_AGAIN_IF_REFUSED_SECONDS)

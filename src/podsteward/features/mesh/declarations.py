@@ -1,5 +1,6 @@
 """Mesh's labels and annotations, its Events, and the rights that it needs."""
 
+from podsteward.core import probe_relay
 from podsteward.core.declarations import MetadataKey, Reason, Right
 from podsteward.features.mesh import keys
 
@@ -10,6 +11,15 @@ KEYS = (
         '`"true"` adds the proxy',
         "opt-in",
         misspellings="consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$",
+    ),
+    MetadataKey(
+        keys.DIAL,
+        "annotations",
+        "The Services that it dials by name through the mesh, such as `api:8080, db.data:5432`",
+        "setting",
+    ),
+    MetadataKey(
+        keys.INBOUND, "annotations", "`closed` lets only the proxy and the probes in", "setting"
     ),
     MetadataKey(
         f"{keys.PREFIX}*", "annotations", "The rest of [consul-k8s's](mesh.md) tune the proxy"
@@ -29,6 +39,10 @@ KEYS = (
     ),
     MetadataKey(keys.REGISTERED, "annotations", "The pod's name and ID in Consul", "record"),
     MetadataKey(
+        f"{keys.REGISTERED}-*", "annotations", "The same for each further service", "record"
+    ),
+    MetadataKey(probe_relay.TOKEN, "annotations", "What lets a probe into a closed pod", "record"),
+    MetadataKey(
         keys.FAULT, "annotations", "Why the leader cannot read Consul", "record", on="Lease"
     ),
 )
@@ -38,7 +52,7 @@ EVENTS = (
     Reason("NotRenamed", "The pod keeps the name that its proxy started with"),
     Reason("SeveralServices", "More than one Service selects the pod, and one was chosen"),
     Reason("BadConsulAnnotation", "An edit is not valid, so Consul is not updated"),
-    Reason("ConsulUnavailable", "Consul did not answer, and the write is retried"),
+    Reason("ConsulUnavailable", "Consul did not answer, or with 429 or 5xx; the write is retried"),
     Reason("ConsulRefused", "Consul refused a write for this pod"),
 )
 

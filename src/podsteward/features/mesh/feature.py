@@ -16,6 +16,7 @@ from podsteward.features.mesh.rules.naming import Service
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.features.mesh.stage import MeshStage
 from podsteward.features.mesh.stray_holds import StrayHolds
+from podsteward.features.mesh.trial import try_mesh
 from podsteward.kube.resources import NAMESPACES, PODS, SERVICES
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.feature import Context, Controller, Feature
@@ -66,5 +67,6 @@ FEATURE = Feature(
     explainer=MeshExplainer,
     sample=sample,
     checks={"consul": check_consul},
+    trial=try_mesh,
     cleanup=MeshCleanup,
 )

@@ -1,6 +1,5 @@
 """Mesh's part in `preview`, `explain`, `status`, `check` and `uninstall`."""
 
-import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import datetime
 
@@ -11,7 +10,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.backends import open_registry
-from podsteward.features.mesh.consul import Consul, ConsulError, configured_token
+from podsteward.features.mesh.consul import Consul, ConsulError, users_token
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.features.mesh.rules.member import injected_by_us, namespace_allowed
@@ -60,16 +59,17 @@ async def check_consul(context: Context[MeshSettings]) -> AsyncIterator[Finding]
     if missing := context.settings.missing():
         yield Finding(missing)
         return
+    effect = f"; {effect}" if (effect := context.settings.outage_effect) else ""
     report = await context.client.find(LEASES.at(context.home, keys.LEASE), Lease)
     if report is None or clock.now() > report.expires:
         logs = logs_command(context.home, "controller")
         yield Finding("no controller has swept Consul lately", f"read {logs}")
     elif fault := report.annotations.get(keys.FAULT):
         remedy = "see that Consul is up, and check mesh.consulAddress, the CA and the token"
-        yield Finding(fault, remedy)
+        yield Finding(fault + effect, remedy)
     else:
         when = timestamp(report.spec.renew_time or report.created)
-        yield Finding(f"the leader read {context.settings.server_url} at {when}")
+        yield Finding(f"the leader read {context.settings.server_url} at {when}{effect}")
 
 
 class MeshCleanup(Cleanup):
@@ -101,14 +101,11 @@ class MeshCleanup(Cleanup):
         async def everybody(key: Key, uid: str) -> bool:
             return True
 
-        def token() -> str:  # The file that the controller mounts is seldom on this machine.
-            return os.environ.get("CONSUL_HTTP_TOKEN", "").strip() or configured_token(settings)
-
         settings, client = self._settings, self._client
         cluster = settings.cluster(await client.get(NAMESPACES.at(name="kube-system"), Object))
         # By the pod alone: what is left running keeps its entries, whatever the configuration.
         is_gone = everybody if self._force else PodLookup(settings, client, Store()).has_ended
-        async with Consul(settings, token) as consul:
+        async with Consul(settings, lambda: users_token(settings)) as consul:
             orphans, removed = OrphanCollector(consul, cluster, is_gone), 0
             for site in await orphans.survey():
                 registry = open_registry(consul, site, cluster)

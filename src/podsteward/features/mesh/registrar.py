@@ -17,7 +17,7 @@ from podsteward.features.mesh.rules.health import (
     may_stay_passing,
     releasing,
 )
-from podsteward.features.mesh.rules.naming import PROXY_SUFFIX, Service, registered
+from podsteward.features.mesh.rules.naming import PROXY_SUFFIX, Service, registered_names
 from podsteward.features.mesh.rules.registration import Pair, plan_entries, recording
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
@@ -30,8 +30,12 @@ from podsteward.runtime.store import Index
 _PEERS_ASKED = 3  # A large service's whole list would be megabytes, for each pod that leaves.
 
 
-class Refusal(ConsulError):
-    """Refusal is one write that Consul turned down. The site's other pods have been served."""
+class PartialFailure(ConsulError):
+    """PartialFailure is one write that failed. The site's other pods have been served."""
+
+
+class Refusal(PartialFailure):
+    """Refusal is one write that Consul turned down."""
 
 
 class Registrar:
@@ -86,8 +90,7 @@ class Registrar:
             except (ApiError, ConsulError) as error:
                 failures.append(_deferred(error))
                 if isinstance(error, ConsulError):
-                    notice = Notice("ConsulRefused", str(error), warning=True)
-                    self._events.record(PODS, pod, notice, once=True)
+                    self._events.record(PODS, pod, notice_of(error), once=True)
         if failures:
             raise max(failures, key=is_denial)
         if not pods:
@@ -103,9 +106,9 @@ class Registrar:
         for entry in plan.remove:
             await registry.remove(entry)
             del held.entries[entry.id]
-        pair, entries, health = plan.pair, self._entries(pod, held), health_of(pod)
-        notes = recording(pod, pair) if pair else {}
-        if hold := hold_annotations(pod, now=clock.now()) if pair or entries else {}:
+        entries, health = self._entries(pod, held), health_of(pod)
+        notes = {key: text for pair in plan.pairs for key, text in recording(pod, pair).items()}
+        if hold := hold_annotations(pod, now=clock.now()) if plan.pair or entries else {}:
             # Unless its gate has closed.
             metadata = pod.preconditions | {"annotations": notes | hold}
             await self._client.patch(PODS.at(*pod.key), {"metadata": metadata})
@@ -114,7 +117,9 @@ class Registrar:
             await self._client.patch(PODS.at(*pod.key), {"metadata": metadata})
         for entry in entries:  # First, as Consul may refuse a new definition.
             await registry.set_health(pod, entry, health, held)
-        if pair and not _whole(pod, pair, registry, held):
+        for pair in plan.pairs:
+            if _whole(pod, pair, registry, held):
+                continue
             await registry.register(pod, pair, health, held)
             for fields in (pair.service, pair.proxy):
                 held.entries[fields["ID"]] = Entry(fields["ID"], meta=fields["Meta"])
@@ -124,13 +129,14 @@ class Registrar:
 
         The replacement may be on another site, whose turn has not come.
         """
-        record = registered(pod) if may_stay_passing(pod, now=clock.now()) else None
-        if record is None or not self._entries(pod, held):
+        if not (may_stay_passing(pod, now=clock.now()) and self._entries(pod, held)):
             return False
-        others = list(islice(self._serving[record.service], _PEERS_ASKED))
+        names = registered_names(pod)
+        others = list(islice(self._serving[names[0]], _PEERS_ASKED)) if names else []
         for other in others:
-            listed = await self._listed(other, record.service + PROXY_SUFFIX)
-            if any(each.passing for each in listed):
+            shared = (name for name in names if name in registered_names(other))
+            listed = [await self._listed(other, name + PROXY_SUFFIX) for name in shared]
+            if all(any(each.passing for each in service) for service in listed):
                 return False
         return bool(others)
 
@@ -141,8 +147,7 @@ class Registrar:
         """
         waiting = False
         for pod in filter(awaits_release, pods):
-            record = registered(pod)
-            names = (record.service, record.service + PROXY_SUFFIX) if record else ()
+            names = [name + end for name in registered_names(pod) for end in ("", PROXY_SUFFIX)]
             listed = [each for name in names for each in await self._listed(pod, name)]
             # A token that may not write may not read either, and is then shown an empty list.
             if any(each.passing for each in listed) or (denied and not listed):
@@ -161,6 +166,12 @@ class Registrar:
         return [e for e in held.entries.values() if e.uid == pod.uid and e.ours(self._cluster)]
 
 
+def notice_of(error: ConsulError) -> Notice:
+    if error.transient:
+        return Notice("ConsulUnavailable", f"Will retry: {error}", warning=True)
+    return Notice("ConsulRefused", str(error), warning=True)
+
+
 def is_denial(error: Exception) -> bool:
     return isinstance(error, ConsulError) and error.code == 403
 
@@ -168,13 +179,14 @@ def is_denial(error: Exception) -> bool:
 def _deferred(error: ApiError | ConsulError) -> Exception:
     """Return an error to raise after the other pods, or raise one that cannot wait.
 
-    Where no answer came, the site's next pod would only wait as long again.
+    Where no answer came, the site's next pod would only wait as long again, and after a 429 it
+    would add to the load. A 500 may be about this pod alone.
     """
     if isinstance(error, ApiError):
         return error
-    if not error.code:
+    if error.code in (0, 429):
         raise error
-    return Refusal(str(error), code=error.code)
+    return (PartialFailure if error.transient else Refusal)(str(error), code=error.code)
 
 
 def _whole(pod: Pod, pair: Pair, registry: Registry, held: Registrations) -> bool:

@@ -4,10 +4,12 @@ from typing import Annotated, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from podsteward.core.objects import Object, View
 from podsteward.core.settings import FeatureSettings, NamespaceName, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
+from podsteward.features.mesh import images
 
 Backend: TypeAlias = Literal["catalog", "agent"]
 Proxy: TypeAlias = Literal["builtin", "envoy", "dataplane"]
@@ -36,6 +38,17 @@ _Name = Annotated[
 ]
 _Image = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9][-._:/@A-Za-z0-9]*\Z", description="an image's name")
+]
+_MatchedImage = Annotated[  # Empty: one that suits the proxy and the backend.
+    str, Meta(pattern=r"^([A-Za-z0-9][-._:/@A-Za-z0-9]*)?\Z", description="an image's name")
+]
+_Domain = Annotated[
+    str,
+    Meta(
+        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\Z",
+        max_length=120,
+        description="a domain such as cluster.local",
+    ),
 ]
 _Path = Annotated[
     str, Meta(pattern=r"^/[-._~/A-Za-z0-9]*\Z", description="a path such as /metrics")
@@ -110,14 +123,40 @@ class MeshSettings(FeatureSettings, frozen=True):
     enterprise: Switch = False
 
     init_image: _Image = "localhost/podsteward:dev"
-    consul_image: _Image = "hashicorp/consul:1.7.3"
-    envoy_image: _Image = "envoyproxy/envoy:v1.13.1"
+    consul_image: _MatchedImage = ""
+    envoy_image: _MatchedImage = ""
     dataplane_image: _Image = "hashicorp/consul-dataplane:1.6"
     init_seconds: PositiveSeconds = 120
     envoy_extra_args: _Text = ""
     init_resources: InitResources = InitResources()
     proxy_resources: ProxyResources = ProxyResources()
     metrics: Metrics = Metrics()
+    cluster_domain: _Domain = "cluster.local"
+
+    def __post_init__(self) -> None:
+        if not self.consul_image:
+            agentless = (self.proxy, self.backend) == ("envoy", "catalog")
+            consul = images.AGENTLESS_CONSUL if agentless else images.TESTED_CONSUL
+            force_setattr(self, "consul_image", consul)
+        if not self.envoy_image:
+            recent = images.speaks_xds_v3(self.consul_image)
+            force_setattr(
+                self, "envoy_image", images.AGENTLESS_ENVOY if recent else images.ITS_ENVOY
+            )
+
+    def conflict(self) -> tuple[str, str] | None:
+        if self.proxy == "envoy":
+            return images.envoy_conflict(self.consul_image, self.envoy_image, self.backend)
+        return (
+            images.dataplane_conflict(self.dataplane_image) if self.proxy == "dataplane" else None
+        )
+
+    @property
+    def outage_effect(self) -> str:
+        """Say what an outage of Consul's servers does to calls. Empty if they go on."""
+        if (self.proxy, self.backend) != ("builtin", "catalog"):
+            return ""
+        return "with the built-in proxy and no agents, no new call succeeds while Consul is down"
 
     def mode_in(self, namespace: str) -> Mode:
         return super().mode_in(namespace) if self.consul_address else "off"

@@ -5,16 +5,12 @@ import asyncio
 from podsteward.core.objects import Object
 from podsteward.core.review import Draft, Request
 from podsteward.core.text import is_object_name
-from podsteward.core.verdict import PASS, Verdict
+from podsteward.core.verdict import Verdict
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.hooks import INJECT
 from podsteward.features.mesh.rules.annotations import FALSE
-from podsteward.features.mesh.rules.inject import (
-    Injector,
-    is_copy,
-    is_copy_without_proxy,
-    remove_proxy,
-)
+from podsteward.features.mesh.rules.copies import is_copy, is_copy_without_proxy, remove_proxy
+from podsteward.features.mesh.rules.inject import Injector, outside_the_mesh
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
 from podsteward.kube.resources import NAMESPACES
@@ -41,7 +37,7 @@ class MeshStage(Stage):
         if pod.spec.init_containers and is_copy(pod):
             return remove_proxy(pod)
         if not self._injector.considers(pod, request.namespace):
-            return PASS
+            return outside_the_mesh(pod)
         if is_copy_without_proxy(pod):
             return remove_proxy(pod)
         namespace = self._namespaces.get(("", request.namespace))
@@ -49,4 +45,4 @@ class MeshStage(Stage):
             # It is newer than our cache. If this read fails, so does the review: mesh fails closed.
             async with asyncio.timeout(INJECT.timeout_seconds - 1):
                 namespace = await self._client.find(NAMESPACES.at(name=request.namespace), Object)
-        return self._injector.admit(pod, namespace.labels if namespace else {})
+        return self._injector.admit(pod, namespace.labels if namespace else {}, request.namespace)

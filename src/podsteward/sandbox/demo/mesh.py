@@ -16,6 +16,7 @@ from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.load import answers
 
 UPSTREAM_PORT = 1234
+DIAL, CLOSED = "podsteward.io/mesh-dial", {"podsteward.io/mesh-inbound": "closed"}
 _PROXY_PORT = 20000
 
 
@@ -58,8 +59,8 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
     if not layout.consul_address:
         return Finding("not measured", "there is no Consul here", passed=False)
     await lab.deploy("stock", template(web()))
-    await lab.deploy("api", meshed(web(), "api"))
-    await lab.deploy("shop", meshed(web(), "shop", f"api:{UPSTREAM_PORT}"))
+    await lab.deploy("api", meshed(web(), "api", annotations=CLOSED))
+    await lab.deploy("shop", meshed(web(), "shop", annotations={DIAL: "api:8080"}))
     (stock,), (api,), (shop,) = await asyncio.gather(
         *(lab.ready(app, 1) for app in ("stock", "api", "shop"))
     )
@@ -78,21 +79,21 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
         )
 
     def through_the_mesh() -> Awaitable[bool]:
-        return answers(shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
+        return answers(shop.status.pod_ip, 8080, "/via/api:8080")
 
     async def stopped() -> bool:
         return not any([await through_the_mesh() for _ in range(5)])
 
     await until("shop to reach api", through_the_mesh)
-    plain = await answers(api.status.pod_ip, _PROXY_PORT)
+    plain = any([await answers(api.status.pod_ip, port) for port in (8080, _PROXY_PORT)])
     await set_intention(consul, "shop", "api", "deny")
     await until("the intention to stop shop", stopped)
     unguarded = await answers(stock.status.pod_ip, 8080)
     return Finding(
         f"a caller with no identity is {'answered' if unguarded else 'refused'}, in plaintext",
-        "shop reaches api over mTLS, until an intention denies it",
+        "shop reaches api:8080 over mTLS, until an intention denies it",
         passed=not plain,
-        remarks=(f"plaintext to api's proxy is {'answered' if plain else 'dropped'}",),
+        remarks=(f"a caller with no identity is {'answered' if plain else 'refused'}",),
     )
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from podsteward.core import traffic
+from podsteward.core import probe_relay, traffic
 from podsteward.core.details import DetailedContainer, DetailedPod, Handler
 from podsteward.features.drain.rules.packets import Probes
 from podsteward.features.drain.rules.tuning import Check
@@ -14,6 +14,7 @@ CHECK_USER_AGENT = "podsteward-drain-check"
 
 def probes_of(pod: DetailedPod, check: Check | None) -> Probes:
     ports: set[int | str] = {check.port} if check else set()
+    ports |= {probe_relay.PORT} if probe_relay.token_of(pod) else set()
     opaque: set[int | str] = set()
     agents, moved = {"kube-probe/", CHECK_USER_AGENT}, _moved(pod)
     for each in pod.spec.running_containers:

@@ -16,6 +16,7 @@ from podsteward.features.mesh import keys
 T = TypeVar("T")
 
 TRUE, FALSE = ("1", "t", "T", "true", "TRUE", "True"), ("0", "f", "F", "false", "FALSE", "False")
+OWN = (keys.DIAL, keys.INBOUND)  # These go by their whole keys.
 MAX_LENGTH = 16 << 10
 NAME = re.compile(r"[A-Za-z0-9](?:[-._A-Za-z0-9]{0,126}[A-Za-z0-9])?")
 NAME_FORM = "letters, digits, dashes, dots and underscores"
@@ -27,7 +28,7 @@ class BadAnnotation(ValueError):
 
     def __init__(self, name: str, value: str, expected: str, *, item: bool = False) -> None:
         has = "has the item" if item else "is"
-        key = quoted(keys.PREFIX + name, limit=200).strip('"')
+        key = quoted(name if name in OWN else keys.PREFIX + name, limit=200).strip('"')
         super().__init__(f"annotation {key} {has} {quoted(value)}; expected {expected}")
 
 
@@ -41,9 +42,9 @@ class Annotations:
     def __init__(self, pod: Pod) -> None:
         self.pod = pod
         self.values = {
-            key[len(keys.PREFIX) :]: value
+            key.removeprefix(keys.PREFIX): value
             for key, value in pod.annotations.items()
-            if key.startswith(keys.PREFIX)
+            if key.startswith(keys.PREFIX) or key in OWN
         }
         self.unread = dict.fromkeys(self.values)
 

@@ -17,6 +17,7 @@ class Entry(msgspec.Struct, frozen=True, rename="pascal"):
     service: str = ""
     kind: str = ""
     meta: dict[str, str] | None = None
+    port: int = 0
 
     def get(self, key: str) -> str:
         return (self.meta or {}).get(key, "")

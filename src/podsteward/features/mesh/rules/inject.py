@@ -1,26 +1,31 @@
 """What mesh does to a new pod."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
+from secrets import token_hex
 
+from podsteward.core import probe_relay
 from podsteward.core.objects import Json
-from podsteward.core.patch import MAX_EDITS, Append, Edit, RemoveItem, SetKey
+from podsteward.core.patch import MAX_EDITS, Append, Edit, Prepend, SetKey
 from podsteward.core.review import Draft, DraftContainer, names_in
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules import support
-from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation, Unsupported
+from podsteward.features.mesh.rules.annotations import OWN, Annotations, BadAnnotation, Unsupported
+from podsteward.features.mesh.rules.dial import alias_edits, low_port_edits
+from podsteward.features.mesh.rules.inbound import relay_probes
 from podsteward.features.mesh.rules.member import (
     Member,
     injected_by_us,
     namespace_allowed,
     read_member,
+    read_members,
 )
+from podsteward.features.mesh.rules.network import check_network, check_reserved_ports, network_args
 from podsteward.features.mesh.rules.proxies import LAUNCHES, supports_upstream
-from podsteward.features.mesh.rules.sidecar import MOUNT, Sidecar
+from podsteward.features.mesh.rules.sidecar import MOUNT, OUR_CONTAINERS, Sidecar
 from podsteward.features.mesh.settings import MeshSettings
 
-_OURS = frozenset({keys.COPY_CONTAINER, keys.INIT_CONTAINER, *keys.PROXY_CONTAINERS.values()})
 _MARKS = (
     SetKey("labels", keys.STATUS, "injected"),
     SetKey("labels", keys.MANAGED_BY, keys.US),
@@ -31,21 +36,23 @@ _MARKS = (
 class Injector:
     """Injector adds the Consul proxy to a new pod."""
 
-    def __init__(self, settings: MeshSettings) -> None:
-        self._settings, self._sidecar = settings, Sidecar(settings)
+    def __init__(self, settings: MeshSettings, new_token: Callable[[], str] = token_hex) -> None:
+        self._settings, self._sidecar, self._new_token = settings, Sidecar(settings), new_token
 
     def considers(self, pod: Draft, namespace: str) -> bool:
         asks = self._settings.default_inject or keys.INJECT in pod.annotations
         return asks and namespace_allowed(namespace, self._settings)
 
-    def admit(self, pod: Draft, namespace_labels: Mapping[str, str]) -> Verdict:
+    def admit(
+        self, pod: Draft, namespace_labels: Mapping[str, str], namespace: str = "default"
+    ) -> Verdict:
         annotations = Annotations(pod)
         try:
             if annotations.text("connect-inject-status") or injected_by_us(pod):
                 return self._again(pod, annotations)
             if not annotations.switch("connect-inject", self._settings.default_inject):
-                return PASS
-            return self._inject(pod, annotations, namespace_labels)
+                return outside_the_mesh(pod)
+            return self._inject(pod, annotations, namespace_labels, namespace)
         except BadAnnotation as fault:
             return Deny("BadConsulAnnotation", str(fault))
         except Unsupported as fault:
@@ -57,78 +64,92 @@ class Injector:
         Another webhook may have added a container since our first pass.
         """
         if injected_by_us(pod):
-            edits = _bounded(
-                _variables(pod, read_member(annotations, self._settings), self._settings)
-            )
-            return Allow("AlreadyInjected", edits, "add upstream variables" if edits else "")
-        if any(each.name in _OURS for each in (*pod.spec.containers, *pod.spec.init_containers)):
-            return Allow("AlreadyInjected")
+            member = read_member(annotations, self._settings)
+            edits, draft = _bounded(_variables(pod, member, self._settings)), None
+            if token := probe_relay.token_of(pod):
+                relayed, draft = relay_probes(pod, token, OUR_CONTAINERS)
+                edits += tuple(relayed)
+            change = "fit a new container to the mesh" if edits else ""
+            return Allow("AlreadyInjected", edits, change, draft=draft)
+        containers = (*pod.spec.containers, *pod.spec.init_containers)
+        if any(each.name in OUR_CONTAINERS for each in containers):
+            return Allow("AlreadyInjected", warnings=outside_the_mesh(pod).warnings)
         warning = f"{keys.STATUS} is set, so no proxy is added; take it out of the template"
         return Allow("AlreadyInjected", warnings=(warning,))
 
     def _inject(
-        self, pod: Draft, annotations: Annotations, namespace_labels: Mapping[str, str]
+        self,
+        pod: Draft,
+        annotations: Annotations,
+        namespace_labels: Mapping[str, str],
+        namespace: str,
     ) -> Allow:
         settings = self._settings
         support.check_pod(pod, annotations)
         warnings = support.check_transparency(annotations, namespace_labels, settings)
         ports = pod.spec.containers[0].ports if pod.spec.containers else ()
-        member = read_member(
+        members = read_members(
             annotations, settings, default_port=ports[0].container_port if ports else 0
         )
-        launch = LAUNCHES[settings.proxy](member, annotations, settings)
-        volumes = self._sidecar.volumes(annotations)
-        containers = self._sidecar.containers(launch, annotations)
-        present = names_in(pod.spec.volumes)
-        _check_names("volume", volumes, present)
-        own = {each.name for each in (*pod.spec.containers, *pod.spec.init_containers)}
-        _check_names("container", containers, own)
-
+        check_reserved_ports(pod, members)
+        first = members[0]
+        launches = [LAUNCHES[settings.proxy](each, annotations, settings) for each in members]
+        proxies = [
+            container
+            for member, launch in zip(members, launches, strict=True)
+            for container in self._sidecar.containers(launch, annotations, member)
+        ]
         edits: list[Edit] = [
-            *_bounded(_variables(pod, member, settings)),
+            *_bounded(_variables(pod, first, settings)),
             *_mounts(pod, annotations),
             *_MARKS,
         ]
-        edits += [Append("/spec/volumes", each, not present) for each in volumes]
-        first = not pod.spec.init_containers
-        edits += [Append("/spec/initContainers", each, first) for each in containers]
-        if member.port and keys.PORT not in pod.annotations:
-            edits.append(SetKey("annotations", keys.PORT, str(member.port)))
-        if member.scrape_port:
-            scrape = {"scrape": "true", "port": str(member.scrape_port), "path": launch.scrape_path}
+        # These start before the pod's own init containers, which may serve, be probed or dial.
+        head: list[Json] = []
+        draft = None
+        if first.closed or first.redirected:
+            warnings += check_network(pod, first, namespace_labels)
+            head.append(self._sidecar.network_container(network_args(members, annotations)))
+        if first.closed:
+            head.append(self._sidecar.relay_container(token := self._new_token()))
+            relayed, draft = relay_probes(pod, token, OUR_CONTAINERS)
+            edits += [*relayed, SetKey("annotations", probe_relay.TOKEN, token)]
+        if first.dials:
+            edits += alias_edits(pod, first.dials, namespace, settings.cluster_domain)
+            edits += () if first.redirected else low_port_edits(pod, first.dials)
+            head, proxies = head + proxies, []
+        edits += _additions(pod, self._sidecar.volumes(annotations, members), head, proxies)
+        if first.port and keys.PORT not in pod.annotations:
+            edits.append(SetKey("annotations", keys.PORT, str(first.port)))
+        if first.scrape_port:
+            path = launches[0].scrape_path
+            scrape = {"scrape": "true", "port": str(first.scrape_port), "path": path}
             edits += [SetKey("annotations", f"prometheus.io/{k}", v) for k, v in scrape.items()]
-        warnings += [*launch.warnings, *support.unread_warnings(annotations)]
-        return Allow("Injected", tuple(edits), "inject the Consul proxy", tuple(warnings))
+            warnings += ["only the first service's proxy has metrics"] if members[1:] else []
+        warnings += [*launches[0].warnings, *support.unread_warnings(annotations)]
+        return Allow("Injected", tuple(edits), "inject the Consul proxy", tuple(warnings), draft)
 
 
-def is_copy(pod: Draft) -> bool:
-    """Return whether the pod has our containers without our label, so that nothing would register it."""
-    return not injected_by_us(pod) and any(
-        each.name == keys.INIT_CONTAINER and b'"podsteward"' in bytes(each.command)
-        for each in pod.spec.init_containers  # consul-k8s's has the same name.
-    )
+def outside_the_mesh(pod: Draft) -> Allow:
+    """Warn a pod that gets no proxy from us of what it asks for in vain."""
+    if keys.DIAL not in pod.annotations and keys.INBOUND not in pod.annotations:
+        return PASS
+    why = f"this pod gets no proxy from podsteward; see {keys.INJECT} and mesh.allowNamespaces"
+    warnings = tuple(f"{key} does nothing: {why}" for key in OWN if key in pod.annotations)
+    return Allow("NotInTheMesh", warnings=warnings)
 
 
-def is_copy_without_proxy(pod: Draft) -> bool:
-    """Return whether the pod was copied from a mesh pod with its init containers left out."""
-    return (
-        pod.metadata.is_copy
-        and keys.VOLUME in names_in(pod.spec.volumes)
-        and not any(
-            each.name in _OURS for each in (*pod.spec.containers, *pod.spec.init_containers)
-        )
-    )
-
-
-def remove_proxy(pod: Draft) -> Allow:
-    """Take a copy out of the mesh. It would wait for ever, or take its original's calls."""
-    containers = enumerate(pod.spec.init_containers)
-    edits: list[Edit] = [
-        RemoveItem("/spec/initContainers", n) for n, each in containers if each.name in _OURS
+def _additions(pod: Draft, volumes: list[Json], head: list[Json], tail: list[Json]) -> list[Edit]:
+    """Add our volumes, and our containers before and after the pod's own init containers."""
+    present, empty = names_in(pod.spec.volumes), not pod.spec.init_containers
+    _check_names("volume", volumes, present)
+    own = {each.name for each in (*pod.spec.containers, *pod.spec.init_containers)}
+    _check_names("container", head + tail, own)
+    return [
+        *(Append("/spec/volumes", each, not present) for each in volumes),
+        *(Append("/spec/initContainers", each, empty) for each in tail),
+        *([Prepend("/spec/initContainers", tuple(head), empty)] if head else []),
     ]
-    edits += [SetKey("annotations", keys.INJECT, "false"), SetKey("annotations", keys.STATUS, None)]
-    warning = "this is a copy of a mesh pod, and it runs without a proxy"
-    return Allow("Copy", tuple(edits), "remove the copied Consul proxy", (warning,))
 
 
 def _bounded(edits: Iterator[Edit]) -> tuple[Edit, ...]:
@@ -150,7 +171,7 @@ def _check_names(kind: str, added: list[Json], present: set[str]) -> None:
 
 def _own_containers(pod: Draft) -> Iterator[tuple[str, DraftContainer]]:
     for field, index, container in pod.spec.placed_containers():
-        if container.name not in _OURS:
+        if container.name not in OUR_CONTAINERS:
             yield f"/spec/{field}/{index}", container
 
 

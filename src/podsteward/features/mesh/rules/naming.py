@@ -1,7 +1,9 @@
 """Under which name and ID a pod is registered."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from podsteward.core.objects import Object, Record, View
 from podsteward.core.pod import Pod
@@ -15,8 +17,16 @@ from podsteward.features.mesh.settings import MeshSettings
 PROXY_SUFFIX = "-sidecar-proxy"
 
 
+class ServicePort(View, frozen=True):
+    port: int = 0
+    target_port: int | str = 0
+    protocol: str = "TCP"
+
+
 class ServiceSpec(View, frozen=True):
     selector: dict[str, str] = {}
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
+    ports: tuple[ServicePort, ...] = ()
 
 
 class Service(Object, frozen=True):
@@ -24,6 +34,15 @@ class Service(Object, frozen=True):
 
     def selects(self, pod: Pod) -> bool:
         return bool(self.spec.selector) and self.spec.selector.items() <= pod.labels.items()
+
+    def address_of(self, pod: Pod, port: int) -> tuple[str, int] | None:
+        """Return the cluster IP and the port that lead to this port of the pod, if there are any."""
+        containers = (*pod.spec.containers, *pod.spec.init_containers)
+        names = {p.name for each in containers for p in each.ports if p.container_port == port}
+        for each in self.spec.ports if self.spec.cluster_ip not in ("", "None") else ():
+            if each.protocol == "TCP" and (each.target_port or each.port) in {port, *names}:
+                return self.spec.cluster_ip, each.port
+        return None
 
 
 class Registered(Record, frozen=True):
@@ -43,9 +62,19 @@ class Naming:
     notice: Notice | None = None
 
 
-def registered(pod: Pod) -> Registered | None:
-    record = Registered.read(pod, keys.REGISTERED)
+def registered(pod: Pod, index: int = 0) -> Registered | None:
+    record = Registered.read(pod, keys.numbered(keys.REGISTERED, index))
     return record if record and NAME.fullmatch(record.service) else None
+
+
+def proxy_count(pod: Pod) -> int:
+    """Return how many services the pod was given a proxy for."""
+    return sum(each.name.startswith(keys.INIT_CONTAINER) for each in pod.spec.init_containers) or 1
+
+
+def registered_names(pod: Pod) -> list[str]:
+    records = (registered(pod, index) for index in range(proxy_count(pod)))
+    return [each.service for each in records if each]
 
 
 def _given_name(pod: Pod) -> str:
@@ -72,6 +101,17 @@ def choose_name(
     return Naming(
         given, naming.kubernetes_service, Notice("NotRenamed", f"Not renamed: {why}", True)
     )
+
+
+def name_among_several(
+    pod: Pod, member: Member, services: Iterable[Service], settings: MeshSettings
+) -> Naming:
+    """Name one service of a multi-port pod. Its Kubernetes Service is the one of the same name."""
+    namesakes = [each for each in services if each.name == member.service]
+    # Under ACLs, the right to annotate a pod must not be enough to take any name.
+    borrowed = settings.auth_method and member.service != service_account_of(pod)
+    member = replace(member, kubernetes_service=member.service if borrowed else "")
+    return _asked_name(pod, member, namesakes, settings, "")
 
 
 def _asked_name(
@@ -110,13 +150,13 @@ def _asked_name(
     return Naming(member.service or chosen, chosen, notice)
 
 
-def choose_id(pod: Pod, name: str, own: list[Entry], held: Registrations) -> str:
+def choose_id(pod: Pod, name: str, own: list[Entry], held: Registrations, index: int = 0) -> str:
     """Choose the ID of the pod's entry.
 
     An ID has no namespace in it, so a pod of the same name on this node may have the usual one.
     """
     usual = f"{pod.name}-{name}"
-    unique, record = f"{usual}-{pod.uid[:8]}", registered(pod)
+    unique, record = f"{usual}-{pod.uid[:8]}", registered(pod, index)
     others = {usual, usual + PROXY_SUFFIX} - {each.id for each in own}
     taken = any(each in held.entries for each in others)
     return unique if taken or (record and record.id == unique) else usual

@@ -20,7 +20,7 @@ from podsteward.features.mesh.rules.member import (
     Member,
     injected_by_us,
     namespace_allowed,
-    read_member,
+    read_members,
 )
 from podsteward.features.mesh.rules.naming import (
     PROXY_SUFFIX,
@@ -29,6 +29,8 @@ from podsteward.features.mesh.rules.naming import (
     Service,
     choose_id,
     choose_name,
+    name_among_several,
+    proxy_count,
     registered,
 )
 from podsteward.features.mesh.settings import MeshSettings
@@ -46,12 +48,22 @@ class Pair:
     def digest(self) -> str:
         return str(self.service["Meta"][DIGEST_META])
 
+    @property
+    def index(self) -> int:
+        """Return its place among the services of its pod."""
+        return int(self.proxy.get("Port", keys.PROXY_PORT)) - keys.PROXY_PORT
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     remove: tuple[Entry, ...] = ()
     pair: Pair | None = None  # None leaves the rest of the pod's entries as they are.
     notice: Notice | None = None
+    further: tuple[Pair, ...] = ()  # The other services of a multi-port pod.
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair, *self.further) if self.pair else ()
 
 
 def belongs(pod: Pod, settings: MeshSettings) -> bool:
@@ -82,23 +94,44 @@ def plan_entries(
 ) -> Plan:
     own = [each for each in held.entries.values() if each.uid == pod.uid and each.ours(cluster)]
     try:
-        member = read_member(Annotations(pod), settings)
+        members = read_members(Annotations(pod), settings)
+        _check_proxies(pod, members)
     except (BadAnnotation, Unsupported) as fault:
         # A slip in an edit of a live pod must not take it out of the mesh.
         return Plan(notice=Notice("BadConsulAnnotation", f"Consul is not updated: {fault}", True))
-    naming = choose_name(pod, member, services, settings)
-    if not naming.name:
-        return Plan(proxies_first(own), notice=naming.notice)
-    identity = choose_id(pod, naming.name, own, held)
-    pair = _define(pod, member, identity, naming, settings, cluster)
-    stale = (each for each in own if each.id not in (identity, identity + PROXY_SUFFIX))
-    return Plan(proxies_first(stale), pair, naming.notice)
+    services = list(services)
+    pairs, notice = [], None
+    for member in members:
+        naming = (name_among_several if members[1:] else choose_name)(
+            pod, member, services, settings
+        )
+        if not naming.name:
+            return Plan(proxies_first(own), notice=naming.notice)
+        identity, notice = choose_id(pod, naming.name, own, held, member.index), naming.notice
+        service = next((each for each in services if each.name == naming.kubernetes_service), None)
+        virtual = service.address_of(pod, member.port) if service else None
+        pairs.append(_define(pod, member, identity, naming, virtual, settings, cluster))
+    wanted = {fields["ID"] for pair in pairs for fields in (pair.service, pair.proxy)}
+    stale = (each for each in own if each.id not in wanted)
+    return Plan(proxies_first(stale), pairs[0], notice, tuple(pairs[1:]))
+
+
+def _check_proxies(pod: Pod, members: list[Member]) -> None:
+    """Refuse an edit to the list of services. Each has its proxy, which cannot change."""
+    records = [registered(pod, each.index) for each in members] if members[1:] else []
+    renamed = any(r and r.service != m.service for r, m in zip(records, members, strict=False))
+    if renamed or (injected_by_us(pod) and len(members) != proxy_count(pod)):
+        raise Unsupported(
+            f"its proxies are for another list than {keys.PREFIX}connect-service now has; "
+            "replace the pod"
+        )
 
 
 def recording(pod: Pod, pair: Pair) -> dict[str, str]:
     """Return the annotation to write before the pair is registered, unless the pod has it."""
     record = Registered(pod.uid, pair.name, pair.service["ID"])
-    return {} if record == registered(pod) else {keys.REGISTERED: record.encode()}
+    key = keys.numbered(keys.REGISTERED, pair.index)
+    return {} if record == registered(pod, pair.index) else {key: record.encode()}
 
 
 def _define(
@@ -106,6 +139,7 @@ def _define(
     member: Member,
     identity: str,
     naming: Naming,
+    virtual: tuple[str, int] | None,
     settings: MeshSettings,
     cluster: str,
 ) -> Pair:
@@ -127,16 +161,23 @@ def _define(
         target |= {"LocalServiceAddress": "127.0.0.1", "LocalServicePort": member.port}
     # An older Consul would refuse the whole proxy for an upstream that this one has no use for.
     usable = [
-        u for u in member.upstreams.values() if settings.proxy != "builtin" or not u.needs_envoy
+        u for u in member.listeners.values() if settings.proxy != "builtin" or not u.needs_envoy
     ]
     if usable:
         target["Upstreams"] = usable
-    metrics = {"envoy_prometheus_bind_addr": f"0.0.0.0:{member.scrape_port}"}
+    anywhere = "[::]" if ":" in pod.status.pod_ip else "0.0.0.0"
+    metrics = {"envoy_prometheus_bind_addr": f"{anywhere}:{member.scrape_port}"}
     if config := member.proxy_config | (metrics if member.scrape_port else {}):
         target["Config"] = config
-    shared = {"Address": pod.status.pod_ip, "Tags": list(map(filled, member.tags)), "Meta": meta}
+    shared: Json = {
+        "Address": pod.status.pod_ip,
+        "Tags": list(map(filled, member.tags)),
+        "Meta": meta,
+    }
+    if virtual:  # By it a caller with transparent proxy knows that a cluster IP is in the mesh.
+        shared["TaggedAddresses"] = {"virtual": {"Address": virtual[0], "Port": virtual[1]}}
     service = {"ID": identity, "Port": member.port, **shared}
-    proxy = {"ID": identity + PROXY_SUFFIX, "Port": keys.PROXY_PORT, **shared}
+    proxy = {"ID": identity + PROXY_SUFFIX, "Port": member.proxy_port, **shared}
     proxy |= {"Kind": "connect-proxy", "Proxy": target}
     # Consul returns an entry with defaults filled in, so the two could not be compared directly.
     text = msgspec.json.encode((service, proxy), order="sorted")

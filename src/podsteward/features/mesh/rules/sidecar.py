@@ -1,15 +1,32 @@
-"""The containers and volumes that mesh adds. None runs a shell, and all pass `restricted`."""
+"""The containers and volumes that mesh adds. None runs a shell.
 
+All pass PodSecurity `restricted`, but the one that installs packet rules.
+"""
+
+from collections.abc import Sequence
+
+from podsteward.core import probe_relay
 from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.core.quantity import parse_quantity
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
-from podsteward.features.mesh.rules.proxies import CONSUL, Launch
+from podsteward.features.mesh.rules.member import Member
+from podsteward.features.mesh.rules.proxies import CONSUL, Launch, login_file
 from podsteward.features.mesh.settings import MeshSettings, ProxyResources
 
 MOUNT = {"name": keys.VOLUME, "mountPath": keys.FOLDER}
 
+OUR_CONTAINERS = frozenset(
+    {keys.COPY_CONTAINER, keys.NETWORK_CONTAINER, probe_relay.CONTAINER}
+    | {
+        keys.numbered(name, index)
+        for name in (keys.INIT_CONTAINER, *keys.PROXY_CONTAINERS.values())
+        for index in range(keys.MAX_SERVICES)
+    }
+)
+
+_OWN_TOKEN = {"serviceAccountToken": {"path": "token", "expirationSeconds": 3600}}
 _LOGIN_MOUNT = {"name": keys.LOGIN_VOLUME, "mountPath": keys.LOGIN_FOLDER, "readOnly": True}
 _FACTS = [
     {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
@@ -39,7 +56,14 @@ class Sidecar:
         resources = _resources(_amounts(settings.init_resources))
         self._proxy_amounts = _amounts(settings.proxy_resources)
         self._proxy_security = _security(keys.PROXY_USER)
+        if settings.proxy == "dataplane":  # Most versions have it as a file capability.
+            self._proxy_security["capabilities"]["add"] = ["NET_BIND_SERVICE"]
         shared = {"resources": resources, "securityContext": _security(keys.INIT_USER)}
+        self._own = {
+            "image": settings.init_image,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            **shared,
+        }
         copy = {
             "name": keys.COPY_CONTAINER,
             "image": settings.consul_image,
@@ -54,35 +78,48 @@ class Sidecar:
         self._init_args = _init_args(settings) if settings.consul_address else []
         self._init = {
             "name": keys.INIT_CONTAINER,
-            "image": settings.init_image,
             "command": ["podsteward", "connect-init"],
             "args": self._init_args,
             "env": [*_FACTS, authority] if settings.ca_certificate else _FACTS,
             "volumeMounts": [MOUNT, *self._login],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            **shared,
+            **self._own,
         }
         # The Consul program lies here too, so in memory it would cost each pod over 100 MiB.
         medium = {"medium": "Memory"} if settings.proxy == "dataplane" else {}
         self._volumes: list[Json] = [{"name": keys.VOLUME, "emptyDir": medium}]
-        if settings.auth_method:  # A token of our own, so that the app need not have one.
-            token = {"serviceAccountToken": {"path": "token", "expirationSeconds": 3600}}
-            self._volumes.append({"name": keys.LOGIN_VOLUME, "projected": {"sources": [token]}})
 
-    def volumes(self, annotations: Annotations) -> list[Json]:
-        return [*self._volumes, *_objects(annotations, "consul-sidecar-user-volume", "name")]
+    def volumes(self, annotations: Annotations, members: Sequence[Member] = ()) -> list[Json]:
+        volumes = [*self._volumes]
+        if self._settings.auth_method:  # A token of our own, so that the app need not have one.
+            # A pod has one service account. As in consul-k8s, a Secret holds another's token.
+            others = [
+                {"secret": {"name": each.service, "items": [{"key": "token", "path": file}]}}
+                for each in members
+                if (file := login_file(each, annotations.pod)) != "token"
+            ]
+            sources = [_OWN_TOKEN, *others]
+            volumes.append({"name": keys.LOGIN_VOLUME, "projected": {"sources": sources}})
+        return [*volumes, *_objects(annotations, "consul-sidecar-user-volume", "name")]
 
-    def containers(self, launch: Launch, annotations: Annotations) -> list[Json]:
-        init = self._init
-        if launch.bootstrap_args:
-            init = init | {"args": [*self._init_args, "--", *launch.bootstrap_args]}
+    def containers(
+        self, launch: Launch, annotations: Annotations, member: Member | None = None
+    ) -> list[Json]:
+        """Build the containers of one of the pod's services, by default its first."""
+        index = member.index if member else 0
+        args = [f"--index={index}"] if index else []
+        if member and self._login and (file := login_file(member, annotations.pod)) != "token":
+            args.append(f"--bearer-token-file={keys.LOGIN_FOLDER}/{file}")
+        args += ["--", *launch.bootstrap_args] if launch.bootstrap_args else []
+        name = keys.numbered(keys.INIT_CONTAINER, index)
+        init = self._init | {"name": name, "args": self._init_args + args} if args else self._init
         mounts = _objects(annotations, "consul-sidecar-user-volume-mount", "name", "mountPath")
         logs_in = self._settings.proxy == "dataplane"
+        tuned = annotations.unread or index
         proxy: Json = {
-            "name": keys.PROXY_CONTAINERS[self._settings.proxy],
+            "name": keys.numbered(keys.PROXY_CONTAINERS[self._settings.proxy], index),
             "image": launch.image,
             "restartPolicy": "Always",
-            **(self._tuning(annotations) if annotations.unread else self._untuned),
+            **(self._tuning(annotations, index) if tuned else self._untuned),
             "volumeMounts": [MOUNT, *(self._login if logs_in else ()), *mounts],
             "securityContext": self._proxy_security,
         }
@@ -92,29 +129,47 @@ class Sidecar:
             proxy["args"] = [literal(each) for each in launch.args]
         if launch.env:
             proxy["env"] = [*_FACTS, *launch.env]
-        return [*self._copy, init, proxy]
+        return [init, proxy] if index else [*self._copy, init, proxy]
 
-    def _tuning(self, annotations: Annotations) -> Json:
-        return {
-            "startupProbe": self._startup_probe(annotations),
-            "resources": self._proxy_resources(annotations),
+    def network_container(self, args: list[str]) -> Json:
+        """Build the container that installs the pod's packet rules, and ends."""
+        security = _security(0)  # No other user keeps a capability.
+        security["runAsNonRoot"] = False
+        security["capabilities"]["add"] = ["NET_ADMIN"]
+        return self._own | {
+            "name": keys.NETWORK_CONTAINER,
+            "command": ["podsteward", "connect-network", *args],
+            "env": _FACTS,
+            "securityContext": security,
         }
 
-    def _startup_probe(self, annotations: Annotations) -> Json:
-        """Build the proxy's startup probe.
+    def relay_container(self, token: str) -> Json:
+        listens = {"tcpSocket": {"port": probe_relay.PORT}}
+        return self._own | {
+            "name": probe_relay.CONTAINER,
+            "command": ["podsteward", "connect-probes"],
+            "env": [{"name": probe_relay.TOKEN_VARIABLE, "value": token}],
+            "restartPolicy": "Always",
+            "startupProbe": listens | {"periodSeconds": 1, "failureThreshold": 120},
+        }
 
-        It holds the app back until the proxy listens, and asks nothing of Consul's health.
-        """
-        patience = annotations.number("sidecar-proxy-startup-failure-seconds", 0) or 60
-        handler: Json = {"tcpSocket": {"port": keys.PROXY_PORT}}
-        if self._settings.proxy == "dataplane":
-            handler = {"exec": {"command": ["consul-dataplane", "-check-proxy-health"]}}
+    def _tuning(self, annotations: Annotations, index: int = 0) -> Json:
+        # Every proxy of every version listens there, and it asks nothing of Consul's health.
+        listens = {"tcpSocket": {"port": keys.PROXY_PORT + index}}
         number = annotations.number
-        return handler | {
+        patience = number("sidecar-proxy-startup-failure-seconds", 0) or 60
+        timeout = number("sidecar-probe-check-timeout-seconds", 5, least=1)
+        startup = {  # It holds the app back until the proxy listens.
             "initialDelaySeconds": number("sidecar-initial-probe-check-delay-seconds", 0),
             "periodSeconds": number("sidecar-probe-period-seconds", 1, least=1),
             "failureThreshold": number("sidecar-probe-failure-threshold", patience, least=1),
-            "timeoutSeconds": number("sidecar-probe-check-timeout-seconds", 5, least=1),
+            "timeoutSeconds": timeout,
+        }
+        readiness = {"periodSeconds": 5, "failureThreshold": 2, "timeoutSeconds": timeout}
+        return {
+            "startupProbe": listens | startup,
+            "readinessProbe": listens | readiness,
+            "resources": self._proxy_resources(annotations),
         }
 
     def _proxy_resources(self, annotations: Annotations) -> Json:

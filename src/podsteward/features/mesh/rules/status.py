@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 
+from podsteward.core import probe_relay
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus, missed
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.features.mesh.rules.entries import Registrations
 from podsteward.features.mesh.rules.health import health_of
-from podsteward.features.mesh.rules.member import injected_by_us, namespace_allowed
+from podsteward.features.mesh.rules.member import (
+    has_init_container,
+    injected_by_us,
+    namespace_allowed,
+)
 from podsteward.features.mesh.rules.naming import Service
 from podsteward.features.mesh.rules.registration import plan_entries
 from podsteward.features.mesh.settings import MeshSettings
@@ -34,25 +39,30 @@ def status_of(
     if plan.pair is None:
         why = plan.notice.note if plan.notice else ""
         return FeatureStatus("mesh", "Unregistered", why, ("a name in Consul",), pod.created)
-    name = plan.pair.name
+    name = " and ".join(each.name for each in plan.pairs)
     if not pod.status.pod_ip:
         return FeatureStatus(
             "mesh", "Injected", f"it will be registered as {name} once it has an IP"
         )
     if fault:
         summary = f"its entries as {name} may be missing or stale: {fault}"
+        summary += f"; {settings.outage_effect}" if settings.outage_effect else ""
         return FeatureStatus(
             "mesh", "ConsulDown", summary, ("Consul",), None, "run `podsteward check`"
         )
-    if pod.running_id(keys.INIT_CONTAINER):
-        advice = f"read `kubectl logs -n {pod.namespace} {pod.name} -c {keys.INIT_CONTAINER}`"
+    inits = (keys.numbered(keys.INIT_CONTAINER, each.index) for each in plan.pairs)
+    if waiting := next(filter(pod.running_id, inits), None):
+        advice = f"read `kubectl logs -n {pod.namespace} {pod.name} -c {waiting}`"
         summary = f"its init container waits for Consul to list it as {name}"
         return FeatureStatus(
             "mesh", "Registering", summary, ("its registration",), pod.created, advice
         )
-    return FeatureStatus(
-        "mesh", "Member", f"in the mesh as {name}, and due to be {health_of(pod).status}"
-    )
+    summary = f"in the mesh as {name}, and due to be {health_of(pod).status}"
+    if has_init_container(pod, probe_relay.CONTAINER):
+        summary += "; it is closed to other callers"
+    elif pod.annotations.get(keys.INBOUND) == "closed":
+        summary += f"; it is open, as it started without {keys.INBOUND}"
+    return FeatureStatus("mesh", "Member", summary)
 
 
 def _outside(pod: Pod, settings: MeshSettings) -> FeatureStatus:

@@ -11,7 +11,7 @@ from podsteward.features.mesh.settings import MeshSettings
 MAX_WARNINGS = 10
 PLAINTEXT = (
     "no transparent proxy: Services dialled by name are reached in plaintext, outside the mesh; "
-    f'list them as upstreams, and set {keys.TRANSPARENT_PROXY}: "false"'
+    f'list them in {keys.DIAL}, and set {keys.TRANSPARENT_PROXY}: "false"'
 )
 
 
@@ -24,10 +24,10 @@ IDLE = {
     **_all("consul-k8s has retired it", "connect-service-protocol connect-sync-period"),
     **_all(
         "there is no transparent proxy",
-        "transparent-proxy-exclude-inbound-ports transparent-proxy-exclude-outbound-ports "
-        "transparent-proxy-exclude-outbound-cidrs transparent-proxy-exclude-uids "
-        "transparent-proxy-overwrite-probes",
+        "transparent-proxy-exclude-outbound-ports transparent-proxy-exclude-outbound-cidrs "
+        "transparent-proxy-exclude-uids transparent-proxy-overwrite-probes",
     ),
+    **_all(f"the pod lacks {keys.INBOUND}: closed", "transparent-proxy-exclude-inbound-ports"),
     **_all(
         "podsteward does not support it",
         "use-proxy-health-check sidecar-proxy-liveness-failure-seconds",
@@ -75,8 +75,6 @@ def check_pod(pod: Draft, annotations: Annotations) -> None:
     contexts = [each.security_context for each in (*pod.spec.containers, *pod.spec.init_containers)]
     if any(each.run_as_user == keys.PROXY_USER for each in (pod.spec.security_context, *contexts)):
         raise Unsupported(f"runAsUser {keys.PROXY_USER} is the proxy's; choose another user")
-    if any(port.container_port == keys.PROXY_PORT for c in pod.spec.containers for port in c.ports):
-        raise Unsupported(f"the port {keys.PROXY_PORT} is the proxy's; have the app use another")
     if annotations.switch("consul-dns", False):
         raise Unsupported(
             f"annotation {keys.PREFIX}consul-dns needs transparent proxy, which is not supported; "
@@ -106,11 +104,11 @@ def check_transparency(
         asker = "the configuration" if settings.transparent_proxy else ""
     if asker:
         raise Unsupported(
-            f"transparent proxy is not supported, and {asker} asks for it; list the pod's "
-            f"upstreams in {keys.PREFIX}connect-service-upstreams, "
-            f'and set {keys.TRANSPARENT_PROXY}: "false"'
+            f"transparent proxy is not supported, and {asker} asks for it; list the Services "
+            f'that the pod dials in {keys.DIAL}, and set {keys.TRANSPARENT_PROXY}: "false"'
         )
-    return [] if False in (own, settings.transparent_proxy) else [PLAINTEXT]
+    knows = False in (own, settings.transparent_proxy) or keys.DIAL in annotations.values
+    return [] if knows else [PLAINTEXT]
 
 
 def unread_warnings(annotations: Annotations) -> Iterator[str]:
