@@ -28,6 +28,7 @@ from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
     PROTECTOR,
+    as_json,
     delete_once,
     edit,
     event,
@@ -211,6 +212,19 @@ async def test_each_service_of_a_multi_port_pod_is_listed_with_its_cluster_ip(
     assert await consul.entries(lab.namespace) == entries
     await finish(lab, pod)
     await consul.holds(lab.namespace)
+
+
+async def test_a_check_whose_pods_never_start_names_the_step_and_leaves_nothing(
+    steward, sandbox, lab, consul
+):
+    steward.run(mesh=consul.mesh)
+    argv = ("check", "--mesh", "--only=leader", "--timeout=2")
+    *_, started, failed = (await as_json(sandbox, *argv, exits=1))["checks"]
+    assert started["ok"] and "the server was not registered within 2 s" in failed["message"]
+    assert consul.url in failed["remedy"] and await consul.read("connect/intentions") == []
+    namespace = await lab.client.find(NAMESPACES.at(name="podsteward-mesh-check"), Object)
+    assert namespace is None or namespace.terminating
+    await consul.holds("podsteward-mesh-check")
 
 
 async def test_readiness_drives_health_even_while_consul_refuses_a_new_definition(

@@ -11,6 +11,9 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 from aiohttp import web
+from grpclib.health.service import Health
+from grpclib.server import Server
+from yarl import URL
 
 from podsteward.core import probe_relay
 from podsteward.core.pod import Pod
@@ -247,6 +250,32 @@ async def test_the_relay_tells_only_the_status_and_only_to_who_has_the_token():
         assert await get(f"/http/{own}/?status=302&to=http://far.invalid/") == "http://far.invalid/"
         assert [await get(f"/tcp/{each}/") for each in (own, closed)] == [200, 502]
         assert [await get(path) for path in (f"/https/{own}/", "/tcp/0/", "/")] == [502, 400, 400]
+
+
+async def test_the_relay_asks_a_grpc_service():
+    port, own, server = free_port(), free_port(), Server([Health({Named("a.b"): []})])
+    await server.start("127.0.0.1", own)
+
+    async def get(service):
+        url = URL(f"http://127.0.0.1:{port}/grpc/{own}/{service}", encoded=True)
+        async with aiohttp.request(
+            "GET", url, headers={probe_relay.TOKEN_HEADER: "token"}
+        ) as reply:
+            return reply.status
+
+    async with app_behind_a_relay(port):
+        assert [await get(each) for each in ("", "a%2Eb", "unknown")] == [200, 200, 502]
+    server.close()
+
+
+class Named:
+    """A gRPC service, as far as the health service reads one."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __mapping__(self):
+        return {f"/{self.name}/Method": None}
 
 
 async def test_a_drains_check_gets_into_a_closed_pod(monkeypatch):

@@ -12,6 +12,7 @@ from podsteward.features.mesh.rules.entries import Entry, Registrations
 from podsteward.features.mesh.rules.health import awaits_release, health_of, hold_annotations
 from podsteward.features.mesh.rules.naming import Registered, Service
 from podsteward.features.mesh.rules.registration import plan_entries, recording
+from podsteward.features.mesh.rules.trial import TrialPod
 from podsteward.features.mesh.settings import MeshSettings
 from tests.support.objects import NOW, at, condition, pod
 
@@ -206,3 +207,19 @@ async def test_a_busy_consul_has_refused_nothing_and_is_left_alone_after_a_429(
         await registrar(consul, AsyncMock(), AsyncMock(), events).sync(Site("catalog", "n"), pods)
     assert isinstance(raised.value, Refusal) == (code == 400) and consul.put.call_count == tried
     assert [call.args[2].reason for call in events.record.call_args_list] == reasons
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "words", "remedy"),
+    [
+        ("envoy-sidecar", {"waiting": {"reason": "ImagePullBackOff"}}, "is in Image", "envoyImage"),
+        ("consul-dataplane", {"terminated": {"exitCode": 2}}, "exited with 2", "dataplaneImage"),
+        ("check", {"terminated": {"exitCode": 2, "message": "a\nerror: b\x1b\n"}}, "2: b", ""),
+    ],
+)
+def test_the_check_names_a_container_that_cannot_run(name, state, words, remedy):
+    status = {"initContainerStatuses": [{"name": name, "state": state}]}
+    fault, advice = pod(kind=TrialPod, status=status).fault()
+    assert (
+        words in fault and fault.isprintable() and remedy in advice and bool(advice) == bool(remedy)
+    )

@@ -42,7 +42,7 @@ async def answers(host: str, port: int, path: str = "/") -> bool:
             reader, writer = await asyncio.open_connection(host, port)
             try:
                 writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
-                return (await reader.read()).startswith(b"HTTP/1.0 200")
+                return (await reader.read()).split(maxsplit=2)[1:2] == [b"200"]
             finally:
                 writer.close()
     except OSError:

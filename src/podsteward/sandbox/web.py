@@ -28,7 +28,7 @@ def _upstream_answers(host: str, port: int) -> bool:
     try:
         with socket.create_connection((host, port), timeout=4) as upstream:
             upstream.sendall(b"GET / HTTP/1.0\r\n\r\n")
-            return upstream.makefile("rb").readline().startswith(b"HTTP/1.0 200")
+            return upstream.makefile("rb").readline().split()[1:2] == [b"200"]
     except OSError:
         return False
 
