@@ -116,6 +116,8 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
         dependency.stop()
         await asyncio.sleep(30)  # The outage itself.
         assert await metric(steward.metrics["podsteward"], "podsteward_deferred_restarts") == 9
+        here = {"namespace": lab.namespace}
+        assert await metric(steward.metrics["podsteward"], "podsteward_shared_outages", **here) == 1
         total = sum(map(restarts, history.pods))
         await dependency.start()
         await settled(history, 1)
@@ -143,7 +145,8 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
         await until("a quiet spell", probes_pass_with_no_write)
     assert total == sum(map(restarts, history.pods)) and 1 <= total <= 2
     assert min(history.counts(lambda pod: pod.ready)) >= 9
-    assert len(await events(lab, "RestartDeferred")) >= 9
+    (outage,) = await events(lab, "SharedOutage")
+    assert outage["regarding"]["kind"] == "Deployment" and "statuscode: 503" in outage["note"]
 
 
 @pytest.mark.alone

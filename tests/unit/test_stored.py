@@ -11,7 +11,13 @@ from podsteward.features.drain.rules.mark import Mark
 from podsteward.features.drain.rules.replacement import Replacement
 from podsteward.features.drain.rules.report import Report
 from podsteward.features.gang.rules.objects import Admission
-from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
+from podsteward.features.liveness.rules.replacement import Replaced
+from podsteward.features.liveness.rules.restart import (
+    RestartGrant,
+    RestartHistory,
+    RestartOrder,
+    RestartRequest,
+)
 from podsteward.features.mesh.rules.entries import Entry, Token
 from podsteward.features.mesh.rules.naming import Registered
 from podsteward.runtime.tally import tally_on
@@ -25,7 +31,11 @@ RECORDS = {
     '"gracePeriodSeconds":0,"propagationPolicy":"Orphan","deletionCost":"7"',
     Replacement: f'"others":2,"failure":"why","failed":{T}',
     Report: f'"started":{T},"until":{T},"node":"n","traffic":"quiet","trafficSeconds":1.5,"check":"why"',
-    RestartRequest: f'"containerId":"containerd://1","since":{T},"seconds":30,"stoppingUntil":{T}',
+    RestartRequest: f'"containerId":"containerd://1","since":{T},"seconds":30,"stoppingUntil":{T},'
+    '"failure":"why","period":10,"restarts":2,"ordered":true',
+    RestartOrder: f'"containerId":"containerd://1","until":{T}',
+    RestartHistory: f'"containerId":"containerd://1","at":{T},"failures":[{{"at":{T},"output":"why"}}]',
+    Replaced: f'"pod":"uid","at":{T},"count":2',
     RestartGrant: f'"containerId":"containerd://1","expires":{T},"drainUntil":{T}',
     Registered: '"service":"api","id":"p-api"',
     Admission: f'"phase":"Inqueue","attempt":2,"admitted":{T},"released":{T},"rollingBack":true,'
@@ -80,3 +90,8 @@ def test_consuls_entries_and_tokens_are_known_as_ours():
 def test_an_admission_of_the_first_release_is_read_whole():
     stored = f'{{"uid":"p",{RECORDS[Admission].partition(_SINCE)[0]}}}'
     assert Admission.read(pod("p", annotations={"key": stored}), "key").encode() == stored
+
+
+def test_a_restart_request_of_the_first_release_is_read_whole():
+    stored = f'{{"uid":"p","containerId":"c://1","since":{T},"seconds":30,"stoppingUntil":{T}}}'
+    assert RestartRequest.read(pod("p", annotations={"key": stored}), "key").encode() == stored

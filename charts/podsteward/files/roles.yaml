@@ -95,6 +95,10 @@ controller:
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
     # Passes the guards on grants and claims.
     - {"apiGroups": ["podsteward.io"], "resources": ["restartgrants", "drains"], "verbs": ["write"]}
+    # Replaces a pod that restarts do not mend.
+    - {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}
+    # Records a replacement, for the back-off.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "replicasets", "statefulsets"], "verbs": ["patch"]}
     # Sees where restarts are paused.
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Marks a pod, and deletes a drained one.

@@ -14,10 +14,13 @@ spec:
     {{- include "podsteward.pod" $role | nindent 4 }}
         # The folder, as a runtime that restarts makes a new socket.
         - {name: runtime, hostPath: {path: {{ dir .Values.agent.criSocket | quote }}, type: Directory}}
+        # The output of podsteward.io/before-restart is added to the container's own log.
+        - {name: logs, hostPath: {path: /var/log/pods, type: DirectoryOrCreate}}
       hostNetwork: true  # Probes come from the node, as the kubelet's do, and so pass NetworkPolicies.
       containers:
         - {{- include "podsteward.container" $role | nindent 10 }}
             - {name: runtime, mountPath: /run/runtime, readOnly: true}
+            - {name: logs, mountPath: /var/log/pods}
           args:
             - agent
             - {{ printf "--cri-socket=/run/runtime/%s" (base .Values.agent.criSocket) | quote }}
@@ -60,7 +63,7 @@ spec:
           object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
           [variables.after, variables.before].all(side, side.all(key,
             variables.after[?key] == variables.before[?key] ||
-            key.matches("^restart-(request|grant)[.]podsteward[.]io/") || key == "podsteward.io/drain-report")))
+            key.matches("^restart-(request|grant|order|history)[.]podsteward[.]io/") || key == "podsteward.io/drain-report")))
     - message: an agent writes only its own node's Lease
       reason: Forbidden
       expression: >-

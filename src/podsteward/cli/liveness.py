@@ -1,11 +1,12 @@
-"""The command `agent`."""
+"""The commands `agent` and `restart`."""
 
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
+from podsteward.cli.ops import As, Namespace, Steward
 from podsteward.cli.options import ConfigFile, Context, HealthListen, Kubeconfig, LogLevel
 from podsteward.cli.roles import address, serve
 from podsteward.core.errors import Problem
@@ -48,3 +49,28 @@ def agent(
         beside=[partial(run_node_controllers, settings, node_name)],
     )
     serve(work, log_level)
+
+
+def restart(
+    subject: Annotated[list[str], Argument(metavar="KIND/NAME", help="A pod or a workload.")],
+    container: Annotated[
+        list[str] | None,
+        Option("-c", "--container", metavar="NAME", help="It repeats. Default: all but sidecars."),
+    ] = None,
+    namespace: Namespace = None,
+    timeout: Annotated[
+        float,
+        Option(min=1, max=86400, metavar="SECONDS", help="For each one's turn, and for its start."),
+    ] = 600,
+    config: ConfigFile = None,
+    steward: Steward = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    user: As = None,
+) -> None:
+    """Restart containers in place, through the restart budget and the drain."""
+    from podsteward.cli.liveness_restart import RestartCommands
+
+    commands = RestartCommands(kubeconfig, context, user, config, steward, "text")
+    if not commands.run(commands.restart(subject, namespace, container or [], timeout)):
+        raise Exit(1)

@@ -21,6 +21,7 @@ for command in (
     ops.status,
     gang.queues,
     ops.explain,
+    liveness.restart,
     ops.check,
     ops.uninstall,
     roles.run,

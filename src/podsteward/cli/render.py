@@ -155,7 +155,10 @@ class Screen(Terminal):
             _status_fields(each.status, now) | {"pods": each.pods} for each in found.findings
         ]
         whole = {"namespace": found.namespace, "object": found.subject, "features": features}
-        if self._data(whole | {"warnings": found.warnings, "timeline": moments}):
+        details = [{"title": each.title, "lines": list(each.lines)} for each in found.details]
+        if self._data(
+            whole | {"warnings": found.warnings, "details": details, "timeline": moments}
+        ):
             return
         self.say(" in ".join(filter(None, (found.subject, found.namespace))), "bold")
         rows = []
@@ -169,6 +172,9 @@ class Screen(Terminal):
             rows += [("", "", f"next: {status.advice}")] if status.advice else []
         self.table(rows, {each.status.feature: "cyan" for each in found.findings}, indent=2)
         self.table([("warning", each) for each in found.warnings], {"warning": "yellow"}, indent=2)
+        for detail in found.details:
+            self.say(detail.title, "bold")
+            self.lines(detail.lines, indent=2)
         if not found.namespace:  # Events are kept by namespace.
             return
         self.say("Timeline", "bold")

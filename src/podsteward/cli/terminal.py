@@ -52,6 +52,11 @@ class Terminal:
     def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(_one_line(text), style))
 
+    def lines(self, lines: Sequence[str], *, indent: int = 0) -> None:
+        """Print lines with their own spacing."""
+        for each in lines:
+            print(" " * indent + one_line(each), flush=True)
+
     def table(
         self,
         rows: Sequence[Sequence[str]],

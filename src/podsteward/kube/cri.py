@@ -1,6 +1,7 @@
 """The container runtime, through its CRI socket."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -25,6 +26,7 @@ SERVICE = "/runtime.v1.RuntimeService"
 METHODS = {
     "Version": ("Empty", "Version"),
     "ListContainers": ("ListRequest", "ListResponse"),
+    "ContainerStatus": ("StatusRequest", "StatusResponse"),
     "ExecSync": ("ExecRequest", "ExecResponse"),
     "StopContainer": ("StopRequest", "Empty"),
 }
@@ -93,6 +95,17 @@ class Runtime:
         if newest is None:
             return None
         return RunningContainer(newest.id, datetime.fromtimestamp(newest.created_at / 1e9, UTC))
+
+    async def log_file(self, container_id: str) -> Path:
+        """Return the file with a container's log.
+
+        The node's files are where its socket's `run` folder is: at /, or where they are mounted.
+        """
+        reply = await self._call(
+            "ContainerStatus", _QUERY_SECONDS, container_id=bare_id(container_id)
+        )
+        root = re.sub(r"(/var)?/run/(?!.*/run/).*", "", str(self.socket.absolute()))
+        return Path(root + str(reply.status.log_path))
 
     async def exec(
         self, container_id: str, command: Sequence[str], seconds: int

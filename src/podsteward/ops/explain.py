@@ -1,6 +1,6 @@
 """Why a pod, a workload or one of a feature's own objects is where it is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -26,7 +26,7 @@ from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
 from podsteward.ops.preview import preview
 from podsteward.ops.timeline import Moment, timeline
 from podsteward.runtime.cluster import ListedCluster
-from podsteward.runtime.feature import GroupStatus
+from podsteward.runtime.feature import Detail, GroupStatus
 
 _WORKLOADS = {
     resources.DEPLOYMENTS: "deploy",
@@ -52,15 +52,19 @@ class Explanation:
     findings: list[Finding]
     warnings: list[str]
     timeline: list[Moment]
+    details: list[Detail] = field(default_factory=list)
 
 
-def parse_subject(words: list[str]) -> tuple[Resource, str]:
+def parse_subject(
+    words: list[str], *, verb: str = "explain", among: Container[Resource] = ()
+) -> tuple[Resource, str]:
     """Parse KIND/NAME, KIND NAME or a pod's bare name, as kubectl takes them."""
     kind, _, name = "/".join(words).rpartition("/")
     kind = kind.lower().partition(".")[0] or "pod"
     groups = {each: short for feature in FEATURES for each, short in feature.group_kinds.items()}
     own = {each: kind.short_name for f in FEATURES for each, kind in f.own_kinds.items()}
     short_names = {PODS: "po"} | groups | own | _WORKLOADS
+    short_names = {k: short for k, short in short_names.items() if k in among} or short_names
     kinds = {
         spelling: each
         for each, short in short_names.items()
@@ -70,7 +74,7 @@ def parse_subject(words: list[str]) -> tuple[Resource, str]:
         close = nearest(kind, (each.kind.lower() for each in short_names))
         known = ", ".join(each.kind.lower() for each in short_names)
         hint = f"did you mean {close}?" if close else f"the kinds are {known}"
-        raise Problem(f"cannot explain a {quoted(kind)}; {hint}")
+        raise Problem(f"cannot {verb} a {quoted(kind)}; {hint}")
     if not is_object_name(name):
         raise Problem(f"{quoted(name)} is not an object's name; write pod/NAME")
     return kinds[kind], name
@@ -135,7 +139,8 @@ async def explain(
     related += [*(each.object for each in groups), *pods]
     moments = await timeline(client, namespace, related, detailed=kind == PODS)
     warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
-    return Explanation(namespace, subject, findings, warnings, moments)
+    details = [d for each in reader.explainers.values() for d in await each.details(pods)]
+    return Explanation(namespace, subject, findings, warnings, moments, details)
 
 
 async def _explain_own_kind(

@@ -91,6 +91,13 @@ class OwnKind(NamedTuple, Generic[S]):
     explainer: Callable[[Context[S]], Callable[[str, datetime], Sequence[FeatureStatus]]]
 
 
+class Detail(NamedTuple):
+    """Detail is lines of somebody else's text that `explain` shows under a title."""
+
+    title: str
+    lines: Sequence[str] = ()
+
+
 class Explainer:
     """Explainer is a feature's part in `explain` and `status`."""
 
@@ -108,6 +115,10 @@ class Explainer:
 
     def leaves_uncovered(self, status: FeatureStatus) -> bool:
         return status.state in self.uncovered_states
+
+    async def details(self, pods: Sequence[Pod]) -> list[Detail]:
+        """Return what takes requests of its own. Only `explain` asks."""
+        return []
 
     def groups(self) -> Iterable[GroupStatus]:
         return ()

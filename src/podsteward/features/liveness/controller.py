@@ -1,18 +1,21 @@
 """Grants restart slots. It runs in every mode, since pods with moved probes outlive a change of it."""
 
+import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 
 from podsteward.core import traffic
 from podsteward.core.lease import Lease
-from podsteward.core.objects import Object
+from podsteward.core.objects import Object, OwnerReference
 from podsteward.core.pod import Pod
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.failures import Failing, FailureReporter
+from podsteward.features.liveness.replacer import Replacer
 from podsteward.features.liveness.rules.budget import BudgetPlan, involved, outcomes, plan_budget
 from podsteward.features.liveness.rules.probe import has_stored_probes
-from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.rules.restart import failure_of, paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError
@@ -30,6 +33,11 @@ _RESTARTING = metrics.GaugeByNamespace(
 _DEFERRED = metrics.GaugeByNamespace(
     "podsteward_deferred_restarts", "Failed containers that wait for a slot."
 )
+_OUTAGES = metrics.GaugeByNamespace(
+    "podsteward_shared_outages", "Workloads of which most pods fail their liveness probe at once."
+)
+# The pods of an outage reach their threshold within a period. Until then, one may look alone.
+_OUTAGE_SHOWS_SECONDS = 2
 
 
 class BudgetController:
@@ -63,11 +71,18 @@ class BudgetController:
                 o.uid if has_stored_probes(pod) and pod.active and (o := pod.controller) else None
             )
         )
+        self._replica_sets = workloads.stores["ReplicaSet"].index(
+            lambda each: each.controller.uid if each.controller and each.spec.replicas else None
+        )
         self._expectations = Expectations(
             client, PODS, pods, lambda pod: self._queue.add(pod.namespace)
         )
         self._unwritable = WriteBackoff("liveness-writes")
         self._counts: dict[str, tuple[int, int]] = {}
+        self._failures = FailureReporter(events)
+        self._replacer = Replacer(
+            client=client, events=events, pods=pods, workloads=workloads, wake=self._queue.add
+        )
 
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
@@ -81,9 +96,12 @@ class BudgetController:
                 _DEFERRED: lambda: Counter(
                     {name: each[1] for name, each in self._counts.items()}
                 ).elements(),
+                _OUTAGES: self._failures.namespaces,
             }
         ):
-            await self._queue.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._queue.run())
+                tasks.create_task(self._replacer.run())
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and old.uid == new.uid and involved(old):
@@ -107,8 +125,13 @@ class BudgetController:
             top = [pod.uid, *(reference.uid for reference, _ in self._workloads.lineage(pod))][-1]
             workloads[top].append(pod)
 
-        plans = [self._plan(pods) for pods in workloads.values()]
-        for plan in plans:
+        plans, moments = [], [retry_at]
+        failing = {top: each for top, pods in workloads.items() if (each := self._failing(pods))}
+        self._failures.report(namespace, failing.values())
+        for top, pods in workloads.items():
+            moments.append(self._replace(failing[top]) if top in failing else None)
+            plans.append(plan := self._plan(pods))
+            moments += (plan.wake_at, *self._tell(plan, failing.get(top)))
             # Until the cache shows our last write, the same slot could be given twice.
             if not any(ledger.pod in self._expectations for ledger in plan.ledgers):
                 self._stage(plan)
@@ -118,8 +141,42 @@ class BudgetController:
         await all_of(
             self._send(p) for p in self._expectations.targets() if p.namespace == namespace
         )
-        moments = [retry_at, *(plan.wake_at for plan in plans)] if plans else []
-        return min(filter(None, moments), default=None)
+        return min(filter(None, moments), default=None) if plans else None
+
+    def _failing(self, pods: list[Pod]) -> Failing | None:
+        failed, lineage = list(filter(failure_of, pods)), list(self._workloads.lineage(pods[0]))
+        if not failed:
+            return None
+        top = lineage[-1][0] if lineage else OwnerReference(kind="Pod", name=pods[0].name)
+        return Failing(top, failed, self._replicas(pods))
+
+    def _replace(self, failing: Failing) -> datetime | None:
+        def siblings() -> list[Pod]:
+            owners = {pod.controller.uid for pod in failing.pods if pod.controller}
+            owners.update(each.uid for each in self._replica_sets[failing.workload.uid])
+            return [pod for uid in owners for pod in self._by_owner[uid]]
+
+        def obstacle(pod: Pod) -> str | None:
+            enforced = self._settings.mode_in(pod.namespace) == "enforce"
+            return self._obstacle(pod, clock.now()) if enforced else "liveness is not enforced here"
+
+        return self._replacer.choose(failing.pods, siblings, failing.replicas, obstacle=obstacle)
+
+    def _tell(self, plan: BudgetPlan, failing: Failing | None) -> Iterator[datetime]:
+        """Record the pods' Events, and yield when those that are held back are due.
+
+        A shared outage has one Event on its workload, in place of one for each pod that waits.
+        """
+        for ledger in plan.ledgers:
+            notices, request = ledger.notices, failure_of(ledger.pod)
+            if ledger.lacks_slot and request and failing:
+                seconds = min(max(request.period, 0), 60) + _OUTAGE_SHOWS_SECONDS
+                if early := clock.now() < (due := request.since + timedelta(seconds=seconds)):
+                    yield due
+                if early or self._failures.in_outage(ledger.pod.namespace, failing):
+                    notices = [each for each in notices if each.reason != "RestartDeferred"]
+            for notice in notices:
+                self._events.record(PODS, ledger.pod, notice, once=True)
 
     async def _send(self, pod: Pod) -> None:
         try:
@@ -131,8 +188,6 @@ class BudgetController:
 
     def _stage(self, plan: BudgetPlan) -> None:
         for ledger in plan.ledgers:
-            for notice in ledger.notices:
-                self._events.record(PODS, ledger.pod, notice, once=True)
             if ledger.changes and ledger.pod.key not in self._unwritable:
                 self._expectations.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
 
@@ -144,7 +199,11 @@ class BudgetController:
             self._settings,
             replicas=self._replicas(pods),
             drain_seconds=self._drain_seconds if drains else 0,
-            obstacle=lambda pod: self._obstacle(pod, now),
+            obstacle=lambda pod: (
+                "its pod is being replaced"
+                if self._replacer.replaces(pod)
+                else self._obstacle(pod, now)
+            ),
             now=now,
         )
 

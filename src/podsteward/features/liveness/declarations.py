@@ -27,12 +27,38 @@ KEYS = (
         '`"true"` defers restarts. A label works too',
         on="Pod, Namespace",
     ),
+    MetadataKey(
+        keys.BEFORE_RESTART,
+        "annotations",
+        "By container, a command whose output is kept before a restart",
+        "setting",
+    ),
+    MetadataKey(
+        keys.REPLACE_AFTER,
+        "annotations",
+        "The pod is replaced when so many restarts in a row have not mended it",
+        "setting",
+        "Pod, Namespace",
+    ),
     MetadataKey(keys.PROBES, "annotations", "The moved probes, in Kruise's format", "record"),
     MetadataKey(keys.OLDER_PROBES, "annotations", "The same, by Kruise's older name", "record"),
     MetadataKey(
         f"{keys.REQUEST_PREFIX}CONTAINER", "annotations", "The agent asks for a restart", "record"
     ),
     MetadataKey(f"{keys.GRANT_PREFIX}CONTAINER", "annotations", "The leader allows it", "record"),
+    MetadataKey(
+        f"{keys.ORDER_PREFIX}CONTAINER", "annotations", "`podsteward restart` wants one", "record"
+    ),
+    MetadataKey(
+        f"{keys.HISTORY_PREFIX}CONTAINER", "annotations", "The last one, and why", "record"
+    ),
+    MetadataKey(
+        keys.REPLACED,
+        "annotations",
+        "Which of its pods was last replaced, for the back-off",
+        "record",
+        on="ReplicaSet, StatefulSet, DaemonSet",
+    ),
     MetadataKey(
         keys.AGENT_LABEL, "labels", "The Lease is an agent's heartbeat", "record", on="Lease"
     ),
@@ -47,15 +73,27 @@ EVENTS = (
     Reason("RestartingAlone", "No leader answered, so the agent restarts without a grant"),
     Reason("Killing", "The agent is stopping a container"),
     Reason("FailedPreStopHook", "The preStop hook failed or ran out of time"),
+    Reason(
+        "EvidenceLost", "The output of before-restart could not be added to the container's log"
+    ),
+    Reason("Replacing", "A pod is evicted, as restarts do not mend it", on="Pod, its owner"),
+    Reason("NotReplaced", "Restarts do not mend the pod, and the note says why it stays"),
+    Reason("SharedOutage", "Most of its pods fail their probe at once", on="Workload"),
+    Reason(
+        "FailingPodsShareNode", "Restarts do not mend pods of several workloads here", on="Node"
+    ),
     Reason("NoLivenessAgent", "Nothing runs the pod's probes, as its node has no live agent"),
-    Reason("BadProbeAnnotation", "A stored probe is not valid or was changed, and is not run"),
+    Reason(
+        "BadProbeAnnotation",
+        "A stored probe or command is not valid or was changed, and is not run",
+    ),
     Reason("BadMaxRestarting", "The annotation is not valid, so the default budget applies"),
 )
 
 RESTART_STORM = Risk(
     "RestartStorm", 4, "Several replicas whose liveness probe is also their readiness probe"
 )
-RESTARTS, SPARED = ACTIONS = ("restarts", "restarts spared")
+RESTARTS, SPARED, REPLACEMENTS = ACTIONS = ("restarts", "restarts spared", "replacements")
 
 _LEASES = "coordination.k8s.io"
 RIGHTS = (
@@ -69,6 +107,14 @@ RIGHTS = (
         "restartgrants drains",
         "write",
         "Passes the guards on grants and claims",
+    ),
+    Right("controller", "", "pods/eviction", "create", "Replaces a pod that restarts do not mend"),
+    Right(
+        "controller",
+        "apps",
+        "daemonsets replicasets statefulsets",
+        "patch",
+        "Records a replacement, for the back-off",
     ),
     Right("controller", "", "namespaces", "list watch", "Sees where restarts are paused"),
     Right(

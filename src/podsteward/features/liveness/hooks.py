@@ -40,6 +40,14 @@ def guard() -> Guard:
         f"!variables.annotations.exists(key, key.startsWith({cel(keys.GRANT_PREFIX)}) "
         "&& key in variables.after)"
     )
+    only_ends_orders = (
+        f"!variables.annotations.exists(key, key.startsWith({cel(keys.ORDER_PREFIX)}) "
+        "&& key in variables.after)"
+    )
+    may_delete = (
+        'authorizer.group("").resource("pods").namespace(request.namespace).name(request.name)'
+        '.check("delete").allowed()'
+    )
     return Guard(
         "liveness",
         (
@@ -47,6 +55,18 @@ def guard() -> Guard:
                 f"!variables.annotations.exists(key, key in [{stored}])",
                 "stored liveness probes are immutable, like the probes they came from; "
                 "change the template and replace the pod",
+            ),
+            (
+                f"!({cel(keys.BEFORE_RESTART)} in variables.annotations)",
+                f"{keys.BEFORE_RESTART} is immutable; change the template and replace the pod",
+            ),
+            (
+                f"{untouched(keys.ORDER_PREFIX)} || {may_delete} || ({only_ends_orders} && {agent})",
+                "to restart a pod takes the right to delete it",
+            ),
+            (
+                f"{untouched(keys.HISTORY_PREFIX)} || {agent}",
+                "only the podsteward agent on the pod's node writes its restart history",
             ),
             (
                 f"{untouched(keys.REQUEST_PREFIX)} || {leader} || {agent}",

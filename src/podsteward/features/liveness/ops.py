@@ -13,6 +13,7 @@ from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.history import last_restarts
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.rules.risks import restart_storm
@@ -27,6 +28,7 @@ from podsteward.runtime import clock
 from podsteward.runtime.feature import (
     Cleanup,
     Context,
+    Detail,
     Explainer,
     Finding,
     Sample,
@@ -50,6 +52,9 @@ class LivenessExplainer(Explainer):
     def leaves_uncovered(self, status: FeatureStatus) -> bool:
         unmovable = status.state == "WithKubelet" and status.summary != NO_PROBE
         return unmovable or super().leaves_uncovered(status)
+
+    async def details(self, pods: Sequence[Pod]) -> list[Detail]:
+        return [each async for each in last_restarts(self._context.client, pods)]
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         context = self._context

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.settings import FeatureSettings, PositiveSeconds, Switch
+from podsteward.core.settings import FeatureSettings, PositiveSeconds, Seconds, Switch
 from podsteward.core.verdict import Mode
 
 _Amount = Annotated[
@@ -24,3 +24,5 @@ class LivenessSettings(FeatureSettings, frozen=True):
     alone_after_seconds: PositiveSeconds = 600
     heartbeat_seconds: PositiveSeconds = 30  # A third of the rate of the kubelets' own Leases.
     paused: Switch = False
+    before_restart_seconds: PositiveSeconds = 30
+    backstop_seconds: Seconds = 0  # 0: the kubelet keeps no probe.

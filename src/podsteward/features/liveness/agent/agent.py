@@ -3,7 +3,9 @@
 import asyncio
 import random
 from collections.abc import Container
+from typing import NamedTuple
 
+from msgspec.structs import replace
 from prometheus_client import Gauge
 
 from podsteward.core.objects import Object
@@ -12,11 +14,14 @@ from podsteward.features.liveness import keys
 from podsteward.features.liveness.agent.heartbeat import Heartbeat
 from podsteward.features.liveness.agent.leaderless import LeaderlessFallback
 from podsteward.features.liveness.agent.local_faults import LagMonitor
+from podsteward.features.liveness.agent.orders import OrderedRestart
 from podsteward.features.liveness.agent.prober import Prober
 from podsteward.features.liveness.agent.worker import LASTING_ERRORS, Worker, WorkerServices
 from podsteward.features.liveness.rules.budget import involved
+from podsteward.features.liveness.rules.evidence import read_commands
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
-from podsteward.features.liveness.rules.restart import paused
+from podsteward.features.liveness.rules.orders import why_never_restartable
+from podsteward.features.liveness.rules.restart import RestartOrder, paused
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
 from podsteward.kube.cri import Runtime
@@ -30,8 +35,14 @@ _ERRORING = Gauge(
 )
 
 
+class _Ordered(NamedTuple):
+    order: RestartOrder
+    restart: OrderedRestart
+    task: asyncio.Task[None]
+
+
 def _stored(pod: NodePod) -> list[str | None]:
-    return [pod.annotations.get(key) for key in keys.PROBE_KEYS]
+    return [pod.annotations.get(key) for key in (*keys.PROBE_KEYS, keys.BEFORE_RESTART)]
 
 
 class Agent:
@@ -77,6 +88,9 @@ class Agent:
             cut_off=lambda: self.pods.failure is not None,
         )
         self._workers: dict[str, dict[Worker, asyncio.Task[None]]] = {}  # By pod UID.
+        # By pod UID and container. One that is done stays until the cache has lost its order.
+        self._orders: dict[str, dict[str, _Ordered]] = {}
+        self._commands: dict[str, str] = {}  # By pod UID: before-restart, as first seen.
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
@@ -98,20 +112,47 @@ class Agent:
             # must still not become the right to run commands in it.
             if _stored(old) != _stored(new):
                 notice = Notice(
-                    "BadProbeAnnotation", "Stored probes were changed; that is ignored", True
+                    "BadProbeAnnotation",
+                    "Stored probes or commands were changed; that is ignored",
+                    True,
                 )
                 self._services.events.record(PODS, new, notice)
             for worker in self._workers[new.uid]:
                 worker.update(new)
+            self._follow_orders(new)
             return
-        for task in self._workers.pop(old.uid).values() if old else ():
-            task.cancel()
+        if old:
+            self._commands.pop(old.uid, None)
+            ordered = (each.task for each in self._orders.pop(old.uid, {}).values())
+            for task in (*self._workers.pop(old.uid).values(), *ordered):
+                task.cancel()
         if new:
             self._start(new)
+            self._follow_orders(new)
+
+    def _follow_orders(self, pod: NodePod) -> None:
+        orders = RestartOrder.read_all(pod, keys.ORDER_PREFIX)
+        if not (orders or pod.uid in self._orders):
+            return
+        known = self._orders.setdefault(pod.uid, {})
+        for name, each in list(known.items()):
+            each.restart.update(pod)
+            if each.task.done() and orders.get(name) != each.order:
+                del known[name]
+        for name, order in orders.items():
+            if name not in known and not why_never_restartable(pod, name):
+                commands = {keys.BEFORE_RESTART: self._commands.get(pod.uid, "{}")}
+                first_seen = replace(pod, metadata=replace(pod.metadata, annotations=commands))
+                restart = OrderedRestart(first_seen, name, order, self._services)
+                restart.update(pod)
+                known[name] = _Ordered(order, restart, self._tasks.create_task(restart.run()))
 
     def _start(self, pod: NodePod) -> None:
         workers = self._workers[pod.uid] = {}
+        if commands := pod.annotations.get(keys.BEFORE_RESTART):
+            self._commands[pod.uid] = commands
         found, faults = targets(pod)
+        faults += filter(None, [read_commands(pod)[1]])
         if faults:
             note = f"{'; '.join(faults)}. Mend the template and replace the pod"
             self._services.events.record(

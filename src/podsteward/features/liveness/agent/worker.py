@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from prometheus_client import Counter
 
 from podsteward.core.verdict import Notice
+from podsteward.features.liveness import keys
 from podsteward.features.liveness.agent.leaderless import LeaderlessFallback
 from podsteward.features.liveness.agent.prober import Prober
 from podsteward.features.liveness.agent.slot import Slot
+from podsteward.features.liveness.agent.stopper import Stopper
 from podsteward.features.liveness.rules.budget import slot_time
+from podsteward.features.liveness.rules.evidence import read_commands
 from podsteward.features.liveness.rules.kubelet import (
     NodePod,
     Result,
     Target,
     due_container,
-    stop_timeout,
 )
+from podsteward.features.liveness.rules.restart import RestartOrder
 from podsteward.features.liveness.settings import LivenessSettings
 from podsteward.kube.client import Client
 from podsteward.kube.cri import CriError, Runtime, bare_id
@@ -26,16 +29,11 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.logs import Log
-from podsteward.runtime.metrics import Bounded
 
 LASTING_ERRORS = 3  # In a row. Errors never restart anything, so a broken probe looks healthy.
-_RETRY_STOP_SECONDS = 1
 _STATUS_LAG_SECONDS = 10
 
 _PROBES = Counter("podsteward_probes_total", "Liveness probes run.", ["result"])
-_RESTARTS = Bounded(
-    Counter("podsteward_restarts_total", "Containers stopped.", ["namespace", "authority"])
-)
 
 log = Log(__name__)
 
@@ -52,6 +50,17 @@ class WorkerServices:
     leaderless: LeaderlessFallback
     cut_off: Callable[[], bool]  # From the API server, so that the pods' status is stale.
 
+    def stopper(self, first_seen: NodePod, target: Target) -> Stopper:
+        """Build a Stopper. Like its probes, a pod's commands count as the agent first saw them."""
+        return Stopper(
+            target,
+            read_commands(first_seen)[0].get(target.name, ()),
+            self.settings.before_restart_seconds,
+            runtime=self.runtime,
+            prober=self.prober,
+            events=self.events,
+        )
+
 
 class Worker:
     """Worker probes one container, and stops it when its restart is due."""
@@ -59,7 +68,8 @@ class Worker:
     def __init__(self, pod: NodePod, target: Target, services: WorkerServices) -> None:
         self.errors = 0
         self._pod, self._target, self._services = pod, target, services
-        self._slot = Slot(services.client, target)
+        self._stopper = services.stopper(pod, target)
+        self._slot = Slot(services.client, target, more_seconds=self._stopper.evidence_seconds)
         self._container_id = ""
         self._failures = 0
         self._missing_since: float | None = None
@@ -107,7 +117,7 @@ class Worker:
 
     async def _tick(self) -> None:
         container_id = await self._due_container()
-        if container_id is None:
+        if container_id is None or self._is_ordered():
             return
         if bare_id(container_id) != bare_id(self._container_id) and self._adopt(container_id):
             await self._resume_stop()
@@ -117,8 +127,11 @@ class Worker:
         result = await self._services.prober.probe(self._pod, self._target, container_id)
         if (result := self._unless_exited(result)) is None:
             return
+        if self._is_ordered():
+            return
         self._report(result)
         if result.outcome == "failure":
+            self._slot.note_failure(result.output)
             self._failures += 1
             if self._condemned:
                 await self._seek_restart()
@@ -128,8 +141,13 @@ class Worker:
                     "RestartSpared", f"Container {self._target.name} recovered while it waited"
                 )
             self._failures = 0
+            self._slot.failures.clear()
             await self._slot.give_back(self._pod)  # First, or the API would show two stops at once.
             self._services.leaderless.release(self)
+
+    def _is_ordered(self) -> bool:
+        """Return whether a restart on request has the container's slot."""
+        return RestartOrder.read(self._pod, keys.ORDER_PREFIX + self._target.name) is not None
 
     async def _due_container(self) -> str | None:
         now = clock.now()
@@ -167,6 +185,7 @@ class Worker:
         self._container_id, self._stopped, self.errors = container_id, False, 0
         self._failures = self._target.probe.failure_threshold if request else 0
         self._missing_since = None
+        self._slot.failures.clear()
         self._services.leaderless.forget(self)
         return request is not None and request.stopping(clock.now())
 
@@ -206,33 +225,15 @@ class Worker:
             await self._stop("alone")
 
     async def _stop(self, authority: str) -> None:
-        loop, target, pod = asyncio.get_running_loop(), self._target, self._pod
         self._stopped = True
         self._services.leaderless.forget(self)
-        _RESTARTS.labels(pod.namespace, authority).inc()
-        log.info("stopping", object="/".join(pod.key), container=target.name, authority=authority)
-        if target.sidecar:
-            self._record("Killing", f"Init container {target.name} failed liveness probe")
-        else:
-            self._record(
-                "Killing", f"Container {target.name} failed liveness probe, will be restarted"
-            )
-        started, grace = loop.time(), target.grace_seconds(pod)
-        if not await self._services.prober.pre_stop(pod, target, self._container_id, grace):
-            self._record("FailedPreStopHook", "PreStopHook failed", warning=True)
-        while True:
-            seconds = stop_timeout(grace, hook_seconds=loop.time() - started)
-            try:
-                return await self._services.runtime.stop(self._container_id, seconds)
-            except CriError as error:
-                log.warning("the stop failed; retrying", object="/".join(pod.key), error=str(error))
-                await asyncio.sleep(_RETRY_STOP_SECONDS)
+        await self._stopper.stop(self._pod, self._container_id, authority)
 
     def _report(self, result: Result) -> None:
         _PROBES.labels(result.outcome).inc()
         self.errors = self.errors + 1 if result.outcome == "error" else 0
         match result.outcome:
-            case "failure":
+            case "failure" if not self._condemned:  # From then on, the leader says why it waits.
                 self._record("Unhealthy", f"Liveness probe failed: {result.output}", warning=True)
             case "warning":  # It passes, and a healthy probe must not write on every tick.
                 note = f"Liveness probe warning: {result.output}"

@@ -28,6 +28,7 @@ class Ledger:
     grants: dict[str, RestartGrant]
     changes: dict[str, str | None] = field(default_factory=dict)  # Annotations to write.
     notices: list[Notice] = field(default_factory=list)
+    lacks_slot: bool = False  # A failed container waits for nothing but the budget.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ def outcomes(old: Pod, new: Pod) -> list[str]:
     for name, request in RestartRequest.read_all(old, keys.REQUEST_PREFIX).items():
         if name not in after or after[name].container_id != request.container_id:
             stopped = request.stopping_until or new.running_id(name) != request.container_id
-            found.append(RESTARTS if stopped else SPARED)
+            found += [RESTARTS] if stopped else [] if request.ordered else [SPARED]
     return found
 
 
@@ -98,7 +99,9 @@ def plan_budget(
             slots.append(_grant(ledger, name, settings, drain_seconds, now))
             continue
         deferred += 1
-        causes[ledger.pod.uid] = cause or f"its workload may restart only {allowed} at a time"
+        if not ledger.requests[name].ordered:  # Whoever ordered it is told by the command.
+            ledger.lacks_slot = cause is None
+            causes[ledger.pod.uid] = cause or f"its workload may restart only {allowed} at a time"
     for ledger in ledgers:
         if cause := causes.get(ledger.pod.uid):
             note = f"A container failed its liveness probe, and its restart waits because {cause}"

@@ -60,6 +60,7 @@ class NodeContainer(Container, frozen=True):
     lifecycle: Lifecycle = Lifecycle()
     startup_probe: NativeProbe | None = None
     liveness_probe: NativeProbe | None = None
+    readiness_probe: NativeProbe | None = None
 
 
 class NodePodSpec(PodSpec, frozen=True):
@@ -145,11 +146,19 @@ def targets(pod: NodePod) -> tuple[list[Target], list[str]]:
 def _target(
     pod: NodePod, container: NodeContainer, sidecar: bool, raw: msgspec.Raw
 ) -> list[Target]:
-    if container.liveness_probe:  # The kubelet has this one.
-        return []
+    probe, native = parse_probe(raw), container.liveness_probe
+    if native and native.failure_threshold <= probe.failure_threshold:
+        return []  # The kubelet has this one, and not just a backstop.
     if not always_restarts(pod, container, init=sidecar):
         raise BadProbe("the restart policy is not Always")
-    return [Target(container, parse_probe(raw), sidecar)]
+    return [Target(container, probe, sidecar)]
+
+
+def unprobed_target(pod: NodePod, name: str) -> Target:
+    """Return one of the pod's containers with no probe, for a restart that a user has ordered."""
+    sidecar = all(each.name != name for each in pod.spec.containers)
+    containers = pod.spec.init_containers if sidecar else pod.spec.containers
+    return Target(next(each for each in containers if each.name == name), Probe(), sidecar)
 
 
 def due_container(pod: Pod, target: Target, *, now: datetime) -> str | None:

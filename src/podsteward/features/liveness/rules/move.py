@@ -1,13 +1,17 @@
 """Moves a new pod's liveness probes into the annotation."""
 
+import math
+
 import msgspec
+from msgspec.structs import replace
 
 from podsteward.core.copies import ManagedMetadata
-from podsteward.core.patch import Edit, Remove, SetKey
+from podsteward.core.patch import Edit, Remove, SetField, SetKey
 from podsteward.core.pod import Container, Pod
 from podsteward.core.review import Draft, DraftContainer
 from podsteward.core.verdict import PASS, Allow
 from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.evidence import read_commands
 from podsteward.features.liveness.rules.probe import (
     BadProbe,
     Probe,
@@ -16,6 +20,7 @@ from podsteward.features.liveness.rules.probe import (
     parse_probe,
     stored_probes,
 )
+from podsteward.features.liveness.rules.replacement import replacement_fault
 from podsteward.features.liveness.rules.restart import limit_fault
 from podsteward.features.liveness.settings import LivenessSettings
 
@@ -55,7 +60,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         return Allow("CopiedProbes", dropped, "drop the probes that were copied from another pod")
     if not opted_in(pod) or pod.metadata.is_debug_copy:
         return PASS
-    warnings = [fault] if (fault := limit_fault(pod)) else []
+    warnings = list(filter(None, (limit_fault(pod), read_commands(pod)[1], replacement_fault(pod))))
     if has_linkerd(pod):
         why = "Linkerd lets in only the probes that it finds in the pod's spec"
         return Allow("Linkerd", warnings=(f"liveness probes stay with the kubelet: {why}",))
@@ -65,8 +70,14 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         if len(container.liveness_probe) <= len(b"null"):  # Absent, null or `{}`.
             continue
         try:
-            moved[container.name] = _movable(pod, container, init=field == "initContainers")
-            edits.append(Remove(f"/spec/{field}/{index}/livenessProbe"))
+            probe = _movable(pod, container, init=field == "initContainers")
+            if _is_our_backstop(pod, container.name, probe, settings):
+                continue  # This is a second call.
+            moved[container.name], path = probe, f"/spec/{field}/{index}/livenessProbe"
+            if settings.backstop_seconds:
+                edits.append(SetField(f"{path}/failureThreshold", _backstop(probe, settings)))
+            else:
+                edits.append(Remove(path))
         except BadProbe as cause:
             warnings.append(f"spec.{field}[{index}].livenessProbe stays with the kubelet: {cause}")
 
@@ -92,6 +103,23 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         edits.append(SetKey("annotations", key, value if key == settings.annotation else None))
     change = f"move the liveness probe of {', '.join(moved)} to the agent"
     return Allow("ProbesMoved", tuple(edits), change, tuple(warnings))
+
+
+def _backstop(probe: Probe, settings: LivenessSettings) -> int:
+    """Return the threshold that the kubelet reaches only after `backstopSeconds` of failures."""
+    periods = math.ceil(settings.backstop_seconds / probe.period_seconds)
+    return min(max(periods, probe.failure_threshold) + 1, 2**31 - 1)
+
+
+def _is_our_backstop(pod: Pod, name: str, probe: Probe, settings: LivenessSettings) -> bool:
+    try:
+        raw = stored_probes(pod).get(name) if settings.backstop_seconds else None
+        stored = parse_probe(raw) if raw else None
+    except BadProbe:
+        return False
+    return stored is not None and probe == replace(
+        stored, failure_threshold=_backstop(stored, settings)
+    )
 
 
 def has_linkerd(pod: Pod) -> bool:

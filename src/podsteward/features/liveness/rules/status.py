@@ -7,10 +7,12 @@ from podsteward.core.objects import timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft
 from podsteward.core.status import FeatureStatus, missed
+from podsteward.core.text import counted
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.rules.move import move_probes, opted_in
+from podsteward.features.liveness.rules.orders import progress_of
 from podsteward.features.liveness.rules.probe import BadProbe, has_stored_probes, stored_probes
-from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest
+from podsteward.features.liveness.rules.restart import RestartGrant, RestartOrder, RestartRequest
 from podsteward.features.liveness.settings import LivenessSettings
 
 NO_PROBE = "it has no liveness probe"
@@ -25,6 +27,12 @@ def status_of(
     now: datetime,
     excluded: bool = False,
 ) -> FeatureStatus:
+    for name, order in RestartOrder.read_all(pod, keys.ORDER_PREFIX).items() if pod.active else ():
+        if now < order.until:
+            summary = (
+                f"{name} is restarted on request, and {progress_of(pod, name, order, now=now)}"
+            )
+            return FeatureStatus("liveness", "Restarting", summary, ("the restart",))
     if not has_stored_probes(pod):
         return _unmoved(pod, settings)
     try:
@@ -43,6 +51,7 @@ def status_of(
         )
     if not agent_live:
         summary, advice = f"nothing runs the probe of {names}", "run `podsteward check`"
+        summary += ", but for any backstop" if settings.backstop_seconds else ""
         return FeatureStatus(
             "liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice
         )
@@ -61,6 +70,9 @@ def status_of(
             "liveness", "Restarting", f"restarting {name}{slot}", (wait,), request.since
         )
     summary = f"{name} fails its probe, and its restart is deferred"
+    summary += (
+        f"; {counted(request.restarts, 'restart')} did not mend it" if request.restarts else ""
+    )
     if paused:
         wait, advice = "the pause to end", f"remove {keys.PAUSE}, or liveness.paused"
     else:

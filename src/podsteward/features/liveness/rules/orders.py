@@ -1,0 +1,46 @@
+"""Restarts that a user has ordered: which containers can have one, and how far each has come."""
+
+from datetime import datetime
+
+from podsteward.core import traffic
+from podsteward.core.pod import Pod
+from podsteward.core.text import quoted
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.move import always_restarts
+from podsteward.features.liveness.rules.restart import RestartGrant, RestartOrder, RestartRequest
+
+WAITING = "waits for a slot in its workload's restart budget"
+
+
+def why_never_restartable(pod: Pod, name: str) -> str:
+    """Say why no run of this container can be restarted in place. Empty if it can."""
+    containers = {each.name: (each, True) for each in pod.spec.init_containers}
+    containers |= {each.name: (each, False) for each in pod.spec.containers}
+    if name not in containers:
+        return f"it has no container {quoted(name)}; name one of {', '.join(containers)}"
+    container, init = containers[name]
+    if not always_restarts(pod, container, init=init):
+        return f"the restart policy of {name} is not Always, so it would not start again"
+    return ""
+
+
+def is_back(pod: Pod, name: str, stopped_id: str) -> bool:
+    """Return whether a new container runs, and the pod takes traffic again."""
+    status = pod.container_status(name)
+    renewed = pod.running_id(name) not in (None, stopped_id) and bool(status and status.started)
+    return renewed and pod.ready and not traffic.closed_by_us(pod)
+
+
+def progress_of(pod: Pod, name: str, order: RestartOrder, *, now: datetime) -> str:
+    """Say what an order waits for."""
+    request = RestartRequest.read(pod, keys.REQUEST_PREFIX + name)
+    grant = RestartGrant.read(pod, keys.GRANT_PREFIX + name)
+    if pod.running_id(name) != order.container_id:
+        return "starts again"
+    if request is None:
+        return "waits for its node's agent"
+    if request.stopping(now):
+        return "stops"
+    if grant and now < grant.expires:
+        return "leaves traffic" if grant.drain_until else "stops"
+    return WAITING

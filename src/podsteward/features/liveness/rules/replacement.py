@@ -1,0 +1,82 @@
+"""Tells a pod that is spoilt from a workload that shares an outage, and when to replace the pod."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from podsteward.core.objects import Record, Time
+from podsteward.core.pod import Pod
+from podsteward.core.text import quoted, whole_number
+from podsteward.core.workload import Workload
+from podsteward.features.liveness import keys
+from podsteward.features.liveness.rules.restart import RestartRequest, failure_of
+
+FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=5), timedelta(hours=6)
+MAX_RESTARTS = 1000
+
+_RECREATING = ("ReplicaSet", "StatefulSet", "DaemonSet")
+
+
+class Replaced(Record, frozen=True):
+    """Replaced is the last replacement of one of an owner's pods. It is written before the eviction."""
+
+    pod: str  # Its UID.
+    at: Time
+    count: int = 1  # In a row: each but the first was of a pod that came after the one before.
+
+    @property
+    def backoff(self) -> timedelta:
+        return min(FIRST_BACKOFF * (1 << min(max(self.count - 1, 0), 10)), MAX_BACKOFF)
+
+
+def asked_restarts(pod: Pod) -> int | None:
+    """Return after how many restarts the pod is replaced. None if never."""
+    number = whole_number(pod.annotations.get(keys.REPLACE_AFTER, "").strip())
+    return number if number and number <= MAX_RESTARTS else None
+
+
+def replacement_fault(pod: Pod) -> str:
+    text = pod.annotations.get(keys.REPLACE_AFTER)
+    if text is None or text.strip() == "0" or asked_restarts(pod):
+        return ""
+    return (
+        f"annotation {keys.REPLACE_AFTER} is {quoted(text)}, so the pod is never replaced; "
+        f'expected a number from 1 to {MAX_RESTARTS}, or "0" for never'
+    )
+
+
+def is_shared_outage(failing: int, replicas: int) -> bool:
+    return failing > 1 and 2 * failing > replicas
+
+
+def unmended(pod: Pod) -> RestartRequest | None:
+    """Return the request of a container that fails again after as many restarts as the pod allows."""
+    most = asked_restarts(pod)
+    for name, request in RestartRequest.read_all(pod, keys.REQUEST_PREFIX).items() if most else ():
+        waits = request.container_id == pod.running_id(name) and request.stopping_until is None
+        if most and waits and request.restarts >= most:
+            return request
+    return None
+
+
+def why_kept(pod: Pod, owner: Workload | None, siblings: Collection[Pod], replicas: int) -> str:
+    """Say why a pod that restarts have not mended stays. Empty if it may be replaced."""
+    kind = pod.controller.kind if pod.controller else ""
+    if owner is None or owner.terminating or kind not in _RECREATING:
+        return "no ReplicaSet, StatefulSet or DaemonSet would make it again"
+    others = [each for each in siblings if each.uid != pod.uid]
+    healthy = sum(each.ready and failure_of(each) is None for each in others)
+    if not (expected := max(len(others), replicas - 1)):
+        return "it has no sibling to tell a spoilt pod from an outage"
+    return "" if 2 * healthy > expected else "most of its siblings are not healthy either"
+
+
+def next_replacement(pod: Pod, owner: Workload, *, now: datetime) -> tuple[Replaced, datetime]:
+    """Return the record for replacing this pod, and from when that may be done."""
+    last = Replaced.read(owner, keys.REPLACED)
+    if last and last.pod == pod.uid:
+        return last, now
+    # Creation times have whole seconds.
+    is_successor = last and pod.created >= last.at.replace(microsecond=0)
+    if last and is_successor and now - last.at < MAX_BACKOFF + last.backoff:
+        return Replaced(owner.uid, pod.uid, now, last.count + 1), last.at + last.backoff
+    return Replaced(owner.uid, pod.uid, now), now
