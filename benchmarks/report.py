@@ -23,7 +23,7 @@ def table(rows):
     ]
     for title, cpu, ratio, p50, p99 in rows:
         lines.append(
-            f"| {title} | {cpu:,.0f} µs | {ratio:.1f} times | {p50:.2f} ms | {p99:.2f} ms |"
+            f"| {title} | {cpu:,.0f} µs | {ratio:.2f} times | {p50:.2f} ms | {p99:.2f} ms |"
         )
     return "\n".join(lines)
 

@@ -1,11 +1,12 @@
 """The time and the memory that `podsteward scan` takes for 10,000 pods."""
 
 import asyncio
-import os
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 
+from benchmarks.measuring import mebibytes
 from benchmarks.population import REPLICAS, populate
 from podsteward.kube.resources import DISRUPTION_BUDGETS
 from podsteward.sandbox.cluster import PODSTEWARD
@@ -19,13 +20,17 @@ def _run(sandbox, *argv):
         process = subprocess.Popen(
             [*PODSTEWARD, *argv], env=sandbox.environment(), stdout=output, stderr=output
         )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        peak = 0  # The kernel's own count for a child starts at the size of its parent.
+        while process.poll() is None:
+            time.sleep(0.02)
+            with suppress(IndexError):  # It has just ended.
+                peak = mebibytes(process.pid, "VmHWM")
         took = time.monotonic() - started
         output.seek(0)
         text = output.read()
     assert process.returncode == 0, text
-    peak, size = usage.ru_maxrss >> 10, len(text) >> 10
-    print(f"  {' '.join(argv)}: {took:.1f} s, {peak} MiB at the peak, {size:,} KiB of output")
+    size = len(text) >> 10
+    print(f"  {' '.join(argv)}: {took:.1f} s, {peak:.0f} MiB at the peak, {size:,} KiB of output")
 
 
 async def big_cluster(lab, steward):
@@ -40,3 +45,4 @@ async def big_cluster(lab, steward):
     for output in ("table", "json", "html"):
         await asyncio.to_thread(_run, steward.sandbox, "scan", "-o", output)
     await asyncio.to_thread(_run, steward.sandbox, "status")
+    await asyncio.to_thread(_run, steward.sandbox, "explain", "-n", lab.namespace, "deploy/app-1")

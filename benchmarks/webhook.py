@@ -1,4 +1,4 @@
-"""CPU for each review: podsteward and Kopf, in shuffled rounds. It rewrites the manual's table."""
+"""CPU for each review, beside the first release and Kopf. It rewrites the table in the manual."""
 
 import asyncio
 import itertools
@@ -25,6 +25,7 @@ from podsteward.manager.install import Installation
 from podsteward.runtime.election import Election
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
+from tests.support import first_release
 from tests.support.steward import free_port
 
 ROUNDS, SECONDS = 9, 1.0
@@ -55,6 +56,17 @@ class Case:
 
     def times(self, other):
         return statistics.median(a / b for a, b in zip(self.cpu, other.cpu, strict=True))
+
+
+def start_first_release(sandbox, config):
+    state, port = sandbox.layout.state, free_port()
+    (state / "first.json").write_text(json.dumps(config))
+    python = first_release.python(first_release.check_out(state / "first"))
+    flags = ("--config", str(state / "first.json"), "--metrics-listen", f"127.0.0.1:{free_port()}")
+    flags += ("--listen", f"127.0.0.1:{port}", "--tls-cert-dir", str(state))
+    pid = sandbox.spawn("first", [*python, "-m", "podsteward", "webhook", *flags])
+    sandbox.daemons.wait_for("first", lambda: "serving" in sandbox.daemons.log("first").read_text())
+    return f"https://127.0.0.1:{port}/mutate", pid
 
 
 def start_ours(sandbox, name, config):
@@ -107,7 +119,7 @@ async def cost(lab, steward):
     off = {"mode": "off"}
     alone = start_ours(sandbox, "podsteward-alone", {"gang": off, "drain": off})
     four = start_ours(sandbox, "podsteward-four", {"mesh": mesh_config(sandbox.layout)})
-    kopf = start_kopf(sandbox)
+    first, kopf = start_first_release(sandbox, {"gang": off, "drain": off}), start_kopf(sandbox)
     await asyncio.sleep(2)  # For each to finish its lists.
     body = next(bodies("7k"))
     if patched(alone[0], body) != patched(kopf[0], body):
@@ -120,7 +132,10 @@ async def cost(lab, steward):
     ours = Case("podsteward, liveness alone", *alone, bodies("7k"))
     all_four = Case("podsteward, all four features", *four, bodies("7k", ALL_FOUR))
     large = Case("podsteward, a 113 KB review", *alone, bodies("113k"))
-    peers = [Case("Kopf", *kopf, bodies("7k"))]
+    peers = [
+        Case(f"Release {first_release.COMMIT}, liveness alone", *first, bodies("7k")),
+        Case("Kopf", *kopf, bodies("7k")),
+    ]
     if url := os.environ.get("PEER_URL"):
         # Kruise mutates only the pods of its own workloads.
         owner = {"apiVersion": "apps.kruise.io/v1alpha1", "kind": "CloneSet"}

@@ -19,6 +19,7 @@ def sandbox():
 @pytest.fixture(scope="package")
 def release(sandbox):
     release = Release(sandbox)
+    release.config["gang"] = {"preemption": True}
     release.apply()
     asyncio.run(release.healthy())
     return release

@@ -66,6 +66,16 @@ async def test_it_lists_in_pages_then_follows_with_its_indexes(lab, proxy, monke
         assert len(lists(proxy)) == 3
 
 
+async def test_only_a_first_list_comes_from_the_api_servers_cache(lab, proxy):
+    await add(lab, "a1")
+    async with watching(proxy.connection(), lab, from_cache=True) as informer:
+        await holds(informer, "a1")
+        await add(lab, "a2")
+        await informer.refresh()
+        assert len(informer) == 2
+    assert [each.query.get("resourceVersion") for each in lists(proxy)] == ["0", None]
+
+
 async def test_it_reconnects_after_silence_without_a_new_list(lab, proxy, caplog):
     async with watching(proxy.connection(), lab, silence=1) as informer:
         await add(lab, "before")

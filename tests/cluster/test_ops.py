@@ -43,6 +43,7 @@ from tests.support.api import (
 )
 from tests.support.consul import Admin
 from tests.support.fixtures import opened_lab
+from tests.support.proxy import FaultProxy
 
 GROUP = "scheduling.k8s.io/group-name"
 PROBE = {"exec": {"command": ["true"]}}
@@ -308,3 +309,21 @@ async def test_what_force_tells_helms_hook_lapses_when_podsteward_is_back_on(ste
     await leader.acquire()
     assert not await hook_is_forced(client, noting("while-off"))
     await leader.release()
+
+
+async def test_explain_reads_only_its_subject(steward, sandbox, lab):
+    steward.run_as_usual()
+    await lab.deploy("neighbour", template(idle()))
+    chosen = [{"key": "app", "operator": "In", "values": ["web", "www"]}]
+    chosen += [{"key": "old", "operator": "DoesNotExist"}, {"key": "app", "operator": "Exists"}]
+    chosen += [{"key": "tier", "operator": "NotIn", "values": ["db"]}]
+    await lab.deploy("web", template(idle(), labels=DRAINED), selector={"matchExpressions": chosen})
+    (pod,), _ = await lab.ready("web", 1), await lab.ready("neighbour", 1)
+    async with FaultProxy.before(sandbox) as proxy:
+        for subject in ("deploy/web", f"pod/{pod.name}"):
+            argv = ("-n", lab.namespace, subject, "--kubeconfig", str(proxy.kubeconfig()))
+            told = await as_json(sandbox, "explain", *argv)
+            assert "Serving" in str(told["findings"]) and len(told["timeline"]) > 1
+    lists = [each for each in proxy.requests if "limit" in each.query]
+    whole = [r.path for r in lists if not {"labelSelector", "fieldSelector"} & r.query.keys()]
+    assert lists and not whole

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from podsteward.core.errors import Problem
 from podsteward.sandbox import binaries
 from podsteward.sandbox.cluster import PODSTEWARD
 from tests.support.commands import leftovers, podsteward
@@ -75,6 +76,12 @@ def test_programs_come_from_the_named_folder_then_from_path(tmp_path, monkeypatc
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
     found = binaries.locate(["etcd", "kubectl"], folder=tmp_path / "named", say=pytest.fail)
     assert found == {"etcd": f"{tmp_path}/named/etcd", "kubectl": f"{tmp_path}/path/kubectl"}
+
+
+@pytest.mark.parametrize("version", ["1.29.4", "latest", "1", "1.30/../x"])
+def test_a_version_that_cannot_be_run_is_refused_before_anything_is_fetched(version):
+    with pytest.raises(Problem, match=r"name 1\.30 or newer"):
+        binaries.locate(["kubectl"], folder=None, say=pytest.fail, version=version)
 
 
 def test_the_demo_passes_on_this_machines_best_nodes():

@@ -15,6 +15,7 @@ import pytest
 
 from podsteward.sandbox.cluster import Sandbox
 
+KUBERNETES = os.environ.get("KUBERNETES", "")  # As in `make test KUBERNETES=1.30`.
 _FOLDER = "PODSTEWARD_TEST_RUN"  # The workers inherit it.
 _owned = set()  # What the running test has to itself.
 
@@ -76,7 +77,9 @@ def shared_sandbox(*, simulate):
     with ExitStack() as stack:
         with locked("start"):
             users = stack.enter_context(locked("users", shared=True))
-            sandbox = Sandbox.find(state) or Sandbox.up(state, simulate=simulate)
+            sandbox = Sandbox.find(state) or Sandbox.up(
+                state, simulate=simulate, version=KUBERNETES
+            )
         try:
             with sandbox.network():
                 yield sandbox

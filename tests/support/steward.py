@@ -112,6 +112,7 @@ class Steward:
         layout, authority, port = self.sandbox.layout, pki.new_authority("test"), free_port()
         pki.issue(authority, "webhook", hosts=[layout.host]).save(layout.state, "tls")
         flags = ("--listen", f"{layout.host}:{port}", "--tls-cert-dir", str(layout.state))
+        flags += ("--metrics-listen", self._choose_metrics("podsteward-webhook"))
         (layout.state / "test.json").write_text(json.dumps(config))
         installation = Installation(client, load_config(layout.state / "test.json"))
         await installation.prepare()

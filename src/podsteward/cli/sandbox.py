@@ -60,6 +60,10 @@ def up(
     simulate: Simulate = False,
     bin_dir: BinDir = None,
     state: State = None,
+    kubernetes: Annotated[
+        str,
+        Option(metavar="VERSION", help="Such as 1.30 or 1.30.3. Default: the one that CI runs."),
+    ] = "",
 ) -> None:
     """Start the cluster, and leave it running."""
     from podsteward.sandbox.cluster import Sandbox, default_state
@@ -73,6 +77,7 @@ def up(
         simulate=simulate,
         bin_dir=bin_dir,
         say=_narrator(),
+        version=kubernetes,
     )
     layout = sandbox.layout
     try:

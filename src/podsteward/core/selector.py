@@ -38,6 +38,20 @@ class LabelSelector(View, frozen=True):
             requirement.matches(labels) for requirement in self.match_expressions
         )
 
+    def as_query(self) -> str:
+        """Write the selector as a list request takes it."""
+        forms = {
+            "Exists": "{}",
+            "DoesNotExist": "!{}",
+            "In": "{} in ({})",
+            "NotIn": "{} notin ({})",
+        }
+        terms = [f"{key}={value}" for key, value in self.match_labels.items()]
+        terms += (
+            forms[r.operator].format(r.key, ",".join(r.values)) for r in self.match_expressions
+        )
+        return ",".join(terms)
+
 
 class NodeSelectorTerm(View, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()

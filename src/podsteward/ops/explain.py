@@ -9,7 +9,7 @@ import msgspec
 
 from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
-from podsteward.core.objects import Object
+from podsteward.core.objects import Json, Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import KeptDraft
 from podsteward.core.status import FeatureStatus
@@ -23,10 +23,11 @@ from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
 from podsteward.manager.near_misses import near_misses, on_namespace
 from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
+from podsteward.ops.owned import Owner, children_of, pods_under
 from podsteward.ops.preview import preview
 from podsteward.ops.timeline import Moment, timeline
 from podsteward.runtime.cluster import ListedCluster
-from podsteward.runtime.feature import Detail, GroupStatus
+from podsteward.runtime.feature import Detail, Explainer, GroupStatus
 
 _WORKLOADS = {
     resources.DEPLOYMENTS: "deploy",
@@ -36,7 +37,6 @@ _WORKLOADS = {
     resources.JOBS: "job",
     resources.CRON_JOBS: "cj",
 }
-_CHILDREN = {resources.DEPLOYMENTS: resources.REPLICA_SETS, resources.CRON_JOBS: resources.JOBS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,27 +98,19 @@ async def explain(
         raise Problem(f"there is no {subject} in the namespace {namespace}; name another with -n")
     target = msgspec.convert(whole, Object)
     reader = StatusReader(client, config, namespace, KeptDraft, switched_off=switched_off)
-    await reader.read()
+    owners, members = await _members(client, reader, kind, whole)
+    await reader.read_about(members, owners, "" if kind == PODS or owners else name)
+    pods = list(reader.pods)
     warnings = [f"you may not list {each}, so this may be incomplete" for each in reader.unread]
     home = reader.cluster.store(resources.NAMESPACES, Object).get(("", namespace)) or Object()
     warnings += [f"on its namespace, {each}" for each in on_namespace(home.metadata)]
-    related: list[Object] = [target]
+    related: list[Object] = [target, *owners[1:]]
     if kind == PODS:
-        pods = [pod for pod in reader.pods if pod.uid == target.uid]
         groups = _groups_of(reader, pods)
-        warnings += near_misses((pods[0] if pods else target).metadata, None)
+        warnings += near_misses(pods[0].metadata, None)
     elif kind not in _WORKLOADS:
-        explainer = reader.explainers[next(f.name for f in FEATURES if kind in f.group_kinds)]
-        pods = [pod for pod in reader.pods if explainer.group_name(pod) == name]
-        groups = [each for each in explainer.groups() if each.object.uid == target.uid]
+        groups = [each for each in _keeper(reader, kind).groups() if each.object.uid == target.uid]
     else:
-        owners = [msgspec.convert(whole, Workload)]
-        if kind in _CHILDREN:
-            with suppress(Forbidden):
-                children = await client.list_all(_CHILDREN[kind].at(namespace), Workload)
-                owners += [each for each in children if _owned(each, {target.uid})]
-        related += owners[1:]
-        pods = [pod for pod in reader.pods if _owned(pod, {owner.uid for owner in owners})]
         groups = _groups_of(reader, owners)
         defaults = {"name": namespace, "labels": home.labels, "annotations": home.annotations}
         documents = [
@@ -141,6 +133,29 @@ async def explain(
     warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
     details = [d for each in reader.explainers.values() for d in await each.details(pods)]
     return Explanation(namespace, subject, findings, warnings, moments, details)
+
+
+async def _members(
+    client: Client, reader: StatusReader, kind: Resource, whole: Json
+) -> tuple[list[Workload], list[KeptDraft]]:
+    """Return the workloads that an object stands for, from the top down, and their pods."""
+    if kind == PODS:
+        return [], [msgspec.json.decode(msgspec.json.encode(whole), type=KeptDraft)]
+    if kind not in _WORKLOADS:  # A pod names its group in an annotation, which nothing can select.
+        group, explainer = msgspec.convert(whole, Object), _keeper(reader, kind)
+        pages = client.pages(PODS.at(group.namespace), KeptDraft)
+        return [], [
+            p async for page in pages for p in page if explainer.group_name(p) == group.name
+        ]
+    owner, children = msgspec.convert(whole, Owner), []
+    with suppress(Forbidden):
+        children = await children_of(client, kind, owner)
+    pods = await pods_under(client, kind, owner, children, KeptDraft)
+    return [msgspec.convert(whole, Workload), *children], pods
+
+
+def _keeper(reader: StatusReader, group_kind: Resource) -> Explainer:
+    return reader.explainers[next(f.name for f in FEATURES if group_kind in f.group_kinds)]
 
 
 async def _explain_own_kind(
@@ -170,10 +185,6 @@ def _groups_of(reader: StatusReader, members: Sequence[Pod | Workload]) -> list[
         for group in explainer.groups()
         if group.object.name in names
     ]
-
-
-def _owned(child: Object, owners: set[str]) -> bool:
-    return child.controller is not None and child.controller.uid in owners
 
 
 def _gathered(reader: StatusReader, pods: list[Pod], now: datetime) -> Iterator[Finding]:

@@ -1,19 +1,22 @@
 """What each feature says of pods and groups, for `status` and `explain`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 
 from podsteward.core.objects import Metadata, Object, Time, View
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
+from podsteward.core.workload import Workload
 from podsteward.kube.client import Client
 from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.runtime.cluster import ListedCluster
 from podsteward.runtime.feature import Explainer, GroupStatus
+from podsteward.runtime.store import Store
 
 _LABEL_LAG = timedelta(seconds=2)  # Times are cut to seconds, and a label takes a moment to count.
 
@@ -77,6 +80,18 @@ class StatusReader:
         await self.cluster.read()
         if refusal := self.cluster.forbidden.get(PODS.plural):
             raise refusal
+
+    async def read_about(
+        self, pods: Sequence[Pod], owners: Sequence[Workload] = (), group: str = ""
+    ) -> None:
+        """Take these pods, and read only what it takes to explain them, their owners and a group."""
+        self._written.swap({pod.key: pod for pod in pods})
+        names: dict[Store[Any], Collection[str]] = {self._written: ()}
+        members: list[Pod | Workload] = [*pods, *owners]
+        for explainer in self.explainers.values():
+            groups = {group, *map(explainer.group_name, members)}
+            names |= explainer.needs(pods, [name for name in groups if name])
+        await self.cluster.read(names)
 
     @property
     def unread(self) -> list[str]:

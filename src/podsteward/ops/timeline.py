@@ -1,6 +1,6 @@
 """What happened to some objects, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +12,9 @@ from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import EVENTS
 
 MAX_MOMENTS = 60  # The latest.
+_MAX_SELECTED = (
+    16  # No selector names several objects. For more, one list costs the API server less.
+)
 
 
 class _Reference(View, frozen=True):
@@ -59,10 +62,10 @@ async def timeline(
         moments += _conditions(pod) if isinstance(pod, Pod) else ()
     uids = {each.uid for each in objects}
     with suppress(Forbidden):
-        for event in await client.list_all(EVENTS.at(namespace), _Event):
+        async for event in _events(client, namespace, uids):
             about, warning = event.regarding, event.type == "Warning"
             ours = event.reporting_controller.startswith("podsteward.io/")
-            if about.uid in uids and (detailed or ours or warning or about.kind != "Pod"):
+            if detailed or ours or warning or about.kind != "Pod":
                 last = event.series.last_observed_time or event.deprecated_last_timestamp
                 subject = (
                     "" if about.uid == objects[0].uid else f"{about.kind.lower()}/{about.name}"
@@ -71,6 +74,14 @@ async def timeline(
                 when = last or event.event_time or event.created
                 moments.append(Moment(when, subject, event.reason, event.note, count, warning))
     return sorted(moments, key=lambda moment: moment.time)[-MAX_MOMENTS:]
+
+
+async def _events(client: Client, namespace: str, uids: Collection[str]) -> AsyncIterator[_Event]:
+    for fields in [f"regarding.uid={uid}" for uid in uids] if len(uids) <= _MAX_SELECTED else [""]:
+        async for page in client.pages(EVENTS.at(namespace), _Event, {"fieldSelector": fields}):
+            for event in page:
+                if event.regarding.uid in uids:
+                    yield event
 
 
 def _conditions(pod: Pod) -> Iterator[Moment]:

@@ -1,15 +1,16 @@
 """The one place from which a feature reads objects, whether they come from watches, lists or files."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Object
 from podsteward.core.sharing import Sharing
+from podsteward.core.text import is_object_name
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Forbidden, NotFound
 from podsteward.kube.resources import NAMESPACES, Resource
@@ -19,6 +20,9 @@ from podsteward.runtime.process import running
 from podsteward.runtime.store import Store
 
 T = TypeVar("T", bound=Object)
+Names: TypeAlias = Mapping[Store[Any], Collection[str]]  # By store: the only objects to read.
+
+_MAX_NAMED = 16  # For more, one list costs the API server less than a request for each.
 
 
 def _everything(_: Object) -> bool:
@@ -37,7 +41,12 @@ class Selection(Generic[T]):
     keep: Callable[[T], bool] = _everything
     optional: bool = False  # Its CRD may be absent.
 
-    def informer(self, client: Client) -> Informer[T]:
+    @property
+    def is_small(self) -> bool:
+        """Return whether one answer can hold it in any cluster. 10,000 pods would take 100 MB."""
+        return bool(self.namespace or self.fields) or self.resource == NAMESPACES
+
+    def informer(self, client: Client, *, from_cache: bool = False) -> Informer[T]:
         return Informer(
             client,
             self.resource,
@@ -47,6 +56,7 @@ class Selection(Generic[T]):
             fields=self.fields,
             keep=self.keep,
             optional=self.optional,
+            from_cache=from_cache,
         )
 
 
@@ -123,7 +133,9 @@ class WatchedCluster(Cluster):
         self._informers: dict[Informer[Any], Selection[Any]] = {}
 
     def _open(self, selection: Selection[T]) -> Store[T]:
-        self._informers[informer := selection.informer(self.client)] = selection
+        # A leader lists afresh before it acts, so only what follows a watch anyway may be behind.
+        informer = selection.informer(self.client, from_cache=selection.is_small)
+        self._informers[informer] = selection
         return informer
 
     async def run(self) -> None:
@@ -176,8 +188,10 @@ class ListedCluster(Cluster):
     def may_list(self, resource: Resource) -> bool:
         return resource.plural not in self.forbidden
 
-    async def read(self) -> None:
-        await asyncio.gather(*(self._fill(*each) for each in self._scoped()))
+    async def read(self, names: Names | None = None) -> None:
+        """Fill the stores. One of which no name is wanted stays as it is."""
+        wanted = ((each, store, (names or {}).get(store)) for each, store in self._scoped())
+        await asyncio.gather(*(self._fill(*each) for each in wanted if each[2] is None or each[2]))
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[Callable[[], Exception | None]]:
@@ -196,19 +210,28 @@ class ListedCluster(Cluster):
 
     def _scoped(self) -> Iterator[tuple[Selection[Any], Store[Any]]]:
         for selection, store in self._stores.items():
-            default = self._namespace if selection.resource.namespaced else ""
-            yield replace(selection, namespace=selection.namespace or default), store
+            if selection.resource.namespaced:
+                yield replace(selection, namespace=selection.namespace or self._namespace), store
+            elif selection.resource == NAMESPACES and self._namespace and not selection.fields:
+                yield replace(selection, fields=f"metadata.name={self._namespace}"), store
+            else:
+                yield selection, store
 
-    async def _fill(self, selection: Selection[Any], store: Store[Any]) -> None:
-        path = selection.resource.at(selection.namespace)
-        query = {"labelSelector": selection.labels, "fieldSelector": selection.fields}
+    async def _fill(
+        self, selection: Selection[Any], store: Store[Any], names: Collection[str] | None
+    ) -> None:
+        path, selectors = selection.resource.at(selection.namespace), [selection.fields]
+        if names and len(names) <= _MAX_NAMED:
+            selectors = [f"metadata.name={name}" for name in names if is_object_name(name)]
         found, sharing = [], Sharing()
         try:
-            async for page in self.client.pages(path, selection.view, query):
-                for each in page:
-                    sharing.compact(each)
-                found += page
-                self._progress(len(page))
+            for fields in selectors:
+                query = {"labelSelector": selection.labels, "fieldSelector": fields}
+                async for page in self.client.pages(path, selection.view, query):
+                    for each in page:
+                        sharing.compact(each)
+                    found += page
+                    self._progress(len(page))
         except NotFound:
             return  # There is no such CRD.
         except Forbidden as refusal:

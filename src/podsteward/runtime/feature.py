@@ -1,7 +1,15 @@
 """A feature as one value. Roles and commands loop over such values, and know no feature by name."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
@@ -18,7 +26,7 @@ from podsteward.core.workload import Workload
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Unreachable
 from podsteward.kube.resources import NAMESPACES, Resource
-from podsteward.runtime.cluster import Cluster
+from podsteward.runtime.cluster import Cluster, Names
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
@@ -115,6 +123,10 @@ class Explainer:
 
     def leaves_uncovered(self, status: FeatureStatus) -> bool:
         return status.state in self.uncovered_states
+
+    def needs(self, pods: Sequence[Pod], groups: Collection[str]) -> Names:
+        """Name the only objects that explaining these takes. A store that is left out is read whole."""
+        return {}
 
     async def details(self, pods: Sequence[Pod]) -> list[Detail]:
         """Return what takes requests of its own. Only `explain` asks."""

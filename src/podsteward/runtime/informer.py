@@ -73,7 +73,12 @@ class Informer(Store[T]):
         keep: Callable[[T], bool] = lambda _: True,
         optional: bool = False,
         silence: float = SILENCE_SECONDS,
+        from_cache: bool = False,
     ) -> None:
+        """With `from_cache`, the first list comes from the API server's cache, and spares etcd.
+
+        That list may be a little behind, and comes in one piece, however long it is.
+        """
         super().__init__()
         self.resource = resource
         self.synced = asyncio.Event()
@@ -85,7 +90,7 @@ class Informer(Store[T]):
         self._one = msgspec.json.Decoder(view)
         self._sharing = Sharing()
         self._keep, self._optional = keep, optional
-        self._silence = silence
+        self._silence, self._from_cache = silence, from_cache
         self._failures: Failures[None] = Failures(f"watch-{resource.plural}")
         self._version: str | None = None
         self._attempt: asyncio.Task[None] | None = None
@@ -110,7 +115,7 @@ class Informer(Store[T]):
         """Start a new list. `synced` is clear until it is in."""
         if self._attempt:
             self._attempt.cancel()
-        self._version = None
+        self._version, self._from_cache = None, False
         self.synced.clear()
 
     async def _follow(self) -> None:
@@ -148,7 +153,10 @@ class Informer(Store[T]):
         objects: dict[Key, T] = {}
         token = ""
         while True:
-            page = _RAW_PAGE.decode(await self._client.page(self._path, self._query, token))
+            # A later list must not take the store back in time.
+            first = self._from_cache and not self.listed and not token
+            query = self._query | {"resourceVersion": "0" if first else ""}
+            page = _RAW_PAGE.decode(await self._client.page(self._path, query, token))
             meta = page.metadata
             await self._collect(page.items or [], objects)
             del page  # Its items keep all its megabytes alive, and the next page is on its way.

@@ -3,27 +3,20 @@
 import asyncio
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from podsteward.core.errors import Problem
+from podsteward.core.text import quoted
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 NODE = ("kubelet", "kube-proxy")
 
 KUBERNETES = "1.34.3"
-_SERVER, _NODE = f"kubernetes-server =={KUBERNETES}", f"kubernetes-node =={KUBERNETES}"
-_PACKAGES = {
-    "etcd": "etcd ==3.4.16",
-    "kube-apiserver": _SERVER,
-    "kube-controller-manager": _SERVER,
-    "kube-scheduler": _SERVER,
-    "kubectl": f"kubernetes-client =={KUBERNETES}",
-    "kubelet": _NODE,
-    "kube-proxy": _NODE,
-}
+OLDEST = (1, 30)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +28,24 @@ class _Bundle:
     packages: dict[str, str]  # By program.
 
 
-_BUNDLES = (
-    _Bundle(f"Kubernetes {KUBERNETES}", 750, _PACKAGES),
+_OTHER_BUNDLES = (
     _Bundle("Consul 1.7.3", 110, {"consul": "consul ==1.7.3"}),
     _Bundle("Helm 4.2.0", 65, {"helm": "kubernetes-helm ==4.2.0"}),
 )
+
+
+def _kubernetes(version: str) -> _Bundle:
+    """Return the bundle of a version such as 1.30.3, or of the newest patch of one such as 1.30."""
+    found = re.fullmatch(r"v?(([0-9]{1,3})\.([0-9]{1,3})(\.[0-9]{1,3})?)", version.strip())
+    if not found or (int(found[2]), int(found[3])) < OLDEST:
+        raise Problem(
+            f"cannot run Kubernetes {quoted(version)}; name 1.30 or newer, as in 1.30 or {KUBERNETES}"
+        )
+    pin = f"=={found[1]}" if found[4] else f"{found[1]}.*"
+    packages = dict.fromkeys(CONTROL_PLANE, f"kubernetes-server {pin}")
+    packages |= dict.fromkeys(NODE, f"kubernetes-node {pin}")
+    packages |= {"etcd": "etcd ==3.4.16", "kubectl": f"kubernetes-client {pin}"}
+    return _Bundle(f"Kubernetes {found[1]}", 750, packages)
 
 
 def cache_folder() -> Path:
@@ -47,14 +53,19 @@ def cache_folder() -> Path:
 
 
 def locate(
-    names: Iterable[str], *, folder: Path | None, say: Callable[[str], None]
+    names: Iterable[str], *, folder: Path | None, say: Callable[[str], None], version: str = ""
 ) -> dict[str, str]:
-    """Find each program in `folder`, else on PATH, else in the cache."""
+    """Find each program in `folder`, else on PATH, else in the cache.
+
+    With a `version` of Kubernetes, PATH is passed over, as it may hold any.
+    """
     if folder and not folder.is_dir():
         raise Problem(f"{folder} is not a folder; name one that holds kube-apiserver and its peers")
-    path = os.pathsep.join(filter(None, (str(folder or ""), os.environ.get("PATH"))))
-    found = {name: shutil.which(name, path=path) for name in names}
-    for bundle in _BUNDLES:
+    folders = (str(folder or ""), "" if version else os.environ.get("PATH"))
+    found = {
+        name: shutil.which(name, path=os.pathsep.join(filter(None, folders))) for name in names
+    }
+    for bundle in (_kubernetes(version or KUBERNETES), *_OTHER_BUNDLES):
         if missing := [name for name in bundle.packages if name in found and not found[name]]:
             prefix = _fetched(bundle, say)
             found |= {name: str(prefix / "bin" / name) for name in missing}
@@ -98,5 +109,5 @@ async def _install(bundle: _Bundle, prefix: Path, cache: Path) -> None:
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
     except Exception as error:  # rattler's errors share no base class.
         raise Problem(
-            f"cannot fetch from conda-forge: {error}. Check the network, {remedy}"
+            f"cannot fetch from conda-forge: {error}. Check the version and the network, {remedy}"
         ) from None

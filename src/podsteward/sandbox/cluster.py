@@ -54,8 +54,9 @@ class Sandbox:
         simulate: bool = False,
         bin_dir: Path | None = None,
         say: Callable[[str], None] = lambda _: None,
+        version: str = "",
     ) -> Self:
-        """Start a sandbox in the folder `state`.
+        """Start a sandbox in the folder `state`, with this `version` of Kubernetes or the usual one.
 
         A start that fails or is interrupted leaves nothing behind.
         """
@@ -70,7 +71,7 @@ class Sandbox:
         if why and node_count:
             say(f"nodes are simulated, because {why}")
         wanted = binaries.CONTROL_PLANE + (() if why else binaries.NODE)
-        programs = binaries.locate(wanted, folder=bin_dir, say=say)
+        programs = binaries.locate(wanted, folder=bin_dir, say=say, version=version)
         ports = free_ports(6) if why else [6443, 2379, 2380, 8500, 8300, 8301]
         try:
             programs |= binaries.locate(["consul"], folder=bin_dir, say=say)

@@ -24,7 +24,6 @@ from podsteward.runtime import clock
 from podsteward.runtime.informer import Informer
 from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
-from podsteward.sandbox.binaries import KUBERNETES
 from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.simulated_runtime import CriService, SimulatedContainer
 
@@ -75,12 +74,13 @@ class SimulatedNode:
             SIMULATED_LABEL: "true",
         }
         ready = {"type": "Ready", "status": "True", "reason": "Simulated"}
+        version = (await self._client.get("/version", Json))["gitVersion"]
         status = {
             "capacity": _CAPACITY,
             "allocatable": _CAPACITY,
             "addresses": [{"type": "InternalIP", "address": self._host}],
             "conditions": [ready | {"lastHeartbeatTime": timestamp(clock.now())}],
-            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES}-simulated"},
+            "nodeInfo": {"kubeletVersion": f"{version}-simulated"},
         }
         node = NODES.manifest({"name": self._name, "labels": labels}, status=status)
         await self._client.create(NODES.at(), node)

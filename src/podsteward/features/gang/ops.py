@@ -1,6 +1,6 @@
 """Gang's part in `scan`, `explain`, `status`, `check` and `uninstall`."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -25,6 +25,7 @@ from podsteward.features.gang.rules.risks import partial_start
 from podsteward.features.gang.rules.status import status_of, status_of_group
 from podsteward.features.gang.settings import GangSettings
 from podsteward.kube.resources import CRDS, JOBS, PODS
+from podsteward.runtime.cluster import Names
 from podsteward.runtime.feature import (
     Cleanup,
     CleanupStep,
@@ -50,6 +51,9 @@ class GangExplainer(Explainer):
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         group = self._groups.get((pod.namespace, self.group_name(pod) or ""))
         return status_of(pod, group, self._settings)
+
+    def needs(self, pods: Sequence[Pod], groups: Collection[str]) -> Names:
+        return {self._groups: groups}
 
     def groups(self) -> Iterable[GroupStatus]:
         for each in self._groups:

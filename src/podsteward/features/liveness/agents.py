@@ -1,5 +1,6 @@
 """Which nodes have a live agent, by the Lease that each one keeps."""
 
+import hashlib
 from datetime import datetime
 from typing import Self
 
@@ -9,6 +10,11 @@ from podsteward.features.liveness import keys
 from podsteward.kube.resources import LEASES
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.store import Store
+
+
+def lease_name(node: str) -> str:
+    short = node if len(node) < 200 else hashlib.sha256(node.encode()).hexdigest()
+    return f"podsteward-agent-{short}"
 
 
 class Agents:

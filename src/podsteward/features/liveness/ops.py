@@ -1,6 +1,6 @@
 """Liveness's part in `scan`, `explain`, `status`, `check` and `uninstall`."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from datetime import datetime
 
 from podsteward.core.lease import Lease
@@ -12,7 +12,7 @@ from podsteward.core.settings import Unenforced
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.agents import Agents, lease_name
 from podsteward.features.liveness.history import last_restarts
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
@@ -25,6 +25,7 @@ from podsteward.kube.resources import (
     NODES,
 )
 from podsteward.runtime import clock
+from podsteward.runtime.cluster import Names
 from podsteward.runtime.feature import (
     Cleanup,
     Context,
@@ -48,6 +49,14 @@ class LivenessExplainer(Explainer):
         self._context = context
         self._agents = Agents.of(context.cluster, context.home)
         self._namespaces = context.cluster.store(NAMESPACES, Object)
+        self._home = context.cluster.store(
+            NAMESPACES, Object, fields=f"metadata.name={context.home}"
+        )
+
+    def needs(self, pods: Sequence[Pod], groups: Collection[str]) -> Names:
+        return {
+            self._agents.leases: {lease_name(p.spec.node_name) for p in pods if p.spec.node_name}
+        }
 
     def leaves_uncovered(self, status: FeatureStatus) -> bool:
         unmovable = status.state == "WithKubelet" and status.summary != NO_PROBE
@@ -58,7 +67,7 @@ class LivenessExplainer(Explainer):
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         context = self._context
-        namespaces = (self._namespaces.get(("", name)) for name in (pod.namespace, context.home))
+        namespaces = (self._namespaces.get(("", pod.namespace)), self._home.get(("", context.home)))
         unknown = not context.cluster.may_list(LEASES)
         return status_of(
             pod,

@@ -1,6 +1,6 @@
 """Mesh's part in `preview`, `explain`, `status`, `check` and `uninstall`."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from datetime import datetime
 
 from podsteward.core.errors import Problem
@@ -19,6 +19,7 @@ from podsteward.features.mesh.rules.status import status_of
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.resources import LEASES, NAMESPACES, SERVICES
 from podsteward.runtime import clock
+from podsteward.runtime.cluster import Names
 from podsteward.runtime.feature import Cleanup, Context, Explainer, Finding, Sample, logs_command
 from podsteward.runtime.store import Store
 
@@ -37,9 +38,13 @@ class MeshExplainer(Explainer):
 
     def __init__(self, context: Context[MeshSettings]) -> None:
         self._settings, self._report = context.settings, (context.home, keys.LEASE)
-        self._services = context.cluster.store(SERVICES, Service).index(lambda each: each.namespace)
+        self._all_services = context.cluster.store(SERVICES, Service)
+        self._services = self._all_services.index(lambda each: each.namespace)
         named = f"metadata.name={keys.LEASE}"
         self._leases = context.cluster.store(LEASES, Lease, namespace=context.home, fields=named)
+
+    def needs(self, pods: Sequence[Pod], groups: Collection[str]) -> Names:
+        return {} if any(map(injected_by_us, pods)) else {self._all_services: (), self._leases: ()}
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         fault = (self._leases.get(self._report) or Lease()).annotations.get(keys.FAULT, "")

@@ -66,8 +66,9 @@ class Agent:
             # Dropping a terminating pod ends its workers, and with them any stop under way: from
             # then on the grace period is the deletion's, and the kubelet's to keep.
             keep=lambda pod: pod.active and pod.namespace not in exempt,
+            from_cache=True,  # Else each agent would have etcd read every pod of the cluster.
         )
-        self._paused = Informer(client, NAMESPACES, Object, keep=paused)
+        self._paused = Informer(client, NAMESPACES, Object, keep=paused, from_cache=True)
         self._lag = LagMonitor()
         prober = Prober(runtime, self._lag)
         self.heartbeat = Heartbeat(

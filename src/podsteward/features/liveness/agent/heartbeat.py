@@ -1,7 +1,6 @@
 """The Lease by which the cluster knows that this node has an agent."""
 
 import asyncio
-import hashlib
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from podsteward.core.errors import Problem
 from podsteward.core.node import Node
 from podsteward.core.objects import Json, micro_timestamp
 from podsteward.features.liveness import keys
+from podsteward.features.liveness.agents import lease_name
 from podsteward.kube.client import Client
 from podsteward.kube.cri import CriError
 from podsteward.kube.errors import ApiError, NotFound
@@ -46,8 +46,7 @@ class Heartbeat:
         self._client = client.unthrottled()
         self._node, self._home, self._seconds = node, home, seconds
         self._tell_version = tell_version
-        short = node if len(node) < 200 else hashlib.sha256(node.encode()).hexdigest()
-        self._name = f"podsteward-agent-{short}"
+        self._name = lease_name(node)
 
     async def introduce(self) -> Node:
         node = await self._client.find(NODES.at(name=self._node), Node)

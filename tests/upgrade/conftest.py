@@ -1,0 +1,1 @@
+from tests.support.fixtures import client, history, lab  # noqa: F401
