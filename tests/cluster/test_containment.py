@@ -265,7 +265,7 @@ async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox
 
         async def check_names_it():
             checks = (await as_json(sandbox, "check", exits=1))["checks"]
-            return any(f"{lab.namespace}/podgroups/fails-" in each["message"] for each in checks)
+            return any(f"gang-status {lab.namespace}/fails-" in each["message"] for each in checks)
 
         await until("check to name it", check_names_it)
         assert "a key is stuck" in sandbox.daemons.log("podsteward-controller").read_text()

@@ -1,6 +1,7 @@
 """A copy of a pod keeps nothing that admission added to the original."""
 
 import json
+import shlex
 
 import pytest
 
@@ -8,9 +9,10 @@ from podsteward.core.review import Draft
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
 from podsteward.kube.resources import PODS
+from podsteward.sandbox import binaries
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, PROBED, kubectl
+from tests.support.api import DRAINED, PROBED, kubectl, shell
 
 PROBES = "apps.kruise.io/container-probe-context"
 KRUISE = {"apps.kruise.io/using-enhanced-liveness": "true"}
@@ -25,7 +27,9 @@ def running(steward):
 
 async def debug(sandbox, lab, pod, name, *flags):
     argv = ("debug", pod.name, f"--copy-to={name}", "--image=debugger", "--attach=false", *flags)
-    await kubectl(sandbox, "-n", lab.namespace, *argv)
+    # That of Kubernetes 1.30 has no flags for what a copy keeps.
+    newer = binaries.locate(["kubectl"], folder=None, say=print, version=binaries.KUBERNETES)
+    await shell(sandbox, shlex.join((newer["kubectl"], "-n", lab.namespace, *argv)))
 
     async def ready():
         copy = await lab.client.get(PODS.at(lab.namespace, name), Draft)

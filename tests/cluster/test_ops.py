@@ -323,7 +323,7 @@ async def test_explain_reads_only_its_subject(steward, sandbox, lab):
         for subject in ("deploy/web", f"pod/{pod.name}"):
             argv = ("-n", lab.namespace, subject, "--kubeconfig", str(proxy.kubeconfig()))
             told = await as_json(sandbox, "explain", *argv)
-            assert "Serving" in str(told["findings"]) and len(told["timeline"]) > 1
+            assert "Serving" in str(told["features"]) and len(told["timeline"]) > 1
     lists = [each for each in proxy.requests if "limit" in each.query]
     whole = [r.path for r in lists if not {"labelSelector", "fieldSelector"} & r.query.keys()]
     assert lists and not whole

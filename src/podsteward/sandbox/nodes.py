@@ -29,7 +29,9 @@ def obstacle(state: Path) -> str | None:
     if os.geteuid() != 0:
         return "real nodes need root"
     if not Path("/sys/fs/cgroup/memory").is_dir():
-        return "real nodes need cgroup v1, and this host has only v2"
+        return (
+            "real nodes need cgroup v1, and this host has only v2 (docs/sandbox.md has another way)"
+        )
     missing = [tool for tool in _TOOLS if not shutil.which(tool)]
     if not missing and libraries(shutil.which("busybox") or ""):
         missing.append("a static busybox")
