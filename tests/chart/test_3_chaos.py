@@ -3,17 +3,21 @@
 import os
 import random
 from collections import defaultdict
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 import pytest
 
 from podsteward.features.drain import keys as drain
+from podsteward.features.drain.rules.endpoints import EndpointSlice
 from podsteward.features.liveness import keys as liveness
 from podsteward.features.liveness.rules.restart import RestartGrant
 from podsteward.kube.resources import DEPLOYMENTS, ENDPOINT_SLICES, ENDPOINTS, JOBS
+from podsteward.runtime.informer import Informer
 from podsteward.runtime.process import running
 from podsteward.sandbox.lab import restarts, until
 from tests.support.api import IN_SERVICE, endpoint_becomes, marked
-from tests.support.churn import REPLICAS, Churn
+from tests.support.churn import REPLICAS, VICTIMS, Churn
 from tests.support.faults import PATIENCE, Faults
 
 SECONDS, SEED = int(os.environ.get("CHAOS_SECONDS", 0)), int(os.environ.get("CHAOS_SEED", 1))
@@ -30,7 +34,7 @@ def of(app, matches=lambda pod: True):
 async def unsettled(lab, churn):
     """Say what is stranded, stray or missing."""
     pods = [pod for pod in await lab.pods() if not pod.finished]
-    wanted = {"low": 2}
+    wanted = dict(VICTIMS)
     for each in await lab.client.list_all(DEPLOYMENTS.at(lab.namespace), dict):
         wanted[each["metadata"]["name"]] = each["spec"]["replicas"]
     faults = [
@@ -46,6 +50,8 @@ async def unsettled(lab, churn):
         for each in await lab.client.list_all(kind.at(lab.namespace), dict):
             if drain.TERMINATING in each["metadata"].get("annotations", {}):
                 faults.append(f"{kind.kind} {each['metadata']['name']} is rewritten")
+    for each in await lab.client.list_all(ENDPOINT_SLICES.at(lab.namespace), EndpointSlice):
+        faults += [f"{each.name} lists {uid}" for uid in each.pod_uids - {pod.uid for pod in pods}]
     return faults
 
 
@@ -53,6 +59,22 @@ async def is_in_the_older_endpoints(lab, pod):
     found = await lab.client.get(ENDPOINTS.at(lab.namespace, pod.labels["app"]), dict)
     ready = (each for subset in found.get("subsets", ()) for each in subset.get("addresses", ()))
     return any(each["targetRef"]["uid"] == pod.uid for each in ready)
+
+
+def shown_as_terminating(endpoints, history):
+    """Return the pods that only our rewriting can have made terminating."""
+    shown = {e.target_ref.uid for e in endpoints.endpoints or () if e.conditions.terminating}
+    return {pod.uid for pod in history.pods if pod.active and pod.uid in shown}
+
+
+def longest_alone(history, app):
+    """Return the longest that one member of a gang of two had a node, and the other had none."""
+    counts = history.counts(of(app, lambda pod: pod.active and pod.spec.node_name))
+    changes = [
+        next(run) for _, run in groupby(zip(counts, history.moments, strict=True), itemgetter(0))
+    ]
+    spans = (after[1][0] - began[0] for (count, began), after in pairwise(changes) if count == 1)
+    return max(spans, default=0)
 
 
 def partners(history, app):
@@ -74,9 +96,14 @@ async def test_chaos(sandbox, release, lab, history, consul):
     steady = {pod.uid for pod in first["steady"]}
     assert all(liveness.PROBES in pod.annotations for pod in first["steady"] + first["spoilable"])
 
-    for step in (churn.outage, churn.spoil, churn.preempt):
+    slices, rewritten = (
+        Informer(lab.client, ENDPOINT_SLICES, EndpointSlice, namespace=lab.namespace),
+        set(),
+    )
+    slices.subscribe(lambda _, new: new and rewritten.update(shown_as_terminating(new, history)))
+    for step in () if SECONDS else (churn.outage, churn.spoil, churn.preempt):
         await step()
-    async with running(churn.run):
+    async with running(churn.run, slices.run):
         await faults.play()
     if not SECONDS:
         await until("a restart", lambda: steady & history.ever(restarts), PATIENCE)
@@ -107,21 +134,28 @@ async def test_chaos(sandbox, release, lab, history, consul):
     seen = {
         "drains by the namespace's label": history.ever(of("plain", marked)),
         "pods replaced first": history.ever(lambda pod: drain.REPLACEMENT in pod.annotations),
-        "preempted pods": history.ever(
-            of("low", lambda pod: pod.terminating and pod.spec.node_name)
-        ),
+        "rewritten endpoints": rewritten,
+        **{
+            f"pods of {app} preempted": history.ever(
+                of(app, lambda p: p.terminating and p.spec.node_name)
+            )
+            for app in VICTIMS
+        },
         "spoilt pods replaced": churn.spoilt,
     }
     print(
         f"{faults.played} faults; takeovers in {faults.takeovers} s; deleted {deleted} of "
         f"{dict(churn.asked)}; {sum(restarts(p) for p in pods if p.uid in steady)} restarts, "
-        f"{most} at once; {churn.jobs} gangs; "
+        f"{most} at once; {churn.jobs} gangs; a member alone for "
+        f"{max(longest_alone(history, app) for app in VICTIMS):.0f} s at most; "
         + "; ".join(f"{len(uids)} {what}" for what, uids in seen.items())
     )
     assert {app: n for app, n in deleted.items() if n > churn.asked[app]} == {}
     assert most == 1
     assert {pod.uid for pod in pods if pod.uid in steady and restarts(pod)} <= history.ever(slots)
-    assert max(map(len, partners(history, "low").values())) == 1
+    for app in VICTIMS:
+        assert max(map(len, partners(history, app).values())) == 1
+        assert longest_alone(history, app) < PATIENCE / 2  # Faults follow each other closely.
     assert not (await lab.client.get(JOBS.at(lab.namespace, "low"), dict))["status"].get("failed")
     if SECONDS:  # In the short run, a fault may hit the only try of a step.
         assert all(seen.values())

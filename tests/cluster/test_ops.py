@@ -324,6 +324,10 @@ async def test_explain_reads_only_its_subject(steward, sandbox, lab):
             argv = ("-n", lab.namespace, subject, "--kubeconfig", str(proxy.kubeconfig()))
             told = await as_json(sandbox, "explain", *argv)
             assert "Serving" in str(told["features"]) and len(told["timeline"]) > 1
+    await grant(lab, lab.namespace, ("", "pods", "get list"), ("apps", "deployments", "get"))
+    argv = ("-n", lab.namespace, "deploy/web", f"--as={lab.namespace}")
+    narrow = (await command(sandbox, "explain", *argv)).stdout
+    assert "you may not list replicasets" in narrow and "it has no pods" not in narrow
     lists = [each for each in proxy.requests if "limit" in each.query]
     whole = [r.path for r in lists if not {"labelSelector", "fieldSelector"} & r.query.keys()]
-    assert lists and not whole
+    assert lists and whole == [resources.EVENTS.at(lab.namespace)]  # Once, for the Deployment.

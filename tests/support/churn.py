@@ -12,6 +12,10 @@ from tests.support.api import DRAINED, PROBED, delete_once, evict, kubectl, scal
 
 # By app. Only the label on the namespace covers `plain`, and `single` is replaced first.
 REPLICAS = {"steady": 3, "churned": 2, "plain": 2, "single": 1, "spoilable": 3}
+VICTIMS = {
+    "low": 2,
+    "lower": 2,
+}  # A Job is suspended at once, and a Deployment loses pod after pod.
 GANG = {"scheduling.volcano.sh/group-min-member": "2"}
 ONE_GPU = {"limits": {GPU: "1"}}
 
@@ -53,13 +57,14 @@ class Churn:
         for app, pod in templates.items():
             await lab.expose(app)
             await lab.deploy(app, pod, replicas=REPLICAS[app])
-        # An urgent gang lacks one GPU, so it would be enough to take one pod of `low`.
-        await asyncio.gather(lab.set_gpus("node1", 2), lab.set_gpus("node2", 1))
+        # An urgent gang takes 4 of the 5 GPUs, so one pod of its two victims could have stayed.
+        await asyncio.gather(lab.set_gpus("node1", 3), lab.set_gpus("node2", 2))
         urgent = PRIORITY_CLASSES.manifest({"name": "urgent"}, value=100)
         await lab.client.create(PRIORITY_CLASSES.at(), urgent)
         low = template(idle(resources=ONE_GPU), annotations=GANG, restartPolicy="Never")
         await lab.deploy("low", low, JOBS, parallelism=2, completions=2, backoffLimit=0)
-        pods = {app: await lab.ready(app, count) for app, count in (REPLICAS | {"low": 2}).items()}
+        await lab.deploy("lower", template(idle(resources=ONE_GPU), annotations=GANG), replicas=2)
+        pods = {app: await lab.ready(app, count) for app, count in (REPLICAS | VICTIMS).items()}
         self.unspoilt = list(pods["spoilable"])
         return pods
 
@@ -96,8 +101,8 @@ class Churn:
         await self._job(f"job{self.jobs}", idle(command=["true"]))
 
     async def preempt(self):
-        if [pod.ready for pod in await self.lab.pods("low")] == [True, True]:
-            brief = idle(command=["true"], resources=ONE_GPU)
+        if [pod.ready for app in VICTIMS for pod in await self.lab.pods(app)] == [True] * 4:
+            brief = idle(command=["true"], resources={"limits": {GPU: "2"}})
             await self._job("urgent", brief, priorityClassName="urgent")
 
     async def _job(self, name, container, **spec):
@@ -107,7 +112,8 @@ class Churn:
     async def spoil(self):
         """One pod at a time, and none that is itself a replacement, as that would meet the back-off."""
         pods = await self.lab.pods("spoilable")
-        if self.unspoilt and not any(pod.uid in self.spoilt for pod in pods):
+        due = not self.long or self.chance.random() < 0.2  # So that the three last the long run.
+        if due and self.unspoilt and not any(pod.uid in self.spoilt for pod in pods):
             pod = self.unspoilt[0]
             touch = ("exec", "-n", pod.namespace, pod.name, "--", "touch", "/data/spoilt")
             self.asked["spoilable"] = len(self.spoilt) + 1

@@ -13,10 +13,12 @@ from podsteward.sandbox.load import answers
 from tests.support import first_release
 from tests.support.api import (
     DRAINED,
+    IN_SERVICE,
     PROBED,
     PROTECTOR,
     delete_once,
     edit,
+    endpoint_becomes,
     fresh,
     kubectl,
     marked,
@@ -69,6 +71,7 @@ class UnderWay:
         lab, patient = self.lab, {"podsteward.io/drain-deadline-seconds": "900"}
         unhurried = {"podsteward.io/drain-seconds": "4"}
         await lab.deploy("web", template(web(), labels=DRAINED, annotations=unhurried), replicas=2)
+        await lab.expose("web")
         await lab.deploy("api", meshed(web(), "api"))
         await lab.deploy("shop", meshed(web(), "shop", f"api:{UPSTREAM_PORT}"))
         gang = {"scheduling.volcano.sh/group-min-member": "2"}
@@ -119,6 +122,8 @@ class UnderWay:
         assert not restarts(await fresh(lab, self.probed))
         await kubectl(self.sandbox, "exec", "-n", lab.namespace, "probed", "--", "touch", "/hung")
         await history.reaches(self.probed, restarts)
+        for pod in await lab.pods("web"):
+            await endpoint_becomes(lab, "web", pod, IN_SERVICE)
         await lab.roll("api")
         (api,) = await lab.ready("api", 1, none_of={self.api.uid})
         await consul.holds(lab.namespace, f"{api.name}-api", f"{self.shop.name}-shop")

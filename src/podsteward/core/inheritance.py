@@ -24,10 +24,16 @@ class Inheritance:
             if (inherited := [key for key in keys if key.inherited])
         ]
         self._keys = [key for _, inherited, _ in self._features for key in inherited]
+        self._names = frozenset(key.name for key in self._keys)
 
     def defaults(self, namespace: Object | None) -> dict[str, str]:
         """Return all that a namespace gives its pods."""
-        found = ((key.name, _value(namespace, key)) for key in self._keys) if namespace else ()
+        names = self._names
+        if not namespace or (
+            names.isdisjoint(namespace.labels) and names.isdisjoint(namespace.annotations)
+        ):
+            return {}
+        found = ((key.name, _value(namespace, key)) for key in self._keys)
         return {name: value for name, value in found if value is not None}
 
     def apply(self, pod: T, namespace: Object | None) -> T:

@@ -62,19 +62,19 @@ def escape(key: str) -> str:
 def build_patch(pod: Object, edits: Iterable[Edit]) -> list[Json]:
     """Turn the edits of all features into one patch, creating each missing parent once."""
     patch: list[Json] = []
-    maps = {"labels": dict(pod.labels), "annotations": dict(pod.annotations)}
+    maps = {"labels": {**pod.metadata.labels}, "annotations": {**pod.metadata.annotations}}
     created: set[str] = set()
     removals: list[tuple[str, int]] = []
     heads: list[Prepend] = []
     for edit in edits:
-        if isinstance(edit, Append):
+        if isinstance(edit, SetKey):
+            patch += _set_key(edit, maps[edit.section])
+        elif isinstance(edit, Append):
             if edit.to_empty and edit.path not in created:
                 created.add(edit.path)
                 patch.append({"op": "add", "path": edit.path, "value": [edit.value]})
             else:
                 patch.append({"op": "add", "path": f"{edit.path}/-", "value": edit.value})
-        elif isinstance(edit, SetKey):
-            patch += _set_key(edit, maps[edit.section])
         elif isinstance(edit, SetField):
             patch.append({"op": "add", "path": edit.path, "value": edit.value})
         elif isinstance(edit, Remove):
@@ -84,7 +84,7 @@ def build_patch(pod: Object, edits: Iterable[Edit]) -> list[Json]:
         else:
             removals.append((edit.path, edit.index))
     # Last, and from the end, so that no other edit's index has moved.
-    for path, index in sorted(removals, reverse=True):
+    for path, index in sorted(removals, reverse=True) if removals else ():
         patch.append({"op": "remove", "path": f"{path}/{index}"})
     for head in heads:
         if head.to_empty and head.path not in created:

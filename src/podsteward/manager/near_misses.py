@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
-from itertools import islice
+from itertools import filterfalse, islice
 
 from podsteward.core.declarations import MetadataKey
 from podsteward.core.hooks import MUTATE, Hook, cel, cel_list
@@ -71,7 +71,7 @@ class _Vocabulary:
         if len(key) > _LONGEST_KEY:
             return False
         if not self._matches(key):
-            if len(self._unlike) < _MAX_REMEMBERED:
+            if len(self._unlike) < _MAX_REMEMBERED and key not in self.placed:
                 self._unlike.add(key)
             return False
         stem = key.partition(".")[0]
@@ -81,11 +81,11 @@ class _Vocabulary:
 
     def on_pod(self, pod: Metadata) -> Iterator[str]:
         for section, entries in (("labels", pod.labels), ("annotations", pod.annotations)):
-            for name in entries:
+            for name in filterfalse(self._unlike.__contains__, entries):
                 if key := self.placed.get(name):
                     if key.section != section or key.use == "setting" or entries[name] != "true":
                         yield from self._misuse(key, section, pod)
-                elif name not in self._unlike and self.resembles(name) and not self._declared(name):
+                elif self.resembles(name) and not self._declared(name):
                     close = nearest(name, self.suggested, cutoff=0.8)
                     hint = f"did you mean {close}?" if close else "see docs/reference.md"
                     yield f"{quoted(name)} means nothing; {hint}"
@@ -189,8 +189,10 @@ class NearMissStage(Stage):
         self._vocabulary, self._inherited = _Vocabulary(), inherited or Inherited()
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
-        if warnings := self._vocabulary.first_few(pod):  # Its namespace may supply what it lacks.
-            warnings = self._vocabulary.first_few(self._inherited(pod, request.namespace))
+        if next(self._vocabulary.on_pod(pod.metadata), None) is None:
+            return PASS
+        # Its namespace may supply what it lacks.
+        warnings = self._vocabulary.first_few(self._inherited(pod, request.namespace))
         return Allow("NearMiss", warnings=warnings) if warnings else PASS
 
     async def mutate_other(self, other: Draft, request: Request) -> Verdict:

@@ -1,7 +1,6 @@
 """Why a pod, a workload or one of a feature's own objects is where it is."""
 
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -23,7 +22,7 @@ from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
 from podsteward.manager.near_misses import near_misses, on_namespace
 from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
-from podsteward.ops.owned import Owner, children_of, pods_under
+from podsteward.ops.owned import CHILDREN, Owner, children_of, pods_under
 from podsteward.ops.preview import preview
 from podsteward.ops.timeline import Moment, timeline
 from podsteward.runtime.cluster import ListedCluster
@@ -127,7 +126,8 @@ async def explain(
         findings = [Finding(each) for pod in pods for each in reader.statuses(pod, now)]
     else:
         findings = [*(Finding(each.status) for each in groups), *_gathered(reader, pods, now)]
-        warnings += [] if pods else ["it has no pods"]
+        hidden = kind in CHILDREN and CHILDREN[kind].plural in reader.unread
+        warnings += [] if pods else ["name one of its pods" if hidden else "it has no pods"]
     related += [*(each.object for each in groups), *pods]
     moments = await timeline(client, namespace, related, detailed=kind == PODS)
     warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
@@ -148,8 +148,10 @@ async def _members(
             p async for page in pages for p in page if explainer.group_name(p) == group.name
         ]
     owner, children = msgspec.convert(whole, Owner), []
-    with suppress(Forbidden):
+    try:
         children = await children_of(client, kind, owner)
+    except Forbidden as refusal:
+        reader.cluster.forbidden[CHILDREN[kind].plural] = refusal
     pods = await pods_under(client, kind, owner, children, KeptDraft)
     return [msgspec.convert(whole, Workload), *children], pods
 

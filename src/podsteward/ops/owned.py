@@ -15,7 +15,7 @@ from podsteward.kube.resources import CRON_JOBS, DEPLOYMENTS, JOBS, PODS, REPLIC
 T = TypeVar("T", bound=Object)
 P = TypeVar("P", bound=Pod)
 
-_CHILDREN = {DEPLOYMENTS: REPLICA_SETS, CRON_JOBS: JOBS}
+CHILDREN = {DEPLOYMENTS: REPLICA_SETS, CRON_JOBS: JOBS}
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 
 
@@ -31,9 +31,9 @@ class Owner(Object, frozen=True):
 
 async def children_of(client: Client, kind: Resource, owner: Owner) -> list[Workload]:
     """Return a Deployment's ReplicaSets, or a CronJob's Jobs. Other kinds have none."""
-    if kind not in _CHILDREN:
+    if kind not in CHILDREN:
         return []
-    path = _CHILDREN[kind].at(owner.namespace)
+    path = CHILDREN[kind].at(owner.namespace)
     return await _controlled(client, path, Workload, owner.spec.selector, {owner.uid})
 
 

@@ -12,9 +12,7 @@ from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import EVENTS
 
 MAX_MOMENTS = 60  # The latest.
-_MAX_SELECTED = (
-    16  # No selector names several objects. For more, one list costs the API server less.
-)
+_MAX_SELECTED = 2  # Each list has etcd read all the namespace's Events, whatever it selects.
 
 
 class _Reference(View, frozen=True):

@@ -45,9 +45,6 @@ _CROWDED = refusal(503, "too many reviews at once")
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
 
 
-_NO_BODY = bytearray()
-
-
 class ServerState(ABC):
     """ServerState is what the connections of one server share."""
 
@@ -89,6 +86,7 @@ class Connection(asyncio.Protocol):
     """Connection reads one caller's requests, and answers them in order."""
 
     def __init__(self, server: ServerState) -> None:
+        self._headers: dict[bytes, bytes] = {}  # They matter only while a body is still to come.
         self._server, self._parser = server, httptools.HttpRequestParser(self)
         # In order. A Reply is a refusal, and the last.
         self._waiting: deque[Call | Reply] = deque()
@@ -164,11 +162,22 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.refuse(refusal(400, "not valid HTTP/1.1"))
+        if self._headers and not self._refused:
+            self._heed_headers()
         if self._unexplained > MAX_HEAD_BYTES:
             self.refuse(refusal(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
         if len(self._waiting) > 1 and not self._paused:  # It sends without waiting for replies.
             self._paused = True
             self._transport.pause_reading()
+
+    def _heed_headers(self) -> None:
+        for name, value in self._headers.items():
+            match name.lower():
+                case b"content-length" if len(value) > 20 or int(value) > MAX_BODY_BYTES:
+                    self.refuse(_TOO_LARGE)
+                case b"expect" if value.lower() == b"100-continue" and not self._waiting:
+                    self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._headers.clear()
 
     # From the parser.
 
@@ -182,11 +191,7 @@ class Connection(asyncio.Protocol):
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        match name.lower():
-            case b"content-length" if len(value) > 20 or int(value) > MAX_BODY_BYTES:
-                self.refuse(_TOO_LARGE)
-            case b"expect" if value.lower() == b"100-continue" and not self._waiting:
-                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._headers[name] = value
 
     def on_body(self, part: bytes) -> None:
         self._unexplained = 0
@@ -204,6 +209,7 @@ class Connection(asyncio.Protocol):
             call = Call(parser.get_method(), self._target, self._body, parser.should_keep_alive())
             self._waiting.append(call)
             self._wake()
+        self._headers.clear()
         self._target, self._body, self._unexplained, self._arriving = b"", bytearray(), 0, False
 
     def refuse(self, reply: Reply) -> None:
@@ -235,12 +241,12 @@ class Connection(asyncio.Protocol):
             call = self._waiting[0]
             reply = await self._server.answer(call)
             self._waiting.popleft()
-            if isinstance(call, Call):  # An idle connection must not keep its last body alive.
+            if isinstance(call, Call):
                 self._server.buffered -= len(call.body)
-                call = Call(call.method, call.target, _NO_BODY, call.keep_alive)
             if self._lost or self._transport.is_closing():
                 return
             self._send(reply, call)
+            del call, reply  # An idle connection must not keep its last body alive.
             if self._paused and not self._waiting:
                 self._paused = False
                 self._transport.resume_reading()

@@ -14,11 +14,36 @@ from podsteward import __version__
 M = TypeVar("M", Counter, Histogram)
 
 MAX_NAMESPACES = 200  # For each metric.
+_BATCH_SIZE = 128
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4)
 _WIDE = (0.001, 0.01, 0.1, 1, 10, 100)
 
 Gauge("podsteward_build_info", "The running version.", ["version"]).labels(__version__).set(1)
 
+
+class _Batch(Collector):
+    """_Batch holds updates to metrics until there are many, or until a scrape.
+
+    A review finds the processor's caches cold, so a hundred updates in a row cost it far less.
+    """
+
+    def __init__(self) -> None:
+        self._updates: list[tuple[Callable[[float], None], float]] = []
+        REGISTRY.register(self)
+
+    def add(self, update: Callable[[float], None], amount: float) -> None:
+        self._updates.append((update, amount))
+        if len(self._updates) >= _BATCH_SIZE:
+            self.collect()
+
+    def collect(self) -> tuple[()]:
+        updates, self._updates = self._updates, []
+        for update, amount in updates:
+            update(amount)
+        return ()
+
+
+BATCH = _Batch()  # It is registered before its metrics, so that a scrape comes to it first.
 DECISIONS = Counter(
     "podsteward_admission_decisions_total",
     "Verdicts of the admission rules.",

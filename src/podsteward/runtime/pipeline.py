@@ -92,7 +92,7 @@ class Pipeline:
         if request.name == CANARY and request.resource.resource == "configmaps":
             return Outcome(Deny("Canary", CANARY_REFUSAL))
         pod = request.new_pod
-        other = None if request.is_for_pod else request.object
+        other = None if pod or request.is_for_pod else request.object
         answers = (pod or other) if phase == "mutate" else request.is_for_pod
         if not (answers and self._concerns_us(request)):
             return outcome
@@ -142,7 +142,7 @@ class Pipeline:
         return (
             pod is not None
             and request.namespace not in self._exempt
-            and MIRROR_ANNOTATION not in pod.annotations
+            and MIRROR_ANNOTATION not in pod.metadata.annotations
         )
 
 
@@ -199,7 +199,7 @@ def _report(feature: str, verdict: Verdict, request: Request, *, enforcing: bool
     write = log.info if decision == "deny" else log.debug if log.debugging else None
     if not enforcing and decision != "allow":
         decision = f"would-{decision}"
-    _counter(feature, decision, verdict.reason).inc()
+    metrics.BATCH.add(_counter(feature, decision, verdict.reason).inc, 1)
     if write:
         facts = {"object": request.subject, "feature": feature, "reason": verdict.reason}
         write(decision, review=request.uid, **facts)

@@ -108,7 +108,7 @@ class AdmissionServer(ServerState):
         if self._callers and phase == "validate" and request.new_pod is None:
             caller = await self._callers.identify(target.decode(errors="replace"))
         body = _encode_reply(review, await self._pipeline.review(phase, request, caller=caller))
-        self._seconds[phase].observe(time.perf_counter() - started)
+        metrics.BATCH.add(self._seconds[phase].observe, time.perf_counter() - started)
         return Reply(200, body)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podsteward.core.errors import Problem
-from podsteward.core.text import quoted
+from podsteward.core.text import one_line, quoted
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 NODE = ("kubelet", "kube-proxy")
@@ -59,6 +59,8 @@ def locate(
 
     With a `version` of Kubernetes, PATH is passed over, as it may hold any.
     """
+    if folder and version:
+        raise Problem("--bin-dir holds a version of its own; drop it, or drop --kubernetes")
     if folder and not folder.is_dir():
         raise Problem(f"{folder} is not a folder; name one that holds kube-apiserver and its peers")
     folders = (str(folder or ""), "" if version else os.environ.get("PATH"))
@@ -92,7 +94,7 @@ def _fetched(bundle: _Bundle, say: Callable[[str], None]) -> Path:
 
 
 async def _install(bundle: _Bundle, prefix: Path, cache: Path) -> None:
-    remedy = f"or put {', '.join(bundle.packages)} on PATH or in --bin-dir"
+    remedy = f"or put {', '.join(bundle.packages)} in a folder and name it with --bin-dir"
     try:
         import rattler
     except ImportError:
@@ -109,5 +111,6 @@ async def _install(bundle: _Bundle, prefix: Path, cache: Path) -> None:
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
     except Exception as error:  # rattler's errors share no base class.
         raise Problem(
-            f"cannot fetch from conda-forge: {error}. Check the version and the network, {remedy}"
+            f"cannot fetch {bundle.title} from conda-forge: {one_line(str(error)).strip()}. "
+            f"Check the version and the network, {remedy}"
         ) from None

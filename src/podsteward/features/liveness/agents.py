@@ -23,6 +23,7 @@ class Agents:
     def __init__(self, leases: Store[Lease]) -> None:
         self.leases = leases
         self._by_node = leases.index(lambda lease: lease.spec.holder_identity)
+        self._last_found = Lease(), EPOCH
 
     @classmethod
     def of(cls, cluster: Cluster, home: str) -> Self:
@@ -35,4 +36,9 @@ class Agents:
         """Return whether the node has a live agent. For a pod with no node yet, any agent will do."""
         if node:
             return now < self.live_until(node)
-        return any(now < lease.expires for lease in self.leases)
+        lease, expires = self._last_found  # It spares each review a search.
+        if now < expires and self.leases.get(lease.key) is lease:
+            return True
+        if found := next((each for each in self.leases if now < each.expires), None):
+            self._last_found = found, found.expires
+        return found is not None

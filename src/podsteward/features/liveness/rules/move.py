@@ -26,13 +26,14 @@ from podsteward.features.liveness.settings import LivenessSettings
 
 MAX_ANNOTATION_BYTES = 256 << 10  # The API server's limit for all of an object's together.
 _HEADROOM = 4 << 10  # For restart requests and marks, which must still fit later.
+_TUNING = frozenset((keys.MAX_RESTARTING, keys.BEFORE_RESTART, keys.REPLACE_AFTER))
 _LINKERD_MODES = ("enabled", "ingress")
 
 
 def opted_in(pod: Pod) -> bool:
     return "true" in (
-        pod.labels.get(keys.OPT_IN_LABEL),
-        pod.annotations.get(keys.OPT_IN_ANNOTATION),
+        pod.metadata.labels.get(keys.OPT_IN_LABEL),
+        pod.metadata.annotations.get(keys.OPT_IN_ANNOTATION),
     )
 
 
@@ -60,10 +61,10 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         return Allow("CopiedProbes", dropped, "drop the probes that were copied from another pod")
     if not opted_in(pod) or pod.metadata.is_debug_copy:
         return PASS
-    warnings = list(filter(None, (limit_fault(pod), read_commands(pod)[1], replacement_fault(pod))))
+    warnings = [] if _TUNING.isdisjoint(pod.metadata.annotations) else _tuning_faults(pod)
     if has_linkerd(pod):
         why = "Linkerd lets in only the probes that it finds in the pod's spec"
-        return Allow("Linkerd", warnings=(f"liveness probes stay with the kubelet: {why}",))
+        return _unmoved("Linkerd", [], why)
     moved: dict[str, Probe] = {}
     edits: list[Edit] = []
     for field, index, container in pod.spec.placed_containers():
@@ -71,7 +72,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
             continue
         try:
             probe = _movable(pod, container, init=field == "initContainers")
-            if _is_our_backstop(pod, container.name, probe, settings):
+            if settings.backstop_seconds and _is_our_backstop(pod, container.name, probe, settings):
                 continue  # This is a second call.
             moved[container.name], path = probe, f"/spec/{field}/{index}/livenessProbe"
             if settings.backstop_seconds:
@@ -81,28 +82,30 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         except BadProbe as cause:
             warnings.append(f"spec.{field}[{index}].livenessProbe stays with the kubelet: {cause}")
 
-    def unmoved(reason: str, *why: str) -> Allow:
-        return Allow(reason, warnings=(*warnings, *why))
-
     if not moved:
-        return unmoved("NothingToMove")
+        return Allow("NothingToMove", warnings=tuple(warnings))
     if not agent_known and settings.require_agent:
-        return unmoved(
-            "NoAgent", "liveness probes stay with the kubelet: no podsteward agent is known"
-        )
-    value = encode_probes(_merged(pod, moved, warnings))
+        return _unmoved("NoAgent", warnings, "no podsteward agent is known")
+    value = encode_probes(_merged(pod, moved, warnings) if has_stored_probes(pod) else {**moved})
     if _size_with(pod, settings.annotation, value) > MAX_ANNOTATION_BYTES - _HEADROOM:
-        return unmoved(
-            "NoRoom", "liveness probes stay with the kubelet: annotations would pass 256 KiB"
-        )
+        return _unmoved("NoRoom", warnings, "annotations would pass 256 KiB")
     if not agent_known:
         warnings.append(
             "no podsteward agent is known: nothing runs the moved liveness probes until one starts"
         )
     for key in keys.PROBE_KEYS:
-        edits.append(SetKey("annotations", key, value if key == settings.annotation else None))
+        if key == settings.annotation or key in pod.metadata.annotations:
+            edits.append(SetKey("annotations", key, value if key == settings.annotation else None))
     change = f"move the liveness probe of {', '.join(moved)} to the agent"
     return Allow("ProbesMoved", tuple(edits), change, tuple(warnings))
+
+
+def _unmoved(reason: str, warnings: list[str], why: str) -> Allow:
+    return Allow(reason, warnings=(*warnings, f"liveness probes stay with the kubelet: {why}"))
+
+
+def _tuning_faults(pod: Pod) -> list[str]:
+    return list(filter(None, (limit_fault(pod), read_commands(pod)[1], replacement_fault(pod))))
 
 
 def _backstop(probe: Probe, settings: LivenessSettings) -> int:
@@ -113,7 +116,7 @@ def _backstop(probe: Probe, settings: LivenessSettings) -> int:
 
 def _is_our_backstop(pod: Pod, name: str, probe: Probe, settings: LivenessSettings) -> bool:
     try:
-        raw = stored_probes(pod).get(name) if settings.backstop_seconds else None
+        raw = stored_probes(pod).get(name)
         stored = parse_probe(raw) if raw else None
     except BadProbe:
         return False
@@ -127,8 +130,10 @@ def has_linkerd(pod: Pod) -> bool:
 
     The proxy tells of an injection that a namespace asked for: our webhook runs after theirs.
     """
-    names = [each.name for each in pod.spec.containers + pod.spec.init_containers]
-    return "linkerd-proxy" in names or pod.annotations.get("linkerd.io/inject") in _LINKERD_MODES
+    for each in pod.spec.containers + pod.spec.init_containers:
+        if each.name == "linkerd-proxy":
+            return True
+    return pod.metadata.annotations.get("linkerd.io/inject") in _LINKERD_MODES
 
 
 def _movable(pod: Draft, container: DraftContainer, *, init: bool) -> Probe:
@@ -160,6 +165,6 @@ def _merged(
 
 def _size_with(pod: Pod, key: str, probes: str) -> int:
     """Return the bytes of the pod's annotations, with these probes in place of any stored ones."""
-    after = pod.annotations | {key: probes}
+    after = pod.metadata.annotations | {key: probes}
     after.pop(keys.OLDER_PROBES if key == keys.PROBES else keys.PROBES, None)
     return len("".join([*after, *after.values()]).encode())

@@ -18,7 +18,7 @@ _Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _PortNumber: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 _PORT_NAME = re.compile(r"(?=.{1,15}\Z)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 _HEADER_NAME = re.compile(r"[-A-Za-z0-9]+")
-_GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
+_GO_ESCAPES = [(each, f"\\u{ord(each):04x}") for each in "<>&\u2028\u2029"]
 
 
 class BadProbe(ValueError):
@@ -97,9 +97,14 @@ def parse_probe(raw: bytes | msgspec.Raw) -> Probe:
         if isinstance(target.port, str) and not _PORT_NAME.fullmatch(target.port):
             raise BadProbe("its port is neither a number nor a valid port name")
     if http := probe.http_get:
-        if not all(_HEADER_NAME.fullmatch(header.name) for header in http.http_headers):
-            raise BadProbe("a header's name is not valid")
-        http = replace(http, path=http.path or "/", scheme=http.scheme or "HTTP")
+        for header in http.http_headers:
+            if not _HEADER_NAME.fullmatch(header.name):
+                raise BadProbe("a header's name is not valid")
+        if not (http.path and http.scheme):
+            http = replace(http, path=http.path or "/", scheme=http.scheme or "HTTP")
+    timed = probe.timeout_seconds and probe.period_seconds and probe.failure_threshold
+    if timed and probe.success_threshold and http is probe.http_get and not probe.grpc:
+        return probe  # As nearly always: the API server has filled in the defaults.
     return replace(
         probe,
         http_get=http,
@@ -112,7 +117,8 @@ def parse_probe(raw: bytes | msgspec.Raw) -> Probe:
 
 
 def has_stored_probes(pod: Pod) -> bool:
-    return keys.PROBES in pod.annotations or keys.OLDER_PROBES in pod.annotations
+    annotations = pod.metadata.annotations
+    return keys.PROBES in annotations or keys.OLDER_PROBES in annotations
 
 
 def stored_probes(pod: Pod) -> dict[str, msgspec.Raw]:
@@ -133,7 +139,9 @@ def stored_probes(pod: Pod) -> dict[str, msgspec.Raw]:
 def encode_probes(probes: dict[str, Probe | msgspec.Raw]) -> str:
     entries = [{"name": name, "livenessProbe": probe} for name, probe in probes.items()]
     text = msgspec.json.encode(entries).decode()
-    return _GO_ESCAPES.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    for character, escape in _GO_ESCAPES:
+        text = text.replace(character, escape)
+    return text
 
 
 def _summary(error: Exception) -> str:

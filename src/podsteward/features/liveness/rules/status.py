@@ -45,12 +45,12 @@ def status_of(
             "liveness", "Moved", f"the probe of {names} is moved; it is not running now"
         )
     if excluded:
-        summary = f"nothing runs the probe of {names}, as agents leave its namespace alone"
+        summary = "nothing runs the moved probes, as agents leave the namespace alone"
         return FeatureStatus(
             "liveness", "Unprobed", summary, ("its replacement",), None, "replace the pod"
         )
     if not agent_live:
-        summary, advice = f"nothing runs the probe of {names}", "run `podsteward check`"
+        summary, advice = "nothing runs the moved probes", "run `podsteward check`"
         summary += ", but for any backstop" if settings.backstop_seconds else ""
         return FeatureStatus(
             "liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice
@@ -62,6 +62,10 @@ def status_of(
     name, request = min(requests.items(), key=lambda each: each[1].since)
     grant = RestartGrant.read(pod, keys.GRANT_PREFIX + name)
     same = request.container_id == pod.running_id(name)
+    if same and grant and now < grant.expires and grant.container_id != request.container_id:
+        summary = f"{name} fails its probe again, after {counted(request.restarts or 1, 'restart')}"
+        wait = f"the slot of its last restart to end, at {timestamp(grant.expires)}"
+        return FeatureStatus("liveness", "Deferred", summary, (wait,), request.since)
     if (grant and now < grant.expires) or request.stopping(now) or not same:
         drains = same and grant and grant.drain_until and not traffic.withdrawn(pod)
         wait = "the drain" if drains else "the container to stop" if same else "a probe to pass"
