@@ -226,6 +226,27 @@ async def test_a_check_whose_pods_never_start_names_the_step_and_leaves_nothing(
     assert namespace is None or namespace.terminating
     await consul.holds("podsteward-mesh-check")
 
+    argv = [*PODSTEWARD, "check", "--mesh", "--only=leader"]
+    with subprocess.Popen(argv, env=sandbox.environment(), stdout=subprocess.DEVNULL) as check:
+        await until("its intention", lambda: consul.read("connect/intentions"))
+        await until("it to be listed", lambda: consul.entries("podsteward-mesh-check"))
+        check.terminate()
+        assert await asyncio.to_thread(check.wait) == 128 + signal.SIGTERM
+    assert await consul.read("connect/intentions") == []
+    await consul.holds("podsteward-mesh-check")
+
+
+async def test_a_name_in_two_namespaces_and_a_late_wish_to_be_closed_are_told(
+    steward, lab, other_lab, consul
+):
+    steward.run(mesh=consul.mesh)
+    first = await ready_pod(lab, "p", member(connect_service="twin"))
+    await consul.holds(lab.namespace, "p-twin")
+    await ready_pod(other_lab, "q", member(connect_service="twin"))
+    assert "calls are split" in (await event(other_lab, "NameShared", "q"))["note"]
+    await edit(lab.client, first, annotations={"podsteward.io/mesh-inbound": "closed"})
+    assert "replace it" in (await event(lab, "NotClosed", "p"))["note"]
+
 
 async def test_readiness_drives_health_even_while_consul_refuses_a_new_definition(
     steward, lab, consul

@@ -83,11 +83,14 @@ async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_
     await edit(lab.client, spoilt, annotations={keys.PAUSE: None})
 
     await until("the budget's refusal", lambda: refusals(lab, spoilt))
-    assert "2 restarts did not mend it" in (await event(lab, "Replacing", spoilt.name))["note"]
+    assert not await events(lab, "Replacing")
     await kubectl(sandbox, "delete", "-n", lab.namespace, "pdb/web")
+    assert "restarts did not mend it" in (await event(lab, "Replacing", spoilt.name))["note"]
     after = await lab.ready("web", 3, none_of={spoilt.uid})
     assert {pod.uid for pod in healthy} < {pod.uid for pod in after}
     assert await events(lab, "Draining", spoilt.name)
+    shown = (await command(sandbox, "explain", "-n", lab.namespace, "deploy/web")).stdout
+    assert f"Replacement of pod/{spoilt.name}" in shown and "probe failed: /data/spoilt" in shown
 
     for pod in down:  # Their command hangs.
         assert "siblings" in (await event(lab, "NotReplaced", pod.name))["note"]
@@ -103,6 +106,22 @@ async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_
     assert keys.PROBES in hung.annotations
     await spoil(sandbox, hung)
     await restarted(history, hung, 1)
+
+
+async def test_a_pod_that_no_longer_passes_its_startup_probe_is_replaced(
+    steward, agents, sandbox, lab
+):
+    steward.run_as_usual()
+    pod = spoilable(["true"])
+    pod["metadata"]["annotations"][keys.REPLACE_AFTER] = "1"
+    (container,) = pod["spec"]["containers"]
+    container["startupProbe"] = container["livenessProbe"] = container["livenessProbe"] | {
+        "timeoutSeconds": 3
+    }
+    await lab.deploy("web", pod, replicas=2)
+    spoilt, healthy = await lab.ready("web", 2)
+    await spoil(sandbox, spoilt)
+    assert healthy.uid in {each.uid for each in await lab.ready("web", 2, none_of={spoilt.uid})}
 
 
 async def refusals(lab, pod):

@@ -296,6 +296,7 @@ async def test_the_dataplane_has_one_flag_for_a_file_or_a_folder_of_cas(name):
         ),
         ({"proxy": "envoy", "envoyImage": "envoyproxy/envoy:v1.13.1"}, "is too old for"),
         ({"proxy": "envoy", "backend": "agent", "envoyImage": "envoy:v1.31.2"}, "xDS v2"),
+        ({"proxy": "envoy", "backend": "agent", "envoyImage": "envoy:distroless-v1.31.2"}, "v2"),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.2.0"}, "-graceful-port"),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.1.3"}, None),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.0"}, None),

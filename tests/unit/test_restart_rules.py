@@ -11,13 +11,14 @@ from podsteward.features.liveness import keys
 from podsteward.features.liveness.failures import Failing, FailureReporter
 from podsteward.features.liveness.rules.evidence import MAX_BYTES, evidence_in, log_entries
 from podsteward.features.liveness.rules.kubelet import NodePod, targets
+from podsteward.features.liveness.rules.orders import is_back, unready_first
 from podsteward.features.liveness.rules.replacement import (
     Replaced,
     next_replacement,
     unmended,
     why_kept,
 )
-from podsteward.features.liveness.rules.restart import RestartRequest
+from podsteward.features.liveness.rules.restart import RestartOrder, RestartRequest
 from tests.support.objects import NOW, admit, at, condition, owner, pod, view
 
 
@@ -86,6 +87,28 @@ def test_a_pod_is_unmended_when_it_fails_after_its_last_restart():
     assert [bool(unmended(replica("p", n))) for n in (None, 0, 1, 2, 3)] == [0, 0, 0, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("count", "state", "restarts"),
+    [(5, "waiting", None), (6, "waiting", None), (7, "running", None), (7, "waiting", 2)],
+)
+def test_a_container_that_no_longer_starts_is_unmended_too(count, state, restarts):
+    request = RestartRequest("p", "c://1", NOW, 1, stopping_until=NOW, restart_count=5)
+    annotations = {keys.REPLACE_AFTER: "2", keys.REQUEST_PREFIX + "app": request.encode()}
+    status = {"name": "app", "containerID": "c://2", "restartCount": count, "state": {state: {}}}
+    found = unmended(pod("p", annotations=annotations, status={"containerStatuses": [status]}))
+    assert (found and found.restarts) == restarts
+
+
+@pytest.mark.parametrize("was_ready", [True, False])
+def test_an_ordered_restart_waits_for_the_whole_pod_only_if_that_was_ready(was_ready):
+    new = {"containerID": "c://2", "state": {"running": {}}, "started": True}
+    statuses = [new | {"name": "app", "ready": True}, new | {"name": "worker"}]
+    half = pod("p", status={"containerStatuses": statuses})
+    assert is_back(half, "app", order := RestartOrder("p", "c://1", NOW, was_ready)) != was_ready
+    assert not is_back(half, "worker", order)
+    assert unready_first(half, ["app", "worker"]) == ["worker", "app"]
+
+
 WEB = pod("web", kind=Workload)
 
 
@@ -150,7 +173,10 @@ def test_a_node_is_named_only_for_pods_of_several_workloads_that_fail_nowhere_el
     reporter = FailureReporter(events := Mock())
     outage = failing("all", replica("x", 1), replica("y", 1))
     reporter.report("one", [failing("a", replica("a", 1)), failing("b", replica("b", 1, node="m"))])
-    reporter.report("two", [outage, failing("first", replica("f", 0))])
+    reporter.report(
+        "two",
+        [outage, failing("first", replica("f", 0)), failing("lone", replica("l", 1), replicas=1)],
+    )
     assert told(events) == [("all", "SharedOutage")]
     reporter.report("three", [failing("c", replica("c", 1))])
     assert told(events)[1:] == [("n", "FailingPodsShareNode")]

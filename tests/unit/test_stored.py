@@ -32,10 +32,10 @@ RECORDS = {
     Replacement: f'"others":2,"failure":"why","failed":{T}',
     Report: f'"started":{T},"until":{T},"node":"n","traffic":"quiet","trafficSeconds":1.5,"check":"why"',
     RestartRequest: f'"containerId":"containerd://1","since":{T},"seconds":30,"stoppingUntil":{T},'
-    '"failure":"why","period":10,"restarts":2,"ordered":true',
-    RestartOrder: f'"containerId":"containerd://1","until":{T}',
+    '"failure":"why","period":10,"restarts":2,"ordered":true,"restartCount":3',
+    RestartOrder: f'"containerId":"containerd://1","until":{T},"wasReady":false',
     RestartHistory: f'"containerId":"containerd://1","at":{T},"failures":[{{"at":{T},"output":"why"}}]',
-    Replaced: f'"pod":"uid","at":{T},"count":2',
+    Replaced: f'"pod":"uid","at":{T},"count":2,"name":"n","failures":[{{"at":{T},"output":"why"}}]',
     RestartGrant: f'"containerId":"containerd://1","expires":{T},"drainUntil":{T}',
     Registered: '"service":"api","id":"p-api"',
     Admission: f'"phase":"Inqueue","attempt":2,"admitted":{T},"released":{T},"rollingBack":true,'

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import AsyncIterator, Collection, Coroutine, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -64,7 +65,10 @@ class OpsCommands:
     def run(self, work: Coroutine[None, None, T]) -> T:
         logging.disable()  # What a role would log, a command says in its own words.
         with in_plain_words():
-            return asyncio.run(work)
+            try:
+                return asyncio.run(_until_terminated(work))
+            except asyncio.CancelledError:
+                raise SystemExit(128 + signal.SIGTERM) from None
 
     @asynccontextmanager
     async def _connected(
@@ -202,3 +206,11 @@ class OpsCommands:
             self._screen.recovery_steps(home.config.namespace, changed=True)
             return False
         return pre_delete or not report.failures
+
+
+async def _until_terminated(work: Coroutine[None, None, T]) -> T:
+    """Await `work`. SIGTERM cancels it as Ctrl-C does, so that it cleans up."""
+    task = asyncio.ensure_future(work)
+    with suppress(RuntimeError):  # Windows and other threads have no such handlers.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    return await task

@@ -156,6 +156,7 @@ class ContainerStatus(View, frozen=True):
     restart_count: int = 0
     resources: Resources | None = None
     allocated_resources: Amounts | None = None
+    ready: bool = False
 
 
 class PodStatus(View, frozen=True):

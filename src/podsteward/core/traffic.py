@@ -22,6 +22,9 @@ WITHDRAW_PREFIX = "withdraw.podsteward.io/"  # Keep this pod out of traffic; it 
 HOLD_PREFIX = "hold.podsteward.io/"  # Do not count this pod as drained yet.
 
 UNDER_WAY = "is under way and needs no retry"  # In the 429 that answers a DELETE which drains.
+AWAITS_REPLACEMENT = (
+    "stays in service until its replacement is available"  # In that for an eviction.
+)
 
 # Reasons on the gate's condition. They also tell our False from anybody else's.
 SERVING = "PodstewardServing"

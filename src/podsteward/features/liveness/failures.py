@@ -53,7 +53,9 @@ class FailureReporter:
                 if each.workload.uid not in before:
                     self._name_outage(namespace, each)
                 continue
-            for pod in (pod for pod in each.pods if _outlasted_a_restart(pod)):
+            # With no sibling that passes, a dependency is as likely as the node.
+            suspects = each.pods if each.replicas > len(each.pods) else ()
+            for pod in filter(_outlasted_a_restart, suspects):
                 name = f"{namespace}/{each.workload.kind.lower()}/{each.workload.name}"
                 on_nodes[pod.spec.node_name].add(name)
         if outages:

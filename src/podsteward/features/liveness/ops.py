@@ -13,7 +13,7 @@ from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents, lease_name
-from podsteward.features.liveness.history import last_restarts
+from podsteward.features.liveness.history import last_replacements, last_restarts
 from podsteward.features.liveness.rules.probe import has_stored_probes
 from podsteward.features.liveness.rules.restart import paused
 from podsteward.features.liveness.rules.risks import restart_storm
@@ -63,7 +63,8 @@ class LivenessExplainer(Explainer):
         return unmovable or super().leaves_uncovered(status)
 
     async def details(self, pods: Sequence[Pod]) -> list[Detail]:
-        return [each async for each in last_restarts(self._context.client, pods)]
+        sources = (last_replacements, last_restarts)
+        return [each for source in sources async for each in source(self._context.client, pods)]
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         context = self._context

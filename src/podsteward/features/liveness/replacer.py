@@ -4,11 +4,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from podsteward.core import traffic
 from podsteward.core.objects import Key, timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.text import counted
 from podsteward.core.verdict import Notice
+from podsteward.core.workload import Workload
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.declarations import REPLACEMENTS
 from podsteward.features.liveness.rules.replacement import (
@@ -18,9 +21,10 @@ from podsteward.features.liveness.rules.replacement import (
     unmended,
     why_kept,
 )
+from podsteward.features.liveness.rules.restart import RestartHistory, RestartRequest
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, NotFound
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import PODS, Resource
 from podsteward.runtime import clock, tally
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue
@@ -29,6 +33,7 @@ from podsteward.runtime.workloads import KINDS, Workloads
 
 _RETRY = timedelta(seconds=5)  # As kubectl drain does.
 _LONGEST_PERIOD_SECONDS = 3600
+_TAKEN_ON = (traffic.UNDER_WAY, traffic.AWAITS_REPLACEMENT)  # In a 429 from our own drain.
 
 
 @dataclass(slots=True)
@@ -37,6 +42,7 @@ class _Choice:
 
     due: datetime
     refused: bool = False  # Its last eviction was, so its restarts go on meanwhile.
+    accepted: bool = False  # It is gone, or drain has taken it on.
 
 
 class Replacer:
@@ -85,6 +91,11 @@ class Replacer:
             if (request := unmended(pod)) is None:
                 continue
             owner, waits = self._workloads.owner(pod), True
+            # A pod that is replaced first has left its ReplicaSet for its Deployment.
+            is_released = pod.controller is not None and pod.controller.kind == "Deployment"
+            if is_released or ((choice := self._chosen.get(pod.key)) and choice.accepted):
+                one_goes = True
+                continue
             why = obstacle(pod) or why_kept(pod, owner, siblings(), replicas)
             if owner and not why and (due := next_replacement(pod, owner, now=now)[1]) > now:
                 why = f"it is itself a replacement; it may go from {timestamp(due)}"
@@ -108,31 +119,41 @@ class Replacer:
             return None
         if now < choice.due:
             return choice.due
-        refused = False
         try:
-            record, _ = next_replacement(pod, owner, now=now)
-            if record != Replaced.read(owner, keys.REPLACED):
-                metadata = {"uid": owner.uid, "annotations": {keys.REPLACED: record.encode()}}
-                path = KINDS[pod.controller.kind].at(*owner.key)
-                await self._client.patch(path, {"metadata": metadata})
-                tally.count(pod.namespace, REPLACEMENTS)
-                note = (
-                    f"Pod {pod.name} on {pod.spec.node_name} is evicted, as "
-                    f"{counted(request.restarts, 'restart')} did not mend it: {request.failure}"
-                )
-                self._tell(pod, "Replacing", note)
-                notice = Notice("Replacing", note, warning=True)  # The pod's own go with it.
-                self._events.record(KINDS[pod.controller.kind], owner, notice)
             await self._client.create(PODS.at(*key, "eviction"), _eviction(pod))
+            refused = False
         except NotFound:
             return None
         except ApiError as error:
-            if refused := traffic.UNDER_WAY not in str(error):
+            if refused := not any(each in str(error) for each in _TAKEN_ON):
                 self._tell(pod, "NotReplaced", f"Its eviction is refused, and retried: {error}")
+        if not (refused or choice.accepted):
+            await self._record(pod, KINDS[pod.controller.kind], owner, request)
+        choice.accepted = not refused
         if choice.refused != refused:
             choice.refused = refused
             self._wake(pod.namespace)
         return clock.now() + _RETRY
+
+    async def _record(
+        self, pod: Pod, kind: Resource, owner: Workload, request: RestartRequest
+    ) -> None:
+        """Leave on the owner what would else go with the pod."""
+        record, _ = next_replacement(pod, owner, now=clock.now())
+        if record == Replaced.read(owner, keys.REPLACED):
+            return
+        histories = RestartHistory.read_all(pod, keys.HISTORY_PREFIX).values()
+        last = max(histories, key=lambda each: each.at, default=None)
+        record = replace(record, name=pod.name, failures=last.failures if last else ())
+        metadata = {"uid": owner.uid, "annotations": {keys.REPLACED: record.encode()}}
+        await self._client.patch(kind.at(*owner.key), {"metadata": metadata})
+        tally.count(pod.namespace, REPLACEMENTS)
+        note = (
+            f"Pod {pod.name} on {pod.spec.node_name} is evicted, as "
+            f"{counted(request.restarts, 'restart')} did not mend it: {request.failure}"
+        )
+        self._tell(pod, "Replacing", note)
+        self._events.record(kind, owner, Notice("Replacing", note, warning=True))
 
     def _tell(self, pod: Pod, reason: str, note: str) -> None:
         self._events.record(PODS, pod, Notice(reason, note, warning=True), once=True)

@@ -17,6 +17,7 @@ from podsteward.features.liveness.rules.orders import (
     WAITING,
     is_back,
     progress_of,
+    unready_first,
     why_never_restartable,
 )
 from podsteward.features.liveness.rules.restart import RestartOrder, paused
@@ -43,6 +44,7 @@ class Restarter:
         """`seconds` is how long each container may wait for its turn, and then take to be back."""
         self._context, self._client = context, context.client
         self._patience, self._say = timedelta(seconds=seconds), say
+        self._skipped: list[str] = []
 
     async def run(self, pods: Sequence[Pod], containers: Sequence[str]) -> None:
         """Restart the named containers of each pod, or else all but its sidecars."""
@@ -55,7 +57,8 @@ class Restarter:
             while waiting and not failures:
                 pod = waiting.pop(0)
                 try:
-                    for name in containers or [each.name for each in pod.spec.containers]:
+                    names = containers or [each.name for each in pod.spec.containers]
+                    for name in unready_first(pod, names):
                         await self._restart(pod, name)
                 except RestartFailed as failure:
                     failures.append(str(failure))
@@ -64,6 +67,8 @@ class Restarter:
         if failures:
             rest = f"; {counted(len(waiting), 'pod')} left as before" if waiting else ""
             raise RestartFailed("; ".join(failures) + rest)
+        if self._skipped:
+            raise RestartFailed(f"{some_of(self._skipped)} did not run; see `podsteward explain`")
 
     async def _checked(self, pods: Sequence[Pod], containers: Sequence[str]) -> list[Pod]:
         """Return the pods with their namespace's settings. Raise if one could not be restarted."""
@@ -94,10 +99,11 @@ class Restarter:
         subject, key = f"pod/{chosen.name} {name}", keys.ORDER_PREFIX + name
         pod = await self._read(chosen)
         if pod is None or not (running := pod.running_id(name)):
+            self._skipped += [subject] if pod else []
             return self._say(f"{subject}: skipped, as it does not run")
         order = RestartOrder.read(pod, key)
         if not (order and clock.now() < order.until):  # Else somebody's is under way.
-            order = RestartOrder(pod.uid, running, clock.now() + self._patience)
+            order = RestartOrder(pod.uid, running, clock.now() + self._patience, pod.ready)
             metadata = {"uid": pod.uid, "annotations": {key: order.encode()}}
             await self._client.patch(PODS.at(*pod.key), {"metadata": metadata})
         told, deadline = "", order.until + self._patience
@@ -105,8 +111,8 @@ class Restarter:
             now, stands = clock.now(), key in pod.annotations
             stopped = pod.running_id(name) != order.container_id
             # The agent removes the order with the slot, for which the next one would wait.
-            if is_back(pod, name, order.container_id) and (not stands or now > deadline):
-                return self._say(f"{subject}: restarted, and Ready")
+            if is_back(pod, name, order) and (not stands or now > deadline):
+                return self._say(f"{subject}: restarted{', and Ready' if pod.ready else ''}")
             step = progress_of(pod, name, order, now=now)
             if not stopped and (not stands or (now > order.until and step != "stops")):
                 hint = "see `podsteward status`" if told == WAITING else "run `podsteward check`"

@@ -9,6 +9,7 @@ from prometheus_client import Gauge
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
+from podsteward.features.mesh import keys
 from podsteward.features.mesh.backends import Site, site_at
 from podsteward.features.mesh.consul import Consul, ConsulError
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
@@ -53,6 +54,10 @@ class MeshController:
         self._settings, self._events, self._pods, self._services = settings, events, pods, services
         self._by_site = pods.index(self._place)
         self._by_namespace = pods.index(lambda pod: pod.namespace if self._place(pod) else None)
+        self._serving = pods.index(self._serves_as)
+        self._serving_in = pods.index(
+            lambda p: (name := self._serves_as(p)) and f"{p.namespace}/{name}"
+        )
         self._lookup = PodLookup(settings, client, pods)
         self._orphans = OrphanCollector(consul, cluster, self._lookup.is_gone)
         self._report = Report(client, home, every=settings.sweep_seconds)
@@ -63,7 +68,7 @@ class MeshController:
             client=client,
             events=events,
             services=services.index(lambda service: service.namespace),
-            serving=pods.index(self._serves_as),
+            serving=self._serving,
             orphans=self._orphans,
         )
         self._sites: WorkQueue[Site] = WorkQueue("mesh", self._reconcile, workers=WORKERS)
@@ -109,6 +114,16 @@ class MeshController:
         if new and stays and (old is None or _facts(old) != _facts(new)):
             self._news.setdefault(self._site(new), set()).add(new.key)
             self._sites.add(self._site(new))
+        if new and (name := self._serves_as(new)) and not (old and self._serves_as(old)):
+            self._warn_if_shared(new, name)
+
+    def _warn_if_shared(self, pod: Pod, name: str) -> None:
+        if len(self._serving[name]) > len(self._serving_in[f"{pod.namespace}/{name}"]):
+            note = (
+                f"Pods of another namespace are {name} in Consul too, so calls are split between "
+                f"the namespaces; give one of them another name by {keys.PREFIX}connect-service"
+            )
+            self._events.record(PODS, pod, Notice("NameShared", note, warning=True), once=True)
 
     def _is_ready_agent(self, pod: Pod) -> bool:
         return (

@@ -50,6 +50,8 @@ KEYS = (
 EVENTS = (
     Reason("NotRegistered", "The pod has no name in Consul, and the note says why"),
     Reason("NotRenamed", "The pod keeps the name that its proxy started with"),
+    Reason("NotClosed", "The pod asks to be closed, but it started open"),
+    Reason("NameShared", "Pods of another namespace have its name in Consul, and share its calls"),
     Reason("SeveralServices", "More than one Service selects the pod, and one was chosen"),
     Reason("BadConsulAnnotation", "An edit is not valid, so Consul is not updated"),
     Reason("ConsulUnavailable", "Consul did not answer, or with 429 or 5xx; the write is retried"),

@@ -9,7 +9,9 @@ TESTED_CONSUL, ITS_ENVOY = "hashicorp/consul:1.7.3", "envoyproxy/envoy:v1.13.1"
 # These two are of the same release of Consul as the default dataplane.
 AGENTLESS_CONSUL, AGENTLESS_ENVOY = "hashicorp/consul:1.20", "envoyproxy/envoy:v1.31.2"
 
-_TAG = re.compile(r"[^@]*:v?([0-9]{1,4})\.([0-9]{1,4})(?:\.([0-9]{1,4}))?(-[^@/]*)?(@.*)?")
+_TAG = re.compile(
+    r"[^@]*:(?:[a-z]+-)*v?([0-9]{1,4})\.([0-9]{1,4})(?:\.([0-9]{1,4}))?(-[^@/]*)?(@.*)?"
+)
 _LATEST_PATCH = 9999
 # The repository's name must say what it holds. A user's own build may have any numbering.
 _NAMED = r"(.*/)?{}(-enterprise|-fips|-alpine|-distroless|-enterprise-fips)?:"

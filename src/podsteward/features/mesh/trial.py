@@ -22,6 +22,7 @@ from podsteward.runtime.feature import Context, Finding, logs_command
 
 NAMESPACE = "podsteward-mesh-check"  # Fixed, so that a user can allow it or prepare it.
 
+_OURS = {"app.kubernetes.io/managed-by": "podsteward"}
 _POLL_SECONDS = 0.5
 _CALL_SECONDS = 45  # Both proxies run by then, so only Consul's news is awaited.
 
@@ -159,10 +160,19 @@ class _Trial:
                 remedy = f"see why with `kubectl describe namespace {NAMESPACE}`"
                 raise _Failed(f"the namespace {NAMESPACE} is still being deleted", remedy)
             await asyncio.sleep(_POLL_SECONDS)
-        with suppress(Conflict):
-            if not found:
-                await self._client.create(NAMESPACES.at(), NAMESPACES.manifest({"name": NAMESPACE}))
-                self.undo.push_async_callback(self._delete, path)
+        if found is None:
+            with suppress(Conflict):
+                metadata = {"name": NAMESPACE, "labels": _OURS}
+                await self._client.create(NAMESPACES.at(), NAMESPACES.manifest(metadata))
+        if found is None or _OURS.items() <= found.labels.items():
+            self.undo.push_async_callback(self._close_namespace)
+
+    async def _close_namespace(self) -> None:
+        """Delete the namespace, unless another run has pods there. The last run deletes it."""
+        with suppress(ApiError):
+            if any(pod.active for pod in await self._client.list_all(PODS.at(NAMESPACE), TrialPod)):
+                return
+        await self._delete(NAMESPACES.at(name=NAMESPACE))
 
     async def _create(self, kind: Resource, body: Json) -> Json:
         name = body["metadata"]["name"]

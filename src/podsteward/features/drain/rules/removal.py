@@ -176,7 +176,7 @@ def _refusal(
 
 def awaiting_replacement(pod: Pod, mark: Mark) -> Deny:
     message = (
-        f"pod {pod.name} stays in service until its replacement is available, which may take "
+        f"pod {pod.name} {traffic.AWAITS_REPLACEMENT}, which may take "
         f"until {timestamp(mark.deadline)}; retry later"
     )
     return Deny("Replacing", message, code=429)

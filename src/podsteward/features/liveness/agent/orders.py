@@ -47,9 +47,7 @@ class OrderedRestart:
     async def run(self) -> None:
         try:
             if ends := await self._stop():
-                while clock.now() < ends and not is_back(
-                    self._pod, self._name, self._order.container_id
-                ):
+                while clock.now() < ends and not is_back(self._pod, self._name, self._order):
                     await self._wait()
         except Exception:  # One pod's oddity must not end the probing of the others.
             log.fault("a restart crashed", object="/".join(self._pod.key))

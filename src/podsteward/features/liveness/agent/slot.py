@@ -76,8 +76,19 @@ class Slot:
         restarts = last.restarts + (last.stopping_until is not None) if last else 0
         failure = self.failures[-1].output if self.failures else ""
         period = max(target.probe.period_seconds, target.probe.timeout_seconds)
+        status = pod.container_status(target.name)
+        count = status.restart_count if status and status.container_id == container_id else None
         return RestartRequest(
-            pod.uid, container_id, clock.now(), seconds, None, failure, period, restarts
+            pod.uid,
+            container_id,
+            clock.now(),
+            seconds,
+            None,
+            failure,
+            period,
+            restarts,
+            False,
+            count,
         )
 
     async def ask(self, pod: Pod, container_id: str) -> bool:

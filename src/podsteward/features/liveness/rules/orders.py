@@ -1,5 +1,6 @@
 """Restarts that a user has ordered: which containers can have one, and how far each has come."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from podsteward.core import traffic
@@ -24,11 +25,18 @@ def why_never_restartable(pod: Pod, name: str) -> str:
     return ""
 
 
-def is_back(pod: Pod, name: str, stopped_id: str) -> bool:
-    """Return whether a new container runs, and the pod takes traffic again."""
+def is_back(pod: Pod, name: str, order: RestartOrder) -> bool:
+    """Return whether a new container is ready, and the pod takes traffic again if it did before."""
     status = pod.container_status(name)
-    renewed = pod.running_id(name) not in (None, stopped_id) and bool(status and status.started)
-    return renewed and pod.ready and not traffic.closed_by_us(pod)
+    renewed = pod.running_id(name) not in (None, order.container_id)
+    if not (renewed and status and status.started and status.ready):
+        return False
+    return not order.was_ready or (pod.ready and not traffic.closed_by_us(pod))
+
+
+def unready_first(pod: Pod, names: Iterable[str]) -> list[str]:
+    """Order some containers for their restarts. A ready one may depend on the others."""
+    return sorted(names, key=lambda name: bool((s := pod.container_status(name)) and s.ready))
 
 
 def progress_of(pod: Pod, name: str, order: RestartOrder, *, now: datetime) -> str:

@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from podsteward.core.objects import Record, Time
 from podsteward.core.pod import Pod
 from podsteward.core.text import quoted, whole_number
 from podsteward.core.workload import Workload
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.rules.restart import RestartRequest, failure_of
+from podsteward.features.liveness.rules.restart import Failure, RestartRequest, failure_of
 
 FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=5), timedelta(hours=6)
 MAX_RESTARTS = 1000
@@ -17,11 +19,13 @@ _RECREATING = ("ReplicaSet", "StatefulSet", "DaemonSet")
 
 
 class Replaced(Record, frozen=True):
-    """Replaced is the last replacement of one of an owner's pods. It is written before the eviction."""
+    """Replaced is the last replacement of one of an owner's pods."""
 
     pod: str  # Its UID.
     at: Time
     count: int = 1  # In a row: each but the first was of a pod that came after the one before.
+    name: str = ""  # The pod's, with its probe's last failures, for `explain`.
+    failures: tuple[Failure, ...] = ()
 
     @property
     def backoff(self) -> timedelta:
@@ -55,7 +59,21 @@ def unmended(pod: Pod) -> RestartRequest | None:
         waits = request.container_id == pod.running_id(name) and request.stopping_until is None
         if most and waits and request.restarts >= most:
             return request
+        if most and (restarts := _restarts_in_loop(pod, name, request)) >= most:
+            return replace(request, restarts=restarts)
     return None
+
+
+def _restarts_in_loop(pod: Pod, name: str, request: RestartRequest) -> int:
+    """Count the restarts of a container whose later runs end before we probe them. Else 0.
+
+    It crashes, or fails its startup probe, and so never asks for another restart.
+    """
+    status = pod.container_status(name)
+    if status is None or status.state.running or request.restart_count is None:
+        return 0
+    later = status.restart_count - request.restart_count
+    return request.restarts + later if later > 0 else 0
 
 
 def why_kept(pod: Pod, owner: Workload | None, siblings: Collection[Pod], replicas: int) -> str:

@@ -26,6 +26,7 @@ class RestartRequest(Record, frozen=True):
     period: int = 0  # Seconds between two probes.
     restarts: int = 0  # How many came before it, with no passed probe since the first.
     ordered: bool = False  # A user wants it, and nothing has failed.
+    restart_count: int | None = None  # The kubelet's, for this container.
 
     def stopping(self, now: datetime) -> bool:
         return self.stopping_until is not None and now < self.stopping_until
@@ -43,6 +44,7 @@ class RestartOrder(Record, frozen=True):
 
     container_id: str
     until: Time  # It is dropped unless the stop has begun by then.
+    was_ready: bool = True  # If the pod was not, the restart of one container may not make it so.
 
 
 class Failure(View, frozen=True):

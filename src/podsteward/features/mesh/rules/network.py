@@ -17,7 +17,10 @@ def check_network(pod: Draft, member: Member, namespace_labels: Mapping[str, str
     """Refuse a pod that cannot have the packet rules that it needs, and return any warnings."""
     if member.closed:
         need = f"{keys.INBOUND}: closed takes an init container with NET_ADMIN"
-        remedy = f"remove it and admit only port {keys.PROXY_PORT} by a NetworkPolicy"
+        remedy = (
+            f"remove it and admit only port {keys.PROXY_PORT} by a NetworkPolicy (and the next port "
+            "for each further service)"
+        )
     else:
         assert member.clash
         need = (
@@ -52,7 +55,8 @@ def check_reserved_ports(pod: Draft, members: Sequence[Member]) -> None:
     reserved = {each.proxy_port for each in members}
     reserved |= {probe_relay.PORT} if members[0].closed else set()
     reserved |= {keys.REDIRECT_PORT} if members[0].redirected else set()
-    for container in pod.spec.containers:
+    sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
+    for container in (*pod.spec.containers, *sidecars):
         for port in container.ports:
             if port.container_port in reserved:
                 raise Unsupported(

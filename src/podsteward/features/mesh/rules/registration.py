@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from podsteward.core import probe_relay
 from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
@@ -18,6 +19,7 @@ from podsteward.features.mesh.rules.annotations import (
 from podsteward.features.mesh.rules.entries import CLUSTER_META, DIGEST_META, Entry, Registrations
 from podsteward.features.mesh.rules.member import (
     Member,
+    has_init_container,
     injected_by_us,
     namespace_allowed,
     read_members,
@@ -111,6 +113,9 @@ def plan_entries(
         service = next((each for each in services if each.name == naming.kubernetes_service), None)
         virtual = service.address_of(pod, member.port) if service else None
         pairs.append(_define(pod, member, identity, naming, virtual, settings, cluster))
+    if members[0].closed and not has_init_container(pod, probe_relay.CONTAINER):
+        note = f"The pod is open, as it started without {keys.INBOUND}; replace it"
+        notice = Notice("NotClosed", note, warning=True)
     wanted = {fields["ID"] for pair in pairs for fields in (pair.service, pair.proxy)}
     stale = (each for each in own if each.id not in wanted)
     return Plan(proxies_first(stale), pairs[0], notice, tuple(pairs[1:]))
