@@ -33,8 +33,7 @@ def of(app, matches=lambda pod: True):
 
 async def unsettled(lab, churn):
     """Say what is stranded, stray or missing."""
-    pods = [pod for pod in await lab.pods() if not pod.finished]
-    wanted = dict(VICTIMS)
+    pods, wanted = await lab.pods(), dict(VICTIMS)
     for each in await lab.client.list_all(DEPLOYMENTS.at(lab.namespace), dict):
         wanted[each["metadata"]["name"]] = each["spec"]["replicas"]
     faults = [
@@ -112,6 +111,7 @@ async def test_chaos(sandbox, release, lab, history, consul):
     left = []
 
     async def settled():
+        await churn.finish_spoiling()
         left[:] = await unsettled(lab, churn)
         return not left
 

@@ -125,7 +125,7 @@ async def assert_closed(lab, sandbox, pod):
     ],
     ids=["agent", "catalog"],
 )
-async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, setting):
+async def test_mtls_intentions_a_job_and_a_rollout(steward, agents, sandbox, lab, setting):
     sandbox.load_mesh_images()
     async with setting(steward, sandbox, lab) as consul:
         for name in ("api", "shop", "report", "admin"):
@@ -138,7 +138,6 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, sandbox, lab, settin
         )
         await service(lab, "admin", "api")
         await lab.expose("api")
-        steward.agents()
         await lab.deploy(
             "api", closed_server(), replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
         )

@@ -12,10 +12,8 @@ from tests.support.api import DRAINED, PROBED, delete_once, evict, kubectl, scal
 
 # By app. Only the label on the namespace covers `plain`, and `single` is replaced first.
 REPLICAS = {"steady": 3, "churned": 2, "plain": 2, "single": 1, "spoilable": 3}
-VICTIMS = {
-    "low": 2,
-    "lower": 2,
-}  # A Job is suspended at once, and a Deployment loses pod after pod.
+# A Job is suspended at once, and a Deployment loses pod after pod.
+VICTIMS = {"low": 2, "lower": 2}
 GANG = {"scheduling.volcano.sh/group-min-member": "2"}
 ONE_GPU = {"limits": {GPU: "1"}}
 
@@ -27,7 +25,7 @@ class Churn:
         self.sandbox, self.lab, self.chance, self.long = sandbox, lab, chance, long
         self.place, self.dependency = (sandbox.layout.host, 9099), None
         self.replicas, self.asked, self.jobs, self.labelled = 2, Counter(), 0, False
-        self.unspoilt, self.spoilt = [], set()
+        self.unspoilt, self.spoilt, self._touched = [], set(), set()
 
     async def prepare(self):
         lab = self.lab
@@ -114,12 +112,17 @@ class Churn:
         pods = await self.lab.pods("spoilable")
         due = not self.long or self.chance.random() < 0.2  # So that the three last the long run.
         if due and self.unspoilt and not any(pod.uid in self.spoilt for pod in pods):
-            pod = self.unspoilt[0]
-            touch = ("exec", "-n", pod.namespace, pod.name, "--", "touch", "/data/spoilt")
-            self.asked["spoilable"] = len(self.spoilt) + 1
-            done = await kubectl(self.sandbox, *touch, check=False)
-            if not done.returncode or pod.uid not in {each.uid for each in pods}:
-                self.spoilt.add(self.unspoilt.pop(0).uid)
+            self.spoilt.add(self.unspoilt.pop(0).uid)
+            self.asked["spoilable"] += 1
+        await self.finish_spoiling()
+
+    async def finish_spoiling(self):
+        """An exec that a fault cuts off may have worked or not, so it is repeated."""
+        for pod in await self.lab.pods("spoilable"):
+            if pod.uid in self.spoilt - self._touched:
+                touch = ("exec", "-n", pod.namespace, pod.name, "--", "touch", "/data/spoilt")
+                if not (await kubectl(self.sandbox, *touch, check=False)).returncode:
+                    self._touched.add(pod.uid)
 
     async def relabel(self):
         """Take the namespace's opt-ins off now and then, and put them back."""

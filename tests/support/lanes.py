@@ -17,7 +17,7 @@ from podsteward.sandbox.cluster import Sandbox
 
 KUBERNETES = os.environ.get("KUBERNETES", "")  # As in `make test KUBERNETES=1.30`.
 _FOLDER = "PODSTEWARD_TEST_RUN"  # The workers inherit it.
-_owned = set()  # What the running test has to itself.
+_owned, _used = set(), set()  # What the running test has to itself, and what it has locked at all.
 
 
 def pytest_configure(config):
@@ -54,6 +54,8 @@ def pytest_runtest_protocol(item):
     with ExitStack() as locks:
         for name in (name for name, used in uses.items() if used or name == _alone(item)):
             locks.enter_context(locked(name, shared=name != _alone(item)))
+            _used.add(name)
+        locks.callback(_used.clear)
         _owned.add(_alone(item))
         locks.callback(_owned.clear)
         return (yield)
@@ -61,6 +63,10 @@ def pytest_runtest_protocol(item):
 
 def owns(what):
     return bool(_owned & {what, "cluster"})
+
+
+def uses(what):
+    return what in _used or owns(what)
 
 
 @contextmanager

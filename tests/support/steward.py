@@ -61,6 +61,9 @@ class Steward:
             self.agent(node, **config)
 
     def agent(self, node, **config):
+        # Else it could start an agent that another worker's test has just stopped.
+        assert self.usual is None or lanes.uses("agents"), "ask for the fixture `agents`"
+
         def start(*flags):
             stewards.start_agent(self.sandbox, node, config, *flags)
 
