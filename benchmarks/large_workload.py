@@ -15,19 +15,20 @@ from tests.support.api import DRAINED, LISTED, metric, scale
 from tests.support.steward import free_port
 
 SIZES, ENDPOINTS = (500, 5000), 1000
-_UNLIMITED = ("--kube-api-qps=1000", "--kube-api-burst=1000")
+# As in a large cluster. With no limits, two cores would be too few for the API server.
+_THEIR_RATE, _OUR_RATE = ("--kube-api-qps=50", "--kube-api-burst=50"), "--kube-api-qps=200"
 
 
 @asynccontextmanager
 async def _installed(lab, steward):
-    """Give the block the pods. Rate limits are raised, or most of the time would be spent waiting."""
+    """Give the block the pods."""
     sandbox = steward.sandbox
     sandbox.daemons.kill("controller-manager")
     manager = control_plane.controller_manager(sandbox.layout)
-    sandbox.spawn("controller-manager", [*manager, *_UNLIMITED])
+    sandbox.spawn("controller-manager", [*manager, *_THEIR_RATE])
     pods = Informer(lab.client, PODS, Pod, namespace=lab.namespace)
     async with steward.webhook_alone(lab.client), running(pods.run):
-        flags = (_UNLIMITED[0], "--metrics-listen", f"127.0.0.1:{free_port()}")
+        flags = (_OUR_RATE, "--metrics-listen", f"127.0.0.1:{free_port()}")
         stewards.start_role(
             sandbox, "podsteward-controller", "controller", *flags, config={}, until="leading"
         )
@@ -69,6 +70,8 @@ async def scale_down(lab, steward):
             print(
                 f"  {size:,} pods: {costs[-1]:.1f} s of CPU in {took:.0f} s; {refusals:.0f} refusals"
             )
+        undrained = await _decisions(steward, reason="MarkFailed")
+    print(f"  {undrained:.0f} pods were let go with no drain")
     print(f"  ten times the pods: {costs[1] / costs[0]:.1f} times the CPU")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import uuid
+from datetime import timedelta
 
 from benchmarks.caller import REVIEWS
 from podsteward.core import traffic
@@ -35,7 +36,7 @@ def _template(n):
 
 
 def _status(n, spec):
-    now = timestamp(clock.now())
+    now = timestamp(clock.now() - timedelta(seconds=n))  # No two pods started at once.
     kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
     conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds]
     conditions.append(conditions[0] | {"type": traffic.GATE, "reason": traffic.SERVING})

@@ -26,6 +26,8 @@ def test_equal_parts_become_one_and_no_pod_changes(monkeypatch):
     assert pods == [view(Pod, each) for each in written]
     assert one.spec.containers is two.spec.containers and one.labels is two.labels
     assert one.labels["team"] is odd.labels["team"]
+    assert one.spec.tolerations is odd.spec.tolerations != ()
+    assert one.status.conditions is odd.status.conditions
 
     monkeypatch.setattr(sharing, "hash", lambda _: 0, raising=False)  # Every key collides.
     table = Sharing()
@@ -35,8 +37,9 @@ def test_equal_parts_become_one_and_no_pod_changes(monkeypatch):
 
 
 def test_a_pod_that_changes_goes_on_sharing_and_the_table_stays_small():
-    table, old = Sharing(), view(Pod, replica("a"))
+    table, old, other = Sharing(), view(Pod, replica("a")), view(Pod, replica("b"))
     table.compact(old)
+    table.compact(other)
     first, *rest = (
         view(Pod, {"metadata": {"annotations": {"a": str(n) * 20_000}}}) for n in range(99)
     )
@@ -44,4 +47,5 @@ def test_a_pod_that_changes_goes_on_sharing_and_the_table_stays_small():
         table.compact(each)
     table.compact(new := view(Pod, replica("a")), old)
     table.compact(twin := view(Pod, {"metadata": {"annotations": dict(first.annotations)}}))
-    assert new.spec.containers is old.spec.containers and twin.annotations is not first.annotations
+    assert new.spec.containers is other.spec.containers and new.labels is other.labels
+    assert twin.annotations is not first.annotations

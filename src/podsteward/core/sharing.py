@@ -29,6 +29,7 @@ class Sharing:
         self._parts: dict[object, Any] = {}
         self._bytes = 0
         self._has_forgotten = False
+        self._reminding = False
 
     def compact(self, fresh: Object, previous: Object | None = None) -> None:
         """Swap parts for their equals, in place.
@@ -40,7 +41,9 @@ class Sharing:
             self._parts, self._bytes = {}, 0
             self._has_forgotten = True
         if previous and self._has_forgotten:
+            self._reminding = True
             self._share(previous)
+        self._reminding = False
         self._share(fresh)
 
     def _share(self, fresh: Object) -> None:
@@ -52,22 +55,17 @@ class Sharing:
             self._fields(fresh.spec.template, "spec")
 
     def _metadata(self, metadata: Metadata) -> None:
-        self._fields(metadata, "namespace", "generate_name", "owner_references")
-        for name in ("labels", "annotations"):
-            own = getattr(metadata, name)
-            if (shared := self._part(own)) is own:  # It has no twin, but its values may.
-                own.update({key: self._part(value) for key, value in own.items()})
-            force_setattr(metadata, name, shared)
+        self._fields(metadata, "namespace", "generate_name", "creation_timestamp")
+        self._fields(metadata, "owner_references", "labels", "annotations")
 
     def _pod(self, pod: Pod) -> None:
         node = self._part(pod.spec.node_name)
         anywhere = self._part(replace(pod.spec, node_name=""))
         force_setattr(pod, "spec", replace(anywhere, node_name=node))
-        self._fields(pod.status, "phase", "host_ip", "resources", "allocated_resources")
-        for condition in pod.status.conditions:
-            self._fields(condition, "type", "status", "reason", "last_transition_time")
-        for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
-            self._fields(status, "name", "resources", "allocated_resources")
+        status = pod.status
+        self._fields(status, "phase", "host_ip", "resources", "allocated_resources", "conditions")
+        for each in (*status.container_statuses, *status.init_container_statuses):
+            self._fields(each, "name", "state", "resources", "allocated_resources")
 
     def _fields(self, holder: msgspec.Struct, *names: str) -> None:
         for name in names:
@@ -75,13 +73,30 @@ class Sharing:
                 force_setattr(holder, name, self._part(value))
 
     def _part(self, value: T) -> T:
+        """Return an equal that we have seen, or else the value with its own parts shared."""
         key: object = value
         if isinstance(value, str | datetime):
             size = len(value) if isinstance(value, str) else 0
         else:
             key, size = hash(text := _ENCODE(value)), len(text)
         known: T | None = self._parts.get(key)
-        if known is None:
-            self._parts[key] = value
-            self._bytes += size + 100  # And what Python needs for the entry.
-        return known if known is not None and known == value else value
+        if known is not None:
+            return known if known == value else value
+        # To rebuild what a cached object holds would part it from its twins.
+        shared: T = value if self._reminding else self._within(value)
+        self._parts[key] = shared
+        self._bytes += size + 100  # And what Python needs for the entry.
+        return shared
+
+    def _within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._part(key): self._any(each) for key, each in value.items()}
+        if isinstance(value, tuple):
+            return tuple(map(self._any, value))
+        if isinstance(value, msgspec.Struct):
+            for name in value.__struct_fields__:
+                force_setattr(value, name, self._any(getattr(value, name)))
+        return value
+
+    def _any(self, value: T) -> T:
+        return self._part(value) if value and not isinstance(value, int | float) else value
