@@ -10,6 +10,7 @@ from podsteward.kube.resources import (
     DEPLOYMENTS,
     JOBS,
     NODES,
+    PODS,
     REPLICA_SETS,
     STATEFUL_SETS,
 )
@@ -53,6 +54,27 @@ async def test_an_edit_to_the_template_of_a_waiting_gang_takes_effect(lab, fleet
     smaller = {"containers": fleet.member("web", 2)["spec"]["containers"]}
     await lab.client.patch(kind.at(lab.namespace, "web"), {"spec": {"template": {"spec": smaller}}})
     await lab.ready("web", 2)
+
+
+async def test_the_last_pod_of_a_job_that_makes_no_more_is_not_held_for_ever(lab, fleet):
+    """A member that passed while the webhook was down may succeed before its group exists."""
+    await gang_job(fleet, "queue", 3, job={"parallelism": 2, "completions": None})
+    await state(lab, "job/queue", "Pending")
+
+    async def both():
+        return len(pods := await lab.pods("queue")) == 2 and pods
+
+    async def counted():
+        return (await job_status(lab, "queue")).get("succeeded")
+
+    first, last = await until("both pods", both)
+    await lab.client.patch(PODS.at(*first.key, "status"), {"status": {"phase": "Succeeded"}})
+    await until("the Job to count it", counted)
+    await lab.client.delete(POD_GROUPS.at(lab.namespace))
+    await fleet.add(1)
+    await until(
+        "the last pod to run", lambda: any(p.uid == last.uid and p.ready for p in fleet.pods)
+    )
 
 
 async def test_a_suspended_jobs_edit_takes_effect_when_it_is_resumed(lab, fleet):

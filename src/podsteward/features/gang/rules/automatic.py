@@ -27,7 +27,7 @@ def automatic_group(
     A template counts, as refused pods never exist.
     """
     active = [pod for pod in pods if pod.active]
-    if owners and owners[0].wants:
+    if owners and (owners[0].wants or (active and owners[0].winding_down)):
         kind, workload = owners[0].kind, owners[0].workload
         source = Pod(workload.spec.template.metadata, workload.spec.template.spec)
         api_version = "batch/v1" if kind == "Job" else "apps/v1"

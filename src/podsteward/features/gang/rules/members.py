@@ -100,6 +100,9 @@ class Members:
     def _all_places(self) -> Counter[str]:
         places = Counter(self.group.min_task_member)
         places[_ANY_TASK] += self.group.min_member - places.total()
+        if self.active and self.owners and all(owner.winding_down for owner in self.owners):
+            # No more can come, as when a member passed while the webhook was down, and succeeded.
+            return Counter({_ANY_TASK: min(places.total(), self.succeeded + len(self.active))})
         return places
 
     @cached_property

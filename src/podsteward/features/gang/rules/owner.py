@@ -45,6 +45,16 @@ class Owner:
         return status.desired_number_scheduled if self.kind == "DaemonSet" else spec.replicas or 0
 
     @property
+    def winding_down(self) -> bool:
+        """Return whether it is a Job that lets its pods finish, and will never make another.
+
+        A Job with no `completions` does so once any of its pods has succeeded.
+        """
+        spec, status = self.workload.spec, self.workload.status
+        stopped = self.finished or spec.suspend
+        return spec.completions is None and status.succeeded > 0 and not stopped
+
+    @property
     def one_at_a_time(self) -> bool:
         return self.kind == "StatefulSet" and self.workload.spec.pod_management_policy != "Parallel"
 
