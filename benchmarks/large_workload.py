@@ -75,19 +75,26 @@ async def scale_down(lab, steward):
     print(f"  ten times the pods: {costs[1] / costs[0]:.1f} times the CPU")
 
 
+async def _roll(lab, steward, pods):
+    """Return the CPU that the webhook and the controller spend on one rollout."""
+    before = _cpu(steward)
+    await lab.roll("web")
+    await _all_ready(pods, ENDPOINTS, {pod.uid for pod in pods})
+    return [now - then for now, then in zip(_cpu(steward), before, strict=True)]
+
+
 async def rollout(lab, steward):
     async with _installed(lab, steward) as pods:
-        await lab.expose("web")
         pod = template(idle(), labels=DRAINED, annotations=LISTED, nodeName="node1")
         await lab.deploy("web", pod, replicas=ENDPOINTS)
         await _all_ready(pods, ENDPOINTS)
-        before, started = _cpu(steward), time.monotonic()
-        await lab.roll("web")
-        await _all_ready(pods, ENDPOINTS, {pod.uid for pod in pods})
-        webhook, controller = (now - then for now, then in zip(_cpu(steward), before, strict=True))
+        alone = await _roll(lab, steward, pods)
+        await lab.expose("web")
+        exposed = await _roll(lab, steward, pods)
         reviews = await _decisions(steward, reason="Terminating")
-    print(
-        f"  {ENDPOINTS:,} endpoints rolled in {time.monotonic() - started:.0f} s, with {reviews:.0f} "
-        f"reviews of slices and Endpoints; CPU: webhook {webhook:.1f} s, controller {controller:.1f} s"
-    )
-    print(f"  all the webhook's CPU, for each such review: {1e3 * webhook / reviews:.1f} ms")
+    print(f"  {ENDPOINTS:,} endpoints rolled, with {reviews:.0f} reviews of slices and Endpoints")
+    for role, without, whole in zip(("webhook", "controller"), alone, exposed, strict=True):
+        print(
+            f"  {role}: {whole:.1f} s of CPU, and {without:.1f} s with no Service; "
+            f"the difference is {1e3 * (whole - without) / reviews:.1f} ms a review"
+        )

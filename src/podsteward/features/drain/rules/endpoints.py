@@ -5,7 +5,7 @@ server sends the webhook every write to an object that has it, and no other. So 
 controllers go on writing what they see, and each write comes out the same.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ import msgspec
 
 from podsteward.core import traffic
 from podsteward.core.objects import Json, Object, Time, View
-from podsteward.core.patch import Edit, SetField, SetKey
+from podsteward.core.patch import Edit, RemoveItem, SetField, SetKey
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft
 from podsteward.core.verdict import PASS, Allow
@@ -61,6 +61,11 @@ class EndpointSlice(Object, frozen=True):
     @property
     def pod_uids(self) -> set[str]:
         return {each.target_ref.uid for each in self.endpoints or ()}
+
+
+class _Subset(View, frozen=True):
+    addresses: tuple[Endpoint, ...] = ()
+    not_ready_addresses: tuple[Endpoint, ...] = ()
 
 
 class Endpoints(Object, frozen=True):
@@ -122,9 +127,8 @@ def rewrite(draft: Draft, *, now: datetime) -> Allow:
     live = {uid: entry for uid, entry in withdrawals_on(draft).items() if now < entry.until}
     edits: list[Edit] = []
     if draft.subsets:
-        subsets = msgspec.json.decode(draft.subsets, type=list[Json] | None) or []
-        if (kept := without(subsets, live)) != subsets:
-            edits.append(SetField("/subsets", kept))
+        subsets = msgspec.json.decode(draft.subsets, type=list[_Subset] | None) or []
+        edits += _removals(subsets, live)
     elif draft.endpoints:
         endpoints = msgspec.json.decode(draft.endpoints, type=list[Endpoint] | None) or []
         for index, each in enumerate(endpoints):
@@ -137,8 +141,22 @@ def rewrite(draft: Draft, *, now: datetime) -> Allow:
     return Allow("Terminating", tuple(edits), "show the endpoints of draining pods as terminating")
 
 
-def without(subsets: Iterable[Json], uids: Container[str]) -> list[Json]:
+def _removals(subsets: Iterable[_Subset], uids: Container[str]) -> Iterator[RemoveItem]:
     """Take these pods out of the subsets, as Endpoints has no way to say "terminating"."""
+    for index, subset in enumerate(subsets):
+        lists = (subset.addresses, subset.not_ready_addresses)
+        gone = [
+            RemoveItem(f"/subsets/{index}/{name}", place)
+            for name, addresses in zip(_ADDRESS_LISTS, lists, strict=True)
+            for place, each in enumerate(addresses)
+            if each.target_ref.uid in uids
+        ]
+        # The API server refuses a subset with no address.
+        yield from gone if len(gone) < sum(map(len, lists)) else [RemoveItem("/subsets", index)]
+
+
+def without(subsets: Iterable[Json], uids: Container[str]) -> list[Json]:
+    """Return the subsets with these pods taken out."""
     kept = []
     for subset in subsets:
         lists = {
