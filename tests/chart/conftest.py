@@ -5,14 +5,13 @@ import asyncio
 import pytest
 
 from tests.support.consul import Admin
-from tests.support.fixtures import client, history, lab, real_sandbox  # noqa: F401
-from tests.support.helm import Release
+from tests.support.fixtures import client, history, lab  # noqa: F401
+from tests.support.helm import Release, sandbox_for_the_chart
 
 
 @pytest.fixture(scope="package")
 def sandbox():
-    with real_sandbox() as sandbox:
-        sandbox.load_mesh_images()
+    with sandbox_for_the_chart() as sandbox:
         yield sandbox
 
 

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import json
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -17,6 +18,7 @@ from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.lab import until
 from podsteward.sandbox.processes import run
 from tests.support.api import command, kubectl
+from tests.support.fixtures import real_sandbox
 from tests.support.steward import HOME
 
 CHART = Path(__file__).parents[2] / "charts/podsteward"
@@ -25,6 +27,14 @@ CHART = Path(__file__).parents[2] / "charts/podsteward"
 @functools.cache
 def program():
     return binaries.locate(["helm"], folder=None, say=print)["helm"]
+
+
+@contextmanager
+def sandbox_for_the_chart():
+    program()  # Helm may have to be fetched, and the sandbox's network has no way out.
+    with real_sandbox() as sandbox:
+        sandbox.load_mesh_images()
+        yield sandbox
 
 
 def helm(*argv, values=None, env=None):

@@ -27,8 +27,7 @@ from tests.support.api import (
     refused,
 )
 from tests.support.consul import Admin
-from tests.support.fixtures import real_sandbox
-from tests.support.helm import Release
+from tests.support.helm import Release, sandbox_for_the_chart
 from tests.support.reviews import Creations, Deletions, failed_open
 from tests.support.serving import under_load
 from tests.support.steward import HOME
@@ -43,8 +42,7 @@ own_image.build(pathlib.Path(sys.argv[1]))
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with real_sandbox() as sandbox:
-        sandbox.load_mesh_images()
+    with sandbox_for_the_chart() as sandbox:
         yield sandbox
 
 
