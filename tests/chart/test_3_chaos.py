@@ -1,4 +1,4 @@
-"""Faults while workloads churn. CI plays each fault once; `make chaos` goes on for ten minutes."""
+"""Faults while workloads churn: each fault once, or for ten minutes under `make chaos`."""
 
 import os
 import random
@@ -87,6 +87,7 @@ def partners(history, app):
 
 
 @pytest.mark.timeout(SECONDS + 3 * PATIENCE)
+@pytest.mark.slow
 async def test_chaos(sandbox, release, lab, history, consul):
     print(f"seed {SEED}")
     faults = Faults(release, lab.client, random.Random(SEED), SECONDS)

@@ -56,6 +56,7 @@ def assert_all_drained(history, pods):
     assert not history.ever(lambda pod: pod.terminating and pod.ready)
 
 
+@pytest.mark.slow
 async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
     """It is first, as pod GC waits for 40 s. A finalizer keeps the pod in view."""
     pod, path = drained(SLOW, nodeName="vanished"), PODS.at(lab.namespace, "p")

@@ -175,6 +175,7 @@ async def test_check_passes_and_then_names_each_failure_with_its_remedy(running,
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_lab, history):
     ns, client = lab.namespace, lab.client
     slow = {"podsteward.io/drain-seconds": "3"}

@@ -84,6 +84,7 @@ def test_a_version_that_cannot_be_run_is_refused_before_anything_is_fetched(vers
         binaries.locate(["kubectl"], folder=None, say=pytest.fail, version=version)
 
 
+@pytest.mark.slow
 def test_the_demo_passes_on_this_machines_best_nodes():
     done = podsteward("demo")
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
