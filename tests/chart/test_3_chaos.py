@@ -76,6 +76,11 @@ def longest_alone(history, app):
     return max(spans, default=0)
 
 
+def preempted_by_the_scheduler(pod):
+    disruption = pod.condition("DisruptionTarget")
+    return disruption is not None and disruption.reason == "PreemptionByScheduler"
+
+
 def partners(history, app):
     """By pod, those that ran beside it. One that outlived a part of its gang would have two."""
     beside = defaultdict(set)
@@ -154,10 +159,19 @@ async def test_chaos(sandbox, release, lab, history, consul):
     assert {app: n for app, n in deleted.items() if n > churn.asked[app]} == {}
     assert most == 1
     assert {pod.uid for pod in pods if pod.uid in steady and restarts(pod)} <= history.ever(slots)
+    # An urgent pod whose review a fault cuts off is not held, so the scheduler preempts for it.
+    held = history.ever(of("urgent", lambda pod: pod.spec.scheduling_gates))
+    missed, as_on_stock = (
+        history.ever(of("urgent")) - held,
+        history.ever(preempted_by_the_scheduler),
+    )
+    print(f"{len(missed)} urgent pods were not held; the scheduler preempted {len(as_on_stock)}")
+    assert missed or not as_on_stock
     for app in VICTIMS:
-        assert max(map(len, partners(history, app).values())) == 1
+        assert max(len(uids - as_on_stock) for uids in partners(history, app).values()) == 1
         assert longest_alone(history, app) < PATIENCE / 2  # Faults follow each other closely.
-    assert not (await lab.client.get(JOBS.at(lab.namespace, "low"), dict))["status"].get("failed")
+    low = await lab.client.get(JOBS.at(lab.namespace, "low"), dict)
+    assert low["status"].get("failed", 0) <= len(as_on_stock & history.ever(of("low")))
     if SECONDS:  # In the short run, a fault may hit the only try of a step.
         assert all(seen.values())
         assert max(faults.takeovers) <= 20

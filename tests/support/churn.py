@@ -60,7 +60,7 @@ class Churn:
         urgent = PRIORITY_CLASSES.manifest({"name": "urgent"}, value=100)
         await lab.client.create(PRIORITY_CLASSES.at(), urgent)
         low = template(idle(resources=ONE_GPU), annotations=GANG, restartPolicy="Never")
-        await lab.deploy("low", low, JOBS, parallelism=2, completions=2, backoffLimit=0)
+        await lab.deploy("low", low, JOBS, parallelism=2, completions=2, backoffLimit=100)
         await lab.deploy("lower", template(idle(resources=ONE_GPU), annotations=GANG), replicas=2)
         pods = {app: await lab.ready(app, count) for app, count in (REPLICAS | VICTIMS).items()}
         self.unspoilt = list(pods["spoilable"])
