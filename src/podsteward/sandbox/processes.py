@@ -55,6 +55,14 @@ def _birth(pid: int) -> str | None:
         return None
 
 
+def _group_runs(group: int) -> bool:
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # Processes come and go as we look.
+            if os.getpgid(pid := int(folder.name)) == group and _birth(pid):
+                return True
+    return False
+
+
 class Daemons:
     """Daemons starts, finds and kills a sandbox's processes by name."""
 
@@ -102,7 +110,8 @@ class Daemons:
             with suppress(ProcessLookupError):
                 (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGKILL)
             deadline = time.monotonic() + _PATIENCE_SECONDS
-            while self.pid(name):
+            # Under a wrapper such as nsenter, it is a child that holds the ports.
+            while self.pid(name) or _group_runs(pid):
                 if time.monotonic() > deadline:
                     raise Problem(f"{name} (pid {pid}) survives SIGKILL; see `dmesg`")
                 time.sleep(0.02)
