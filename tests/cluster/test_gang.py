@@ -107,7 +107,9 @@ async def test_two_jobs_get_three_and_none_and_an_impossible_third_delays_neithe
     holder = f"{'job' if creator == 'Jobs' else 'podgroup'}/{first}"
     waits = f"needs 3 {lab.gpu}, 1 free; held by {holder}"
     assert await says(lab, second, "NotEnoughResources", waits) == waits
-    assert (await event(lab, "NotEnoughResources", second))["note"] == waits
+    # A reason has one Event, which may date from before the winner's pods were placed.
+    told = (await event(lab, "NotEnoughResources", second))["note"]
+    assert told in (waits, waits.replace("held by", "reserved by"))
     assert waits in (await kubectl(sandbox, "-n", lab.namespace, "get", "podgroups")).stdout
     assert not history.ever(placed(second))
     await finish(lab, first)
