@@ -15,6 +15,7 @@ from podsteward.core import traffic
 from podsteward.core.objects import Object
 from podsteward.features.mesh.backends import Catalog
 from podsteward.features.mesh.consul import route
+from podsteward.features.mesh.keys import PROXY_PORT
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.settings import MeshSettings
@@ -460,7 +461,10 @@ async def test_agents_get_the_checks_and_a_dead_one_delays_no_other(
     ]
     await on_agent("node1", "node1-api")
     await on_agent("node2", "node2-api")
-    await consul.holds(ns, "node1-api", "node2-api")  # On the way there, a check is replaced.
+    # A simulated pod runs no proxy, and an agent's first dial comes at any moment within 10 s.
+    addresses = [pod.status.pod_ip for pod in pods]
+    async with await asyncio.start_server(lambda _, out: out.close(), addresses, PROXY_PORT):
+        await consul.holds(ns, "node1-api", "node2-api")  # On the way there, a check is replaced.
     checks = await consul.agent_at(agents.hosts["node1"]).read("agent/checks")
     assert {each["Name"]: each["ServiceID"] for each in checks.values()} == {
         "Kubernetes Health Check": "node1-api",
