@@ -2,6 +2,8 @@ import asyncio
 import json
 from contextlib import suppress
 
+import pytest
+
 from podsteward.core.objects import Object
 from podsteward.kube import own_objects, resources
 from podsteward.kube.errors import NotFound
@@ -15,6 +17,7 @@ OFF = ("delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 OURS = ("-l", "app.kubernetes.io/name=podsteward")
 
 
+@pytest.mark.slow
 async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, history, consul):
     client = lab.client
     assert " ".join((*OFF, *OURS)) in release.helm("get", "notes", "podsteward").stdout

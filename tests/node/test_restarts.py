@@ -56,6 +56,7 @@ def restarted(history, pod, count):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_needs_no_agent(
     steward, sandbox, lab, history
 ):
