@@ -4,12 +4,17 @@ import msgspec
 import pytest
 
 from podsteward.core import traffic
-from podsteward.features.mesh.backends import Site
+from podsteward.features.mesh.backends import Agent, Site
 from podsteward.features.mesh.consul import ConsulError
 from podsteward.features.mesh.keys import HOLD
 from podsteward.features.mesh.registrar import Refusal, Registrar
-from podsteward.features.mesh.rules.entries import Entry, Registrations
-from podsteward.features.mesh.rules.health import awaits_release, health_of, hold_annotations
+from podsteward.features.mesh.rules.entries import Check, Entry, Registrations
+from podsteward.features.mesh.rules.health import (
+    Health,
+    awaits_release,
+    health_of,
+    hold_annotations,
+)
 from podsteward.features.mesh.rules.naming import Registered, Service
 from podsteward.features.mesh.rules.registration import plan_entries, recording
 from podsteward.features.mesh.rules.trial import TrialPod
@@ -191,6 +196,28 @@ async def test_an_empty_list_ends_a_drain_unless_our_token_is_in_doubt(code, rel
     with pytest.raises(ConsulError):
         await registrar(consul, client).sync(Site("agent", "host"), [leaving])
     assert client.patch.called == released
+
+
+@pytest.mark.parametrize(
+    ("listener", "status", "replaced"),
+    [("critical", "passing", True), ("passing", "passing", False), ("critical", "critical", False)],
+)
+async def test_a_ready_pod_does_not_wait_for_the_agent_to_dial_its_proxy_again(
+    listener, status, replaced
+):
+    consul, member = AsyncMock(), pod(status={"podIP": "10.0.0.1"})
+    agent = Agent(consul)
+    readiness, dialled, _ = agent.check_ids(member, "p-api")
+    held = Registrations(
+        {name: Entry(name) for name in ("p-api", "p-api-sidecar-proxy")},
+        {readiness: Check(readiness, "critical"), dialled: Check(dialled, listener)},
+    )
+    await agent.set_health(member, Entry("p-api"), Health(status, "changed"), held)
+    calls = [call.args for call in consul.put.call_args_list]
+    verbs = ["deregister", "register", "update"] if replaced else ["update"]
+    assert [path.split("/")[4] for path, *_ in calls] == verbs
+    if replaced:
+        assert (calls[1][1]["ID"], calls[1][1]["Status"]) == (dialled, "passing")
 
 
 @pytest.mark.parametrize(
