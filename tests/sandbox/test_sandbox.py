@@ -90,7 +90,6 @@ def test_the_demo_passes_on_this_machines_best_nodes():
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
 
 
-@pytest.mark.slow
 def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(installed, tmp_path):
     done = podsteward("demo", "--simulate", program=[installed.result()], cwd=tmp_path)
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
