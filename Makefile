@@ -5,11 +5,10 @@ BIN := $(VENV)/bin
 # One cluster runs at a time. Where its tests mostly wait, several workers share it.
 TIERS := unit cluster node chart sandbox
 TIER_unit := tests/unit
-TIER_cluster := tests/cluster -n 6
-TIER_node := tests/node -n 3
+TIER_cluster := tests/cluster -n 8
+TIER_node := tests/node -n 4
 TIER_chart := tests/chart
 TIER_sandbox := tests/sandbox
-CHOICE := $(if $(SLOW),,-m "not slow")
 
 .PHONY: demo test lint bench chaos upgrade image chart
 
@@ -20,7 +19,7 @@ test: $(VENV)/.sandbox $(VENV)/.test
 ifdef TESTS
 	$(BIN)/pytest $(TESTS)
 else
-	@status=0; $(foreach tier,$(TIERS),$(BIN)/pytest $(TIER_$(tier)) $(CHOICE) || status=1;) exit $$status
+	@status=0; $(foreach tier,$(TIERS),$(BIN)/pytest $(TIER_$(tier)) || status=1;) exit $$status
 endif
 
 lint: $(VENV)/.sandbox $(VENV)/.test $(VENV)/.lint
@@ -42,8 +41,8 @@ image: $(VENV)/.sandbox
 	$(BIN)/python -m podsteward.sandbox.own_image dist/podsteward.oci.tar
 
 chart: $(VENV)/.sandbox
-	$(BIN)/python -m podsteward_tools.chart charts/podsteward
-	$(BIN)/python -m podsteward_tools.reference docs/reference.md
+	PYTHONPATH=tools $(BIN)/python -m podsteward_tools.chart charts/podsteward
+	PYTHONPATH=tools $(BIN)/python -m podsteward_tools.reference docs/reference.md
 
 # One stamp for each extra, so that the demo does not wait for the linters to install.
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip

@@ -8,11 +8,21 @@ from collections import Counter
 
 from podsteward.core.node import Node
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.objects import PodGroup
-from podsteward.features.gang.rules.report import group_patch
+from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.rules.group.gang import Gang
+from podsteward.features.gang.rules.group.patches import group_patch
+from podsteward.features.gang.rules.queue.cycle import Snapshot, admission_pass
 from podsteward.features.gang.settings import GangSettings
+from tests.support.claims import (
+    claim,
+    claiming,
+    device,
+    device_class,
+    devices,
+    resource_slice,
+    wish,
+)
+from tests.support.gang_world import World, put
 from tests.support.objects import NOW, at, condition, pod, view
 
 NODES, ROUNDS = 2000, 5
@@ -97,3 +107,61 @@ def one_pass():
         f"  {NODES} nodes: 1,000 groups {small:.2f} s of CPU, "
         f"10,000 groups {large:.2f} s ({large / small:.1f} times)"
     )
+
+
+def _world(*, claims):
+    """Each node has 8 GPUs, of which 7 are taken, and 1,000 gangs wait for more than is left."""
+    world, chance = World(), random.Random(1)
+    put(world, device_class("gpu", "d.io"))
+    world.add(world.groups, PodGroup, "runs", spec={"minMember": 1})
+
+    def pod_with(name, count, model=None, node=None, **options):
+        own, spec = f"claim-{len(world.pods)}", {"nodeName": node} if node else {}
+        if claims:
+            taken = [(node, f"d{n}") for n in range(count)] if node else ()
+            put(world, claim(own, devices(wish("gpu", count, model, "d.io")), *taken))
+            spec |= claiming(shared=own)
+        elif model:
+            spec["nodeSelector"] = {"model": model}
+        world.create(world.template(name, 0, "", 0 if claims else count, **options, **spec))
+
+    for number in range(NODES):
+        model = "ab"[number % 2]
+        node = world.add_node(0 if claims else 8, model=model).name
+        put(world, *[resource_slice("d.io", node, [device(model)] * 8)] * claims)
+        pod_with("runs", 7, node=node)
+    for number in range(1000):
+        size, count, model = (
+            chance.randint(2, 8),
+            chance.randint(2, 8),
+            chance.choice([None, "a", "b"]),
+        )
+        world.add(world.groups, PodGroup, f"g{number}", spec={"minMember": size})
+        for _ in range(size):
+            pod_with(f"g{number}", count, model, annotations={keys.GROUP_NAME: f"g{number}"})
+    return world
+
+
+def _passes(world):
+    """Return the CPU for a leader's first pass, and the median for the next, after one pod has changed."""
+    spent = []
+    for each in list(world.pods)[: ROUNDS + 1]:
+        gc.collect()
+        started = time.process_time()
+        world.pods.put(each.key, None)
+        list(world.index.refresh())
+        list(world.index.nodes.refresh())
+        outcome = admission_pass(world.snapshots.take(volcano_runs=False), world.settings, now=NOW)
+        world.snapshots.previous = outcome.ledger.room
+        spent.append(time.process_time() - started)
+        assert len(outcome.waiters) >= 990
+    return spent[0], statistics.median(spent[1:])
+
+
+def with_devices():
+    plain, claimed = (_passes(_world(claims=each)) for each in (False, True))
+    for name, one, other in zip(("the first pass", "each later one"), plain, claimed, strict=True):
+        print(
+            f"  {name}: {one:.2f} s of CPU with a device plugin, "
+            f"{other:.2f} s with claims ({other / one:.1f} times)"
+        )

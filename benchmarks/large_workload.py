@@ -10,8 +10,8 @@ from podsteward.kube.resources import DEPLOYMENTS, PODS
 from podsteward.runtime.informer import Informer
 from podsteward.runtime.process import running
 from podsteward.sandbox import control_plane, stewards
-from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, LISTED, metric, scale
+from podsteward.sandbox.lab import template, until
+from tests.support.api import DRAINED, LISTED, hooked, metric, scale
 from tests.support.steward import free_port
 
 SIZES, ENDPOINTS = (500, 5000), 1000
@@ -57,7 +57,7 @@ async def scale_down(lab, steward):
     costs = []
     async with _installed(lab, steward) as pods:
         for size in SIZES:
-            pod = template(idle(), labels=DRAINED, nodeName="node1")
+            pod = template(hooked(), labels=DRAINED, nodeName="node1")
             await lab.deploy(f"app-{size}", pod, replicas=size)
             await _all_ready(pods, size)
             before, started = sum(_cpu(steward)), time.monotonic()
@@ -85,7 +85,7 @@ async def _roll(lab, steward, pods):
 
 async def rollout(lab, steward):
     async with _installed(lab, steward) as pods:
-        pod = template(idle(), labels=DRAINED, annotations=LISTED, nodeName="node1")
+        pod = template(hooked(), labels=DRAINED, annotations=LISTED, nodeName="node1")
         await lab.deploy("web", pod, replicas=ENDPOINTS)
         await _all_ready(pods, ENDPOINTS)
         alone = await _roll(lab, steward, pods)

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
-from podsteward.features.drain.owner_caps import OwnerCaps
-from podsteward.features.drain.rules.mark import Mark
+from podsteward.features.drain.controller.owner_caps import OwnerCaps
+from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.kube.resources import REPLICA_SETS
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.store import Store

@@ -5,21 +5,27 @@ import time
 
 from podsteward.kube.resources import DEPLOYMENTS
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, LISTED, events, metric, scale
+from tests.support.api import DRAINED, LISTED, events, hooked, metric, scale
 from tests.support.history import History
 
 APPS, BEFORE, AFTER, NEIGHBOURS = 8, 30, 5, 10
 NODES = 4
+SLEEP = {"preStop": {"sleep": {"seconds": 20}}}
 LEAVING = APPS * (BEFORE - AFTER)
 
 
-async def _side(lab, steward, history, name, labels):
+async def _side(lab, steward, history, name, labels, container):
     apps, slow = [f"{name}{n}" for n in range(APPS)], {"podsteward.io/drain-seconds": "20"}
     for app in apps:
         await lab.expose(app)
         await lab.deploy(
             app,
-            template(idle(), labels=labels, annotations=LISTED | (slow if labels else {})),
+            template(
+                container,
+                labels=labels,
+                annotations=LISTED | slow,
+                terminationGracePeriodSeconds=30,
+            ),
             replicas=BEFORE,
         )
     await lab.deploy(f"{name}-neighbour", template(idle()), replicas=0)
@@ -52,5 +58,6 @@ async def _side(lab, steward, history, name, labels):
 async def neighbour(lab, steward):
     steward.run()
     async with History.of(lab) as history:
-        await _side(lab, steward, history, "stock", {})
-        await _side(lab, steward, history, "podsteward", DRAINED)
+        await _side(lab, steward, history, "sleep", {}, idle(lifecycle=SLEEP))
+        await _side(lab, steward, history, "podsteward", DRAINED, idle())
+        await _side(lab, steward, history, "gated", DRAINED, hooked())

@@ -13,8 +13,8 @@ from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import PODS
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
-from podsteward.sandbox.lab import Lab, idle, template, until
-from tests.support.api import DRAINED, PROBED
+from podsteward.sandbox.lab import Lab, template, until
+from tests.support.api import DRAINED, PROBED, delete_once, hooked
 from tests.support.proxy import FaultProxy
 
 CREATIONS, DRAINS = 500, 500
@@ -56,13 +56,13 @@ async def drain_writes(lab, steward):
         labs = [await Lab.open(client, f"team-{n}") for n in range(10)]
         for n in range(DRAINS):
             own = {"annotations": {"cni.example.com/ip": str(n)}, "nodeName": f"node{n % 2 + 1}"}
-            pod = template(idle(), labels=DRAINED | {"app": f"app-{n // 10}"}, **own)
+            pod = template(hooked(), labels=DRAINED | {"app": f"app-{n // 10}"}, **own)
             await labs[n * len(labs) // DRAINS].create(PODS, f"p{n}", **pod)
         pods = [pod for each in labs for pod in await each.ready("", DRAINS // len(labs))]
         counts, started = Counter(), time.monotonic()
         proxy.sent = lambda request, body: counts.update([_kind_of(request, body)])
         answers = await asyncio.gather(
-            *(client.within(60).delete(PODS.at(*pod.key)) for pod in pods), return_exceptions=True
+            *(delete_once(client, pod) for pod in pods), return_exceptions=True
         )
 
         async def gone():

@@ -1,4 +1,4 @@
-"""80 Jobs of 5 one-GPU pods go through 100 GPUs, under the first release and under today's code."""
+"""80 Jobs of 5 one-GPU pods go through 100 GPUs, under the last release and under today's code."""
 
 import asyncio
 import tempfile
@@ -18,7 +18,7 @@ from podsteward.runtime.process import running
 from podsteward.runtime.queue import WorkQueue
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.lab import GPU, Lab, idle, template, until
-from tests.support import first_release
+from tests.support import releases
 
 NODES, GPUS, JOB_COUNT, SIZE = 10, 10, 80, 5
 
@@ -96,10 +96,12 @@ async def one_side(client, steward, name, program):
 async def many_jobs(lab, steward):
     await asyncio.gather(*(lab.set_gpus(node, GPUS) for node in steward.sandbox.layout.node_names))
     with tempfile.TemporaryDirectory() as folder:
-        old = [*first_release.python(first_release.check_out(Path(folder))), "-m", "podsteward"]
-        first = await one_side(lab.client, steward, first_release.COMMIT, old)
+        old = [
+            *releases.python(releases.check_out(Path(folder), releases.LAST)),
+            "-m",
+            "podsteward",
+        ]
+        last = await one_side(lab.client, steward, releases.LAST, old)
     today = await one_side(lab.client, steward, "today", PODSTEWARD)
-    time_, cpu, writes = (ours / theirs for ours, theirs in zip(today, first, strict=True))
-    print(
-        f"  today against {first_release.COMMIT}: time {time_:.2f}, CPU {cpu:.2f}, writes {writes:.2f}"
-    )
+    time_, cpu, writes = (ours / theirs for ours, theirs in zip(today, last, strict=True))
+    print(f"  today against {releases.LAST}: time {time_:.2f}, CPU {cpu:.2f}, writes {writes:.2f}")

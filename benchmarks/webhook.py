@@ -25,7 +25,7 @@ from podsteward.manager.install import Installation
 from podsteward.runtime.election import Election
 from podsteward.sandbox import stewards
 from podsteward.sandbox.consul import mesh_config
-from tests.support import first_release
+from tests.support import releases
 from tests.support.steward import free_port
 
 ROUNDS, SECONDS = 9, 1.0
@@ -61,7 +61,7 @@ class Case:
 def start_first_release(sandbox, config):
     state, port = sandbox.layout.state, free_port()
     (state / "first.json").write_text(json.dumps(config))
-    python = first_release.python(first_release.check_out(state / "first"))
+    python = releases.python(releases.check_out(state / "first"))
     flags = ("--config", str(state / "first.json"), "--metrics-listen", f"127.0.0.1:{free_port()}")
     flags += ("--listen", f"127.0.0.1:{port}", "--tls-cert-dir", str(state))
     pid = sandbox.spawn("first", [*python, "-m", "podsteward", "webhook", *flags])
@@ -125,15 +125,16 @@ async def cost(lab, steward):
     if patched(alone[0], body) != patched(kopf[0], body):
         sys.exit("podsteward and Kopf do not make the same pod")
     whole = patched(four[0], next(bodies("7k", ALL_FOUR)))["spec"]
-    marks = {"schedulingGates", "initContainers", "readinessGates"}
-    if not marks <= whole.keys() or "livenessProbe" in whole["containers"][0]:
+    marks, app = {"schedulingGates", "initContainers"}, whole["containers"][0]
+    drained = "readinessGates" in whole or "sleep" in app.get("lifecycle", {}).get("preStop", {})
+    if not (marks <= whole.keys() and drained) or "livenessProbe" in app:
         sys.exit("not all four features have mutated the pod")
 
     ours = Case("podsteward, liveness alone", *alone, bodies("7k"))
     all_four = Case("podsteward, all four features", *four, bodies("7k", ALL_FOUR))
     large = Case("podsteward, a 113 KB review", *alone, bodies("113k"))
     peers = [
-        Case(f"Release {first_release.COMMIT}, liveness alone", *first, bodies("7k")),
+        Case(f"Release {releases.FIRST}, liveness alone", *first, bodies("7k")),
         Case("Kopf", *kopf, bodies("7k")),
     ]
     if url := os.environ.get("PEER_URL"):

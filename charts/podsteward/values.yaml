@@ -48,7 +48,7 @@ agent:
   watchTraffic: true  # Adds NET_RAW, for `drain-until: quiet`. With false, such drains wait for their time alone.
   seLinuxOptions: {}  # To open the socket on SELinux hosts. Bottlerocket: {type: super_t}. Others: {type: spc_t}.
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 80Mi}
     limits: {memory: 256Mi}
   nodeSelector: {}
   tolerations: [{operator: Exists}]

@@ -17,7 +17,6 @@ spec:
       labels: {app: api, podsteward.io/drain: "true"}
       annotations:
         consul.hashicorp.com/connect-inject: "true"
-        podsteward.io/mesh-inbound: closed
     spec:
       containers:
         - name: web

@@ -8,7 +8,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.config import Connection, User
 from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
-from podsteward.sandbox.demo.mesh import meshed
+from podsteward.sandbox.demo.mesh import OPEN, meshed
 from podsteward.sandbox.lab import idle, restarts, template, until, web
 from podsteward.sandbox.load import answers
 from tests.support.api import (
@@ -24,6 +24,7 @@ from tests.support.api import (
     evict,
     fresh,
     gate,
+    hooked,
     kubectl,
     marked,
     post_review,
@@ -55,7 +56,7 @@ async def test_a_pod_with_all_four_features_from_creation_to_deletion(
 
     await until("the status", both_are_shown)
 
-    shop = await ready_pod(lab, "shop", meshed(web(), "shop", "api:1234", annotations=group))
+    shop = await ready_pod(lab, "shop", meshed(web(), "shop", "api:1234", annotations=group | OPEN))
     await consul.holds(lab.namespace, "api-api", "shop-shop")
     await until("shop to reach api", lambda: answers(shop.status.pod_ip, 8080, "/via/1234"))
 
@@ -168,7 +169,7 @@ async def test_an_agent_writes_nothing_beyond_its_own_nodes_restarts_and_reports
 
 async def test_only_the_api_server_can_start_a_drain(sandbox, release, lab):
     slow = {"podsteward.io/drain-seconds": "80"}
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=slow))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED, annotations=slow))
     replicas = await release.pods(lab.client, "webhook")
     assert {each.spec.node_name for each in replicas} == {"node1", "node2"}  # They have no zone.
     for replica in replicas:
@@ -185,7 +186,7 @@ async def test_only_the_api_server_can_start_a_drain(sandbox, release, lab):
 
 async def test_the_cap_on_evictions_works_under_the_charts_rights(release, lab):
     slow = {"podsteward.io/drain-seconds": "80"}
-    await lab.deploy("web", template(idle(), labels=DRAINED, annotations=slow), replicas=3)
+    await lab.deploy("web", template(hooked(), labels=DRAINED, annotations=slow), replicas=3)
     answers = await asyncio.gather(
         *(refused(evict(lab.client, p)) for p in await lab.ready("web", 3))
     )

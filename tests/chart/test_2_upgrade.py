@@ -78,6 +78,6 @@ async def test_no_review_is_lost_to_restarts_an_upgrade_or_a_rotation(sandbox, r
         "podsteward",
         "-ojsonpath={.webhooks[*].name}",
     )
-    assert (
-        await kubectl(sandbox, *names)
-    ).stdout == "drain.podsteward.io drain-namespace.podsteward.io"
+    assert (await kubectl(sandbox, *names)).stdout == " ".join(
+        f"drain{each}.podsteward.io" for each in ("", "-held", "-held-namespace", "-namespace")
+    )

@@ -9,7 +9,7 @@ from operator import itemgetter
 import pytest
 
 from podsteward.features.drain import keys as drain
-from podsteward.features.drain.rules.endpoints import EndpointSlice
+from podsteward.features.drain.rules.traffic.endpoints import EndpointSlice
 from podsteward.features.liveness import keys as liveness
 from podsteward.features.liveness.rules.restart import RestartGrant
 from podsteward.kube.resources import DEPLOYMENTS, ENDPOINT_SLICES, ENDPOINTS, JOBS
@@ -81,6 +81,17 @@ def preempted_by_the_scheduler(pod):
     return disruption is not None and disruption.reason == "PreemptionByScheduler"
 
 
+def life_of(history, app):
+    """Tell how an app's pods came and went, for a failure's message."""
+
+    def state(pod):
+        where = "gated" if pod.spec.scheduling_gates else pod.spec.node_name
+        return f"{pod.name[-5:]}:{where}{'' if pod.active else ':ending'}"
+
+    states = (" ".join(sorted(map(state, filter(of(app), pods)))) for _, pods in history.moments)
+    return "\n".join((app, *(each for each, _ in groupby(states))))
+
+
 def partners(history, app):
     """By pod, those that ran beside it. One that outlived a part of its gang would have two."""
     beside = defaultdict(set)
@@ -92,7 +103,6 @@ def partners(history, app):
 
 
 @pytest.mark.timeout(SECONDS + 3 * PATIENCE)
-@pytest.mark.slow
 async def test_chaos(sandbox, release, lab, history, consul):
     print(f"seed {SEED}")
     faults = Faults(release, lab.client, random.Random(SEED), SECONDS)
@@ -166,9 +176,22 @@ async def test_chaos(sandbox, release, lab, history, consul):
         history.ever(preempted_by_the_scheduler),
     )
     print(f"{len(missed)} urgent pods were not held; the scheduler preempted {len(as_on_stock)}")
-    assert missed or not as_on_stock
+    for victim in as_on_stock:  # Only a missed pod that was there at that moment excuses it.
+        present = next(
+            {pod.uid for pod in pods}
+            for _, pods in history.moments
+            if any(pod.uid == victim and preempted_by_the_scheduler(pod) for pod in pods)
+        )
+        assert present & missed
+    assert len(as_on_stock) <= 2 * len(missed)  # An urgent pod takes the GPUs of two others.
     for app in VICTIMS:
-        assert max(len(uids - as_on_stock) for uids in partners(history, app).values()) == 1
+        # A victim's replacement can be missed too, and then starts beside a pod that is about to go.
+        unheld = history.ever(of(app)) - history.ever(of(app, lambda p: p.spec.scheduling_gates))
+        beside = [uids for uid, uids in partners(history, app).items() if uid not in unheld]
+        assert max(len(uids - as_on_stock - unheld) for uids in beside) == 1, life_of(history, app)
+        print(
+            f"{len(unheld)} pods of {app} were not held:", life_of(history, app) if unheld else ""
+        )
         assert longest_alone(history, app) < PATIENCE / 2  # Faults follow each other closely.
     low = await lab.client.get(JOBS.at(lab.namespace, "low"), dict)
     assert low["status"].get("failed", 0) <= len(as_on_stock & history.ever(of("low")))

@@ -2,22 +2,19 @@ import asyncio
 import json
 from contextlib import suppress
 
-import pytest
-
 from podsteward.core.objects import Object
 from podsteward.kube import own_objects, resources
 from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import NODES, PODS
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, as_json, command, fresh, kubectl, ready_pod
+from tests.support.api import DRAINED, as_json, command, fresh, hooked, kubectl, ready_pod
 from tests.support.steward import HOME
 
 OFF = ("delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations")
 OURS = ("-l", "app.kubernetes.io/name=podsteward")
 
 
-@pytest.mark.slow
 async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, history, consul):
     client = lab.client
     assert " ".join((*OFF, *OURS)) in release.helm("get", "notes", "podsteward").stdout
@@ -28,7 +25,7 @@ async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, hi
         nodeSelector={"kubernetes.io/hostname": "node1"},
     )
     await lab.create(PODS, "held", **held)
-    evicted = await ready_pod(lab, "evicted", template(idle(), labels=DRAINED, nodeName="node2"))
+    evicted = await ready_pod(lab, "evicted", template(hooked(), labels=DRAINED, nodeName="node2"))
     (api,) = await lab.ready("api", 1)
     await consul.holds(lab.namespace, f"{api.name}-api")
 
@@ -64,7 +61,7 @@ async def test_down_then_switched_off_then_uninstalled(sandbox, release, lab, hi
         PODS,
         "unready",
         **template(
-            idle(),
+            hooked(),
             labels=DRAINED,
             nodeName="node1",
             readinessGates=[{"conditionType": "pod.kusionstack.io/service-ready"}],

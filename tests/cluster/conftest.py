@@ -25,7 +25,8 @@ def steward(sandbox):
     drain = {"seconds": 1, "handOffSeconds": 8} | audited
     gang = {"preemption": True} | audited
     usual = {"drain": drain, "gang": gang, "mesh": mesh_config(sandbox.layout)}
-    yield (steward := Steward(sandbox, usual))
+    # Few of these tests run an agent.
+    yield (steward := Steward(sandbox, usual, liveness={"requireAgent": False}))
     assert steward.crashes() == []
 
 

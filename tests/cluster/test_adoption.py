@@ -55,7 +55,9 @@ async def label(lab, labels, **annotations):
 
     async def in_force():
         admitted, _ = await lab.client.dry_run(PODS.at(lab.namespace), sample)
-        return "livenessProbe" not in admitted["spec"]["containers"][0]
+        return "apps.kruise.io/container-probe-context" in admitted["metadata"].get(
+            "annotations", {}
+        )
 
     await until("the label", in_force)
 
@@ -135,8 +137,8 @@ async def test_taking_the_label_off_cancels_no_deletion_and_strands_nothing(sand
 
 
 async def test_consul_hears_of_the_drain_of_a_pod_with_no_gate(sandbox, lab, history):
-    await label(lab, DRAINED, **{SECONDS: "80"})
     pod = await ready_pod(lab, "p", meshed(idle(), f"api-{lab.namespace[-4:]}"))
+    await label(lab, DRAINED, **{SECONDS: "80"})
     await history.reaches(pod, lambda each: "hold.podsteward.io/consul" in each.annotations)
     await refused(delete_once(lab.client, pod))
     await until(
@@ -158,7 +160,7 @@ async def test_liveness_covers_new_pods_and_status_counts_those_that_wait(sandbo
     for pod in await lab.ready("web", 2, none_of={each.uid for each in old}):
         assert "apps.kruise.io/container-probe-context" in pod.annotations
     out = template(idle(livenessProbe=PROBE), labels={"podsteward.io/liveness": "false"})
-    assert "livenessProbe" in (await lab.create(PODS, "out", **out))["spec"]["containers"][0]
+    assert not (await lab.create(PODS, "out", **out))["metadata"].get("annotations")
 
 
 async def test_a_pod_that_admission_missed_is_counted_by_status_and_by_check(sandbox, lab):
@@ -195,7 +197,7 @@ async def test_only_a_to_delete_label_that_is_added_with_the_right_to_delete_cou
             with pytest.raises(Forbidden, match="only podsteward"):
                 await edit(patcher, pod, annotations={f"podsteward.io/drain-{record}": "{}"})
     await lab.deploy("web", template(idle(), labels={TO_DELETE: "true"}))
-    await event(lab, "CopiedMark", (await lab.ready("web", 1))[0].name)
+    assert not marked((await lab.ready("web", 1))[0])
     assert not history.ever(lambda each: gate(each) == "False")
     await edit(lab.client, pod, labels={TO_DELETE: "true"})
     await history.gone(pod)

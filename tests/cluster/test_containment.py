@@ -30,6 +30,7 @@ from tests.support.api import (
     edit,
     event,
     fresh,
+    hooked,
     kubectl,
     marked,
     metric,
@@ -56,7 +57,7 @@ async def admitted(lab, pod):
 @pytest.mark.alone
 async def test_a_forged_review_has_no_effect_and_the_secret_is_never_shown(steward, sandbox, lab):
     steward.run()
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=SLOW))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED, annotations=SLOW))
     whole = await lab.client.get(PODS.at(*pod.key), dict)
     hooks = (await lab.client.get(VALIDATING_WEBHOOKS.at(name="podsteward"), dict))["webhooks"]
     plain, _, secret = hooks[0]["clientConfig"]["url"].partition("/secret-")
@@ -119,8 +120,8 @@ async def test_one_503_does_not_silence_an_event(sandbox, lab):
 
 @pytest.mark.alone
 async def test_the_gate_comes_only_while_a_leader_is_alive(steward, lab):
-    opted = template(idle(), labels=DRAINED)
-    sibling = template(idle(), labels=DRAINED, annotations=SLOW)
+    opted = template(hooked(), labels=DRAINED)
+    sibling = template(hooked(), labels=DRAINED, annotations=SLOW)
 
     async def gated():
         return "readinessGates" in (await admitted(lab, opted))[0]["spec"]
@@ -146,7 +147,7 @@ async def test_with_no_leader_to_finish_a_drain_a_delete_is_let_through(
     steward, sandbox, lab, history
 ):
     steward.run_as_usual()
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=SLOW))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED, annotations=SLOW))
     steward.stop()
     await lab.client.delete(LEASES.at(HOME, LEADER_LEASE))
     async with steward.webhook_alone(lab.client):
@@ -160,7 +161,7 @@ async def test_with_no_leader_to_finish_a_drain_a_delete_is_let_through(
 async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, lab):
     steward.run()
     pods = [
-        await ready_pod(lab, n, template(idle(), labels=DRAINED, annotations=SLOW)) for n in "ab"
+        await ready_pod(lab, n, template(hooked(), labels=DRAINED, annotations=SLOW)) for n in "ab"
     ]
     mine = VALIDATING_WEBHOOKS.at(name="by-hand")
     async with (
@@ -205,7 +206,6 @@ def break_writes(proxy, ending):
 
 
 @pytest.mark.alone
-@pytest.mark.slow
 async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox, lab, history):
     broken, gpu = ("fails-500", "fails-409", "undone"), f"{GPU}-{lab.namespace[-4:]}"
     room = {"capacity": {gpu: "1"}, "allocatable": {gpu: "1"}}

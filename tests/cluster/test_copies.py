@@ -12,7 +12,7 @@ from podsteward.kube.resources import PODS
 from podsteward.sandbox import binaries
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, PROBED, kubectl, shell
+from tests.support.api import DRAINED, PROBED, hooked, kubectl, shell
 
 PROBES = "apps.kruise.io/container-probe-context"
 KRUISE = {"apps.kruise.io/using-enhanced-liveness": "true"}
@@ -50,7 +50,8 @@ async def test_kubectl_debug_makes_a_plain_pod(sandbox, lab, opt_in):
         "legacy": ["--profile=legacy"],
     }.items():
         copy = await debug(sandbox, lab, pod, name, *flags)
-        assert (copy.spec.readiness_gates, copy.spec.init_containers) == ((), ())
+        assert not copy.spec.readiness_gates
+        assert {each.name for each in copy.spec.init_containers} <= {"podsteward-probe-relay"}
         assert PROBES not in copy.annotations
     assert len(await lab.client.list_all(POD_GROUPS.at(lab.namespace), dict)) == 1
 
@@ -76,7 +77,7 @@ async def test_a_pod_that_is_saved_and_made_again_keeps_its_probes(sandbox, lab,
 async def test_a_copy_that_got_past_the_webhook_turns_ready_and_is_not_probed(
     steward, sandbox, lab
 ):
-    await lab.deploy("web", template(PROBED_APP, labels=DRAINED | PROBED))
+    await lab.deploy("web", template(hooked(PROBED_APP), labels=DRAINED | PROBED))
     (pod,) = await lab.ready("web", 1)
     steward.stop()
     async with steward.controller_behind_proxy():

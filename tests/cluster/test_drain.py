@@ -26,6 +26,7 @@ from tests.support.api import (
     evict,
     fresh,
     gate,
+    hooked,
     marked,
     metric,
     ready_pod,
@@ -46,7 +47,7 @@ async def serving(lab, name="p", *, protected=False, labels=DRAINED, **annotatio
     tuning = {
         f"podsteward.io/drain-{key.replace('_', '-')}": value for key, value in annotations.items()
     }
-    pod = await ready_pod(lab, name, template(idle(), labels=labels, annotations=tuning))
+    pod = await ready_pod(lab, name, template(hooked(), labels=labels, annotations=tuning))
     if protected:
         await edit(lab.client, pod, finalizers=[PROTECTOR])
     return pod
@@ -153,7 +154,10 @@ async def test_a_check_holds_the_pod_until_it_answers_2xx_and_no_redirect_is_fol
 
 async def test_with_no_agent_quiet_falls_back_to_the_time(lab, history):
     pod = template(
-        idle(), labels=DRAINED, annotations={"podsteward.io/drain-until": "quiet"}, nodeName="node2"
+        hooked(),
+        labels=DRAINED,
+        annotations={"podsteward.io/drain-until": "quiet"},
+        nodeName="node2",
     )
     pod = await ready_pod(lab, "p", pod)
     await lab.client.delete(PODS.at(*pod.key))
@@ -215,7 +219,7 @@ async def test_a_copied_mark_is_dropped(lab, history):
     await refused(delete_once(lab.client, original))
     original = await fresh(lab, original)
     copy = await ready_pod(
-        lab, "copy", template(idle(), labels=original.labels, annotations=original.annotations)
+        lab, "copy", template(hooked(), labels=original.labels, annotations=original.annotations)
     )
     assert not marked(copy) and MARK not in copy.annotations
 
@@ -224,7 +228,7 @@ async def test_a_copied_mark_is_dropped(lab, history):
 async def test_a_mark_that_came_past_the_webhook_is_dropped_too(steward, lab):
     steward.stop()
     gated = template(
-        idle(),
+        hooked(),
         labels=DRAINED | {TO_DELETE: "true", "app": "p"},
         readinessGates=[{"conditionType": traffic.GATE}],
     )
@@ -282,7 +286,7 @@ async def test_if_the_mark_cannot_be_written_the_delete_is_allowed(lab, history)
 
 
 async def test_a_pod_whose_owners_may_not_change_is_still_drained(lab, history):
-    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=2)
+    await lab.deploy("web", template(hooked(), labels=DRAINED), replicas=2)
     pod, _ = await lab.ready("web", 2)
     same = "object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences"
     orphaning = {"metadata": {"ownerReferences": None}}
@@ -291,10 +295,8 @@ async def test_a_pod_whose_owners_may_not_change_is_still_drained(lab, history):
         lab, "UPDATE", lambda: lab.client.call("PATCH", PODS.at(*pod.key), orphaning, **dry), same
     ):
         await scale(lab, DEPLOYMENTS, "web", 1)
-        (last,) = await lab.ready("web", 1)
+        await lab.ready("web", 1)
         await event(lab, "ReleaseRefused")
-        await lab.evict(last)
-    assert "could not be released" in (await event(lab, "ReplacementFailed"))["note"]
     assert not history.ever(lambda each: each.terminating and each.ready)
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from podsteward.core.workload import Workload
-from podsteward.features.drain.rules.callers import retry_due
+from podsteward.features.drain.rules.pod.records import retry_of
 from podsteward.kube.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -30,6 +30,7 @@ from tests.support.api import (
     evict,
     fresh,
     gate,
+    hooked,
     kubectl,
     marked,
     ready_pod,
@@ -48,7 +49,7 @@ def running(steward):
 
 
 def drained(annotations=None, container=None, **spec):
-    return template(container or idle(), labels=DRAINED, annotations=annotations, **spec)
+    return template(hooked(container), labels=DRAINED, annotations=annotations, **spec)
 
 
 def assert_all_drained(history, pods):
@@ -56,7 +57,6 @@ def assert_all_drained(history, pods):
     assert not history.ever(lambda pod: pod.terminating and pod.ready)
 
 
-@pytest.mark.slow
 async def test_pod_gc_clears_a_vanished_nodes_pods(lab, history):
     """It is first, as pod GC waits for 40 s. A finalizer keeps the pod in view."""
     pod, path = drained(SLOW, nodeName="vanished"), PODS.at(lab.namespace, "p")
@@ -104,25 +104,28 @@ async def test_a_rollout_shows_no_failure_and_its_old_pods_are_released(lab, his
         await lab.roll("web")
         await lab.ready("web", 3, none_of={pod.uid for pod in old})
     assert seen == {"Available", "Progressing"} and await events(lab, "FailedDelete") == []
-    for pod in old:
-        closed = history.first(pod, lambda each: gate(each) == "False")
-        assert (
-            closed.controller.kind == "Deployment" and pod.labels.items() <= closed.labels.items()
-        )
+    closed = [history.first(pod, lambda each: gate(each) == "False") for pod in old]
+    assert all(each.spec.active_deadline_seconds for each in closed)
+    assert all(
+        pod.labels.items() <= each.labels.items() for pod, each in zip(old, closed, strict=True)
+    )
+    # The last is released only once kubectl would choose none of them.
+    assert sorted(each.controller.kind for each in closed) == ["Deployment"] * 2 + ["ReplicaSet"]
 
 
-async def test_a_deployment_that_is_scaled_back_up_makes_a_new_pod_as_on_stock(lab, history):
-    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), replicas=2)
+@pytest.mark.parametrize("kind", [DEPLOYMENTS, REPLICA_SETS], ids=lambda kind: kind.kind)
+async def test_what_is_scaled_back_up_makes_a_new_pod_as_on_stock(lab, history, kind):
+    await lab.deploy("web", drained({"podsteward.io/drain-seconds": "4"}), kind, replicas=2)
     await lab.ready("web", 2)
-    await scale(lab, DEPLOYMENTS, "web", 1)
+    await scale(lab, kind, "web", 1)
     (victim,) = await until("a drain", lambda: [p for p in history.pods if gate(p) == "False"])
-    await scale(lab, DEPLOYMENTS, "web", 2)
+    await scale(lab, kind, "web", 2)
     await lab.ready("web", 2, none_of={victim.uid})
     assert history.ever(marked) == {victim.uid}
 
 
-@pytest.mark.parametrize("kind", [REPLICA_SETS, STATEFUL_SETS], ids=lambda kind: kind.kind)
-async def test_a_reversed_scale_down_puts_the_pod_back_in_service(lab, history, kind):
+async def test_a_statefulsets_reversed_scale_down_puts_the_pod_back_in_service(lab, history):
+    kind = STATEFUL_SETS
     await lab.deploy("web", drained(SLOW | {COST: "7"}), kind, replicas=3)
     before = {pod.uid for pod in await lab.ready("web", 3)}
     await scale(lab, kind, "web", 2)
@@ -229,20 +232,25 @@ async def test_kubectl_waits_for_the_drain_and_succeeds(sandbox, lab, history, t
         assert ":1/, which cannot be reached" in (await event(lab, "DrainDeadlineExceeded"))["note"]
 
 
+@pytest.mark.parametrize(
+    "labels", [DRAINED, {"kusionstack.io/control": "true"}], ids=["held", "refused"]
+)
 async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_forced_out(
-    sandbox, lab, history
+    sandbox, lab, history, labels
 ):
-    await lab.deploy("db", drained({"podsteward.io/drain-seconds": "15"}), STATEFUL_SETS)
+    pod = drained({"podsteward.io/drain-seconds": "15"})
+    pod["metadata"]["labels"] = labels
+    await lab.deploy("db", pod, STATEFUL_SETS)
     (pod,) = await lab.ready("db", 1)
     waiting = asyncio.create_task(
         kubectl(sandbox, "-n", lab.namespace, "delete", "pod", pod.name, check=False)
     )
     await history.reaches(
-        pod, lambda each: (due := retry_due(each)) and clock.seconds_until(due) > 5
+        pod, lambda each: (retry := retry_of(each)) and clock.seconds_until(retry.until) > 8
     )
     await lab.client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 0})
     (successor,) = await lab.ready("db", 1, none_of={pod.uid})
-    assert "successor" in (await waiting).stderr
+    assert "NotFound" in (await waiting).stderr
     assert (now := await fresh(lab, successor)).active and not marked(now)
 
 
@@ -354,4 +362,5 @@ async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_
         ("PATCH", False),
         ("PATCH", True),
         ("DELETE", False),
+        ("POST", False),
     }

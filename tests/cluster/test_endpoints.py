@@ -28,18 +28,16 @@ from tests.support.api import (
     evict,
     fresh,
     gate,
+    hooked,
     marked,
     ready_pod,
     refused,
 )
+from tests.support.endpoints import Slice
 
 SLOW = {"podsteward.io/drain-seconds": "80"}
 TERMINATING = "podsteward.io/terminating"
 WITH_AND_WITHOUT = pytest.mark.parametrize("gated", [True, False], ids=["gate", "no-gate"])
-
-
-class Slice(Object, frozen=True):
-    endpoints: list[dict] | None = None
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +48,7 @@ def running(steward):
 async def serving(lab, replicas, *, gated, annotations=SLOW):
     """A Deployment and its Service. Pods with no gate are older than their opt-in."""
     await lab.expose("web")
-    pod = template(idle(), labels=DRAINED if gated else {}, annotations=annotations | LISTED)
+    pod = template(hooked(), labels=DRAINED if gated else {}, annotations=annotations | LISTED)
     await lab.deploy("web", pod, replicas=replicas)
     for pod in (pods := await lab.ready("web", replicas)):
         await edit(lab.client, pod, labels=DRAINED)
@@ -142,7 +140,7 @@ async def test_a_restart_shows_the_same_and_its_end_puts_the_pod_back(lab, histo
 
 async def test_a_headless_service_for_peers_keeps_the_pod_as_on_stock(lab, history):
     await lab.expose("web", clusterIP="None", publishNotReadyAddresses=True)
-    pod = await ready_pod(lab, "web", template(idle(), labels=DRAINED, annotations=SLOW | LISTED))
+    pod = await ready_pod(lab, "web", template(hooked(), labels=DRAINED, annotations=SLOW | LISTED))
     await endpoint_becomes(lab, "web", pod, IN_SERVICE)
     await refused(delete_once(lab.client, pod))
     await endpoint_becomes(lab, "web", pod, (True, False, False))
@@ -179,7 +177,7 @@ async def test_an_entry_that_has_expired_or_is_unreadable_withdraws_nothing(lab)
     expired = json.dumps({pod.uid: {"pod": pod.name, "until": timestamp(clock.now())}})
     for text in (expired, "[not JSON"):
         patch = {"metadata": {"annotations": {TERMINATING: text}}}
-        after = await lab.client.patched(ENDPOINT_SLICES.at(*found.key), patch)
+        after = await lab.client.patched(ENDPOINT_SLICES.at(*found.key), patch, view=Object)
         assert TERMINATING not in after.annotations
     assert len(chosen) == 2 and await endpoint(lab, "web", pod) == IN_SERVICE
 

@@ -3,16 +3,17 @@ from collections import Counter
 
 import pytest
 
-from podsteward.features.drain.eviction_slots import EvictionSlots
+from podsteward.features.drain.webhook.eviction_slots import EvictionSlots
 from podsteward.kube.errors import Conflict, Invalid, NotFound, TooManyRequests
 from podsteward.kube.resources import DEPLOYMENTS, NODES, PODS, STATEFUL_SETS
-from podsteward.sandbox.lab import idle, template, until
+from podsteward.sandbox.lab import template, until
 from tests.support.api import (
     DRAINED,
     budget,
     evict,
     fresh,
     gate,
+    hooked,
     kubectl,
     marked,
     ready_pod,
@@ -34,7 +35,7 @@ async def running(steward, client):
 async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history, version):
     """As cluster-autoscaler does, by name, and Karpenter, by UID."""
     steward.run(drain={"seconds": 1, "handOffSeconds": 900, "deadlineSeconds": 900})
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     options = {"preconditions": {"uid": pod.uid}} if version == "v1" else {}
     await refused(evict(lab.client, pod, version, **options))
 
@@ -53,14 +54,14 @@ async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history
 
 
 async def test_an_evictor_that_gives_up_is_finished_for_after_the_hand_off(lab, history):
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     await refused(evict(lab.client, pod))
     await history.gone(pod)
     assert history.when(pod, lambda each: each.terminating) - history.when(pod, marked) >= 8
 
 
 async def test_concurrent_evictions_take_only_the_budgets_slots(lab, history):
-    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=5)
+    await lab.deploy("web", template(hooked(), labels=DRAINED), replicas=5)
     pods = await lab.ready("web", 5)
     await budget(lab, "web", 2, minAvailable=3)
     answers = await asyncio.gather(*(refused(evict(lab.client, pod)) for pod in pods))
@@ -72,7 +73,7 @@ async def test_concurrent_evictions_take_only_the_budgets_slots(lab, history):
 
 
 async def test_dry_runs_and_wrong_preconditions_touch_nothing(sandbox, lab):
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     await evict(lab.client, pod, dryRun=["All"])
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "p"}}
     await lab.client.create(PODS.at(*pod.key, "eviction"), eviction, {"dryRun": "All"})
@@ -86,7 +87,7 @@ async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor
     sandbox, lab, history
 ):
     """Once unready, this pod could never pass the API server's own look at the budget."""
-    await lab.deploy("db", template(idle(), labels=DRAINED), STATEFUL_SETS)
+    await lab.deploy("db", template(hooked(), labels=DRAINED), STATEFUL_SETS)
     (pod,) = await lab.ready("db", 1)
     await budget(lab, "db", 1, maxUnavailable=1)
     await kubectl(sandbox, "drain", pod.spec.node_name, "--pod-selector=app=db")
@@ -100,7 +101,7 @@ async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor
 @pytest.mark.alone
 async def test_a_late_retry_by_name_does_not_hit_the_successor(lab):
     hasty = {"podsteward.io/drain-deadline-seconds": "2"}
-    await lab.deploy("db", template(idle(), labels=DRAINED, annotations=hasty), STATEFUL_SETS)
+    await lab.deploy("db", template(hooked(), labels=DRAINED, annotations=hasty), STATEFUL_SETS)
     (pod,) = await lab.ready("db", 1)
     await lab.client.patch(NODES.at(name=pod.spec.node_name), {"spec": {"unschedulable": True}})
     await refused(evict(lab.client, pod))
@@ -117,7 +118,7 @@ async def test_a_late_retry_by_name_does_not_hit_the_successor(lab):
 @pytest.mark.alone
 async def test_eviction_handling_can_be_switched_off(steward, lab, history):
     steward.run(drain={"evictions": False})
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     await evict(lab.client, pod)
     await history.gone(pod)
     assert not history.ever(marked)
@@ -127,7 +128,7 @@ async def test_eviction_handling_can_be_switched_off(steward, lab, history):
 async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab, history):
     async with steward.webhook_alone(lab.client):
         gates = [{"conditionType": "pod.kusionstack.io/service-ready"}]
-        listing = template(idle(), labels=DRAINED | {"app": "p"}, readinessGates=gates)
+        listing = template(hooked(), labels=DRAINED | {"app": "p"}, readinessGates=gates)
         await lab.create(PODS, "p", **listing)
         (pod,) = await until(
             "the pod to run", lambda: [p for p in history.pods if p.status.phase == "Running"]
@@ -145,7 +146,7 @@ async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab
 
 async def test_a_whole_node_of_evictions_under_one_budget_leaves_no_pod_undrained(lab, history):
     for number in range(60):
-        await lab.create(PODS, f"p{number}", **template(idle(), labels=DRAINED | {"app": "web"}))
+        await lab.create(PODS, f"p{number}", **template(hooked(), labels=DRAINED | {"app": "web"}))
     pods = await lab.ready("web", 60)
     await budget(lab, "web", 60, minAvailable=0)
 
@@ -159,7 +160,7 @@ async def test_a_whole_node_of_evictions_under_one_budget_leaves_no_pod_undraine
 
 
 async def test_an_eviction_with_bad_options_is_left_to_the_api_server(lab):
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     with pytest.raises(Invalid, match="propagationPolicy"):
         await evict(lab.client, pod, propagationPolicy="background")
     assert not marked(await fresh(lab, pod))
@@ -167,7 +168,7 @@ async def test_an_eviction_with_bad_options_is_left_to_the_api_server(lab):
 
 @pytest.mark.alone
 async def test_kubectl_drain_without_evictions_waits_for_the_drain(sandbox, lab, history):
-    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
     flags = ("--pod-selector=app=p", "--force", "--disable-eviction")
     await kubectl(sandbox, "drain", pod.spec.node_name, *flags)
     await history.gone(pod)
@@ -187,7 +188,7 @@ async def test_an_evictor_that_goes_on_after_a_429_drains_only_the_cap(
     lab, history, kind, spec, cap
 ):
     """As the VPA's updater and the descheduler do."""
-    slow = template(idle(), labels=DRAINED, annotations={"podsteward.io/drain-seconds": "80"})
+    slow = template(hooked(), labels=DRAINED, annotations={"podsteward.io/drain-seconds": "80"})
     await lab.deploy("web", slow, kind, replicas=4, **spec)
     pods = await lab.ready("web", 4)
     answers = [await refused(evict(lab.client, pod)) for pod in pods]
@@ -198,7 +199,7 @@ async def test_an_evictor_that_goes_on_after_a_429_drains_only_the_cap(
 
 
 async def test_replicas_of_the_webhook_share_one_cap(lab):
-    await lab.deploy("web", template(idle(), labels=DRAINED), replicas=8)
+    await lab.deploy("web", template(hooked(), labels=DRAINED), replicas=8)
     pods = await lab.ready("web", 8)
     verdicts = await asyncio.gather(
         *(EvictionSlots(lab.client, home=HOME).reserve(p) for p in pods)
@@ -210,7 +211,7 @@ async def test_replicas_of_the_webhook_share_one_cap(lab):
 async def test_kubectl_drain_completes_under_the_cap_though_no_replacement_fits(
     sandbox, lab, history
 ):
-    here = template(idle(), labels=DRAINED, nodeSelector={"kubernetes.io/hostname": "node1"})
+    here = template(hooked(), labels=DRAINED, nodeSelector={"kubernetes.io/hostname": "node1"})
     here["metadata"]["annotations"] = {"podsteward.io/replace-first": "false"}
     await lab.deploy("capped", here, replicas=2)
     pods = await lab.ready("capped", 2)

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 POD = PODS.manifest({"name": "p", "labels": {OPT_IN: "true"}}, spec={"containers": [idle()]})
 _ADD_IT_AND_RUN = f"""
 import runpy, sys
-sys.path.append({str(ROOT)!r})
+sys.path += [{str(ROOT)!r}, {str(ROOT / "tools")!r}]
 from podsteward.manager.features import FEATURES
 from tests.data import team_feature
 FEATURES.append(team_feature.FEATURE)

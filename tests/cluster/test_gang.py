@@ -7,7 +7,7 @@ import pytest
 
 from podsteward.core.objects import Object
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
-from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.kube.errors import Forbidden, Invalid
 from podsteward.kube.resources import (
     DEPLOYMENTS,
@@ -21,8 +21,9 @@ from podsteward.kube.resources import (
     STATEFUL_SETS,
 )
 from podsteward.sandbox.lab import GPU, idle, template, until
-from tests.support.api import DRAINED, event, events, kubectl, marked, scale
-from tests.support.gangs import bound_claim, finish, placed, says, state
+from tests.support.api import DRAINED, GATED, event, events, kubectl, marked, scale
+from tests.support.gangs import finish, placed, says, state
+from tests.support.random_gangs import REQUIRED
 
 GROUP, MIN_MEMBER = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-min-member"
 IN_TURN = pytest.mark.xdist_group("gang")  # One test's waiting gang could go before another's.
@@ -191,7 +192,6 @@ async def test_an_automatic_group_comes_and_goes_with_its_owner(steward, lab, hi
     )
 
     await state(lab, group.name, "Running")
-    await until("the webhook to know", lambda: passes(lab, pods[0]))
     await lab.client.delete(PODS.at(*pods[0].key))
     await lab.ready("web", 3, none_of={pods[0].uid})
     await scale(lab, DEPLOYMENTS, "web", 0)
@@ -200,17 +200,6 @@ async def test_an_automatic_group_comes_and_goes_with_its_owner(steward, lab, hi
         return not await lab.client.list_all(POD_GROUPS.at(lab.namespace), PodGroup)
 
     await until("the group to go", gone)
-
-
-async def passes(lab, like):
-    """Would a replacement for this pod be created with no gate?"""
-    original = await lab.client.get(PODS.at(*like.key), dict)
-    metadata = {key: original["metadata"][key] for key in ("annotations", "ownerReferences")}
-    pod = PODS.manifest(metadata | {"name": "replacement"}, spec=template(idle())["spec"])
-    return (
-        "schedulingGates"
-        not in (await lab.client.create(PODS.at(lab.namespace), pod, {"dryRun": "All"}))["spec"]
-    )
 
 
 @IN_TURN
@@ -251,9 +240,13 @@ async def test_a_gang_that_ran_and_lost_a_member_is_only_reported(steward, lab, 
     assert history.now(second).active
 
 
-async def exclusive(lab, name, **options):
-    """Pods that share a volume which only one may use. The fit does not model that."""
-    return member(lab, name, volumes=await bound_claim(lab, "ReadWriteOncePod"), **options)
+async def never_whole(lab, **options):
+    """Make the group `a`, whose queue skips the fit, and return a pod of which only one can be placed."""
+    unchecked = {"name": lab.namespace, "annotations": {"podsteward.io/fit": "capability"}}
+    await lab.client.create(QUEUES.at(), QUEUES.manifest(unchecked))
+    await lab.create(POD_GROUPS, "a", spec={"minMember": 3, "queue": lab.namespace})
+    apart = {"topologyKey": "kubernetes.io/os", "labelSelector": {"matchLabels": {"app": "a"}}}
+    return member(lab, "a", affinity={"podAntiAffinity": {REQUIRED: [apart]}}, **options)
 
 
 @pytest.mark.alone
@@ -261,9 +254,8 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
     steward, lab, history
 ):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
-    await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
     await lab.deploy(
-        "a", await exclusive(lab, "a", restartPolicy="Never"), JOBS, parallelism=3, backoffLimit=0
+        "a", await never_whole(lab, restartPolicy="Never"), JOBS, parallelism=3, backoffLimit=0
     )
     await event(lab, "Suspended", "a")
     await until("a second attempt", lambda: len(history.ever(placed("a"))) >= 2)
@@ -274,8 +266,7 @@ async def test_a_job_that_is_not_placed_is_suspended_not_failed_and_tried_again(
 @pytest.mark.alone
 async def test_other_members_are_rolled_back_through_the_drain(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
-    await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
-    await lab.deploy("a", await exclusive(lab, "a", labels=DRAINED), REPLICA_SETS, replicas=3)
+    await lab.deploy("a", await never_whole(lab, labels=DRAINED, **GATED), REPLICA_SETS, replicas=3)
     first = await until(
         "a partial start", lambda: len(p := [*filter(placed("a"), history.pods)]) == 1 and p
     )
@@ -287,8 +278,7 @@ async def test_other_members_are_rolled_back_through_the_drain(steward, lab, his
 @pytest.mark.alone
 async def test_bare_pods_are_rolled_back_only_if_the_group_allows_it(steward, lab, history):
     steward.run(gang={"placementSeconds": 4, "backoffSeconds": 3})
-    await lab.create(POD_GROUPS, "a", spec={"minMember": 3})
-    pod = await exclusive(lab, "a")
+    pod = await never_whole(lab)
     for number in range(3):
         await lab.create(PODS, f"a-{number}", **pod)
     await state(lab, "a", "Inqueue", "PartialGang")

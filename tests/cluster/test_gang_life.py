@@ -151,8 +151,11 @@ async def test_a_job_that_ends_while_it_waits_leaves_no_pending_group(
         await lab.create(POD_GROUPS, "g", spec={"minMember": 2, "minResources": {fleet.gpu: 2}})
     await gang_job(fleet, "a", 2, annotations={keys.GROUP_NAME: "g"} if own_group else {})
     await state(lab, "job/a", "Pending", "NeverFits")
-    await lab.client.patch(JOBS.at(lab.namespace, "a"), {"spec": {"activeDeadlineSeconds": 1}})
-    await event(lab, "DeadlineExceeded", "a")
+    ending = {"type": "FailureTarget", "status": "True", "reason": "Cancelled"}
+    await lab.client.patch(
+        JOBS.at(lab.namespace, "a", "status"), {"status": {"conditions": [ending]}}
+    )
+    await event(lab, "Cancelled", "a")
     await no_pending_group(steward, lab)
 
 

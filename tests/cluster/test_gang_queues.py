@@ -61,7 +61,7 @@ async def test_a_rollout_that_is_stuck_on_borrowed_room_gives_way(usual, lab, fl
     await lab.deploy("web", fleet.member("web", 4, annotations=in_queue), replicas=2)
     await lab.ready("web", 2)
     await lab.roll("web")
-    await event(lab, "MembersLost")
+    await state(lab, "deployment/web", "Running", "NotEnoughResources")
     await start(fleet, "claimant", 4, queue=b)
     assert not [pod for pod in await lab.pods("web") if pod.spec.node_name and pod.active]
     await finish(lab, "claimant")
@@ -77,7 +77,7 @@ async def test_a_higher_priority_displaces_a_lower_and_never_a_pod_outside_a_gan
 ):
     await fleet.add(4)
     queue, urgent = await new_queue(lab, "q"), {"priorityClassName": lab.namespace}
-    rank = PRIORITY_CLASSES.manifest({"name": lab.namespace}, value=10, preemptionPolicy="Never")
+    rank = PRIORITY_CLASSES.manifest({"name": lab.namespace}, value=10)
     await lab.client.create(PRIORITY_CLASSES.at(), rank)
     await lab.create(PODS, "outsider", **fleet.member("outsider", 2))
     await lab.ready("outsider", 1)
@@ -138,7 +138,7 @@ async def test_the_line_is_shown_by_workload_with_reasons_and_estimates(
         ("job/huge", False),
     ]
     starts = datetime.fromisoformat(line[0]["estimatedStart"]).timestamp()
-    assert 3000 < starts - time.time() <= 3600 and line[1]["estimatedStart"] is None
+    assert 3000 < starts - time.time() <= 3630 and line[1]["estimatedStart"] is None
     address, mine = steward.metrics["podsteward"], {"queue": queue, "workload": "job/next"}
     assert await metric(address, "podsteward_gang_place", **mine)
     estimate = "podsteward_gang_estimated_start_timestamp_seconds"

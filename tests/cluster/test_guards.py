@@ -7,7 +7,7 @@ from podsteward.kube.config import Connection, User
 from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import PODS, SERVICE_ACCOUNTS
 from podsteward.sandbox.lab import idle, template
-from tests.support.api import DRAINED, PROBED, TO_DELETE, as_user, edit, grant, ready_pod
+from tests.support.api import DRAINED, PROBED, TO_DELETE, as_user, edit, grant, hooked, ready_pod
 
 PROBES = "apps.kruise.io/container-probe-context"
 REQUEST, GRANT = "restart-request.podsteward.io/main", "restart-grant.podsteward.io/main"
@@ -18,7 +18,7 @@ PATCHER = ("", "pods pods/status pods/binding", "get patch create")
 async def pod(steward, lab):
     steward.run_as_usual()
     container = idle(livenessProbe={"exec": {"command": ["true"]}})
-    return await ready_pod(lab, "p", template(container, labels=DRAINED | PROBED))
+    return await ready_pod(lab, "p", template(hooked(container), labels=DRAINED | PROBED))
 
 
 async def test_stored_probes_are_immutable_even_for_an_admin(lab, pod):

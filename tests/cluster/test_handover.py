@@ -9,7 +9,7 @@ from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.liveness import Dependency
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import GPU, idle, restarts, template, until, web
-from tests.support import first_release
+from tests.support import releases
 from tests.support.api import (
     DRAINED,
     PROBED,
@@ -30,7 +30,7 @@ PAUSE = "podsteward.io/pause-restarts"
 
 async def start_the_first_release(sandbox, folder, config):
     (file := folder / "config.json").write_text(json.dumps(config))
-    program = (*first_release.python(first_release.check_out(folder)), "-m", "podsteward")
+    program = (*releases.python(releases.check_out(folder)), "-m", "podsteward")
     socket = sandbox.layout.cri_socket("node1")
     for name, argv, ready in (
         ("podsteward-first", ["run"], "podsteward ready"),

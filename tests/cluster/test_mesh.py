@@ -20,11 +20,12 @@ from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.kube.client import Client
-from podsteward.kube.errors import Invalid, ServerError
+from podsteward.kube.errors import ApiError, Invalid, ServerError
 from podsteward.kube.resources import LEASES, NAMESPACES, NODES, PODS, SERVICE_ACCOUNTS, SERVICES
 from podsteward.runtime.store import Store
 from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
+from podsteward.sandbox.demo.mesh import OPEN
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
     DRAINED,
@@ -39,6 +40,7 @@ from tests.support.api import (
     metric,
     ready_pod,
     refused,
+    shell,
 )
 from tests.support.consul import (
     Admin,
@@ -115,6 +117,17 @@ async def connect_init(pod, folder, mesh, *flags):
     )
 
 
+async def admitted(lab, pod):
+    """Try the pod. Raises if we refuse it, and returns nothing if PodSecurity does."""
+    try:
+        await lab.client.dry_run(
+            PODS.at(lab.namespace), PODS.manifest(pod["metadata"] | {"name": "p"}, spec=pod["spec"])
+        )
+    except ApiError as error:
+        if "violates PodSecurity" not in str(error):
+            raise
+
+
 async def test_an_injected_pod_passes_restricted_and_a_bad_one_is_refused(steward, lab, consul):
     steward.run(mesh=consul.mesh)
     namespace = NAMESPACES.at(name=lab.namespace)
@@ -123,6 +136,9 @@ async def test_an_injected_pod_passes_restricted_and_a_bad_one_is_refused(stewar
     )
     pod = member(connect_service_upstreams="db:1234")
     pod["metadata"]["annotations"]["podsteward.io/mesh-dial"] = "api:80, cache.data:80"
+    with pytest.raises(ApiError, match=r"mesh-inbound: open.*enforce=privileged"):
+        await until("the label", lambda: admitted(lab, pod))
+    pod["metadata"]["annotations"] |= OPEN
     pod["spec"]["containers"][0]["securityContext"] = {
         "runAsNonRoot": True,
         "allowPrivilegeEscalation": False,
@@ -238,15 +254,23 @@ async def test_a_check_whose_pods_never_start_names_the_step_and_leaves_nothing(
 
 
 async def test_a_name_in_two_namespaces_and_a_late_wish_to_be_closed_are_told(
-    steward, lab, other_lab, consul
+    steward, sandbox, lab, other_lab, consul
 ):
     steward.run(mesh=consul.mesh)
-    first = await ready_pod(lab, "p", member(connect_service="twin"))
+    opened = member(connect_service="twin")
+    opened["metadata"]["annotations"] |= OPEN
+    first = await ready_pod(lab, "p", opened)
     await consul.holds(lab.namespace, "p-twin")
     await ready_pod(other_lab, "q", member(connect_service="twin"))
-    assert "calls are split" in (await event(other_lab, "NameShared", "q"))["note"]
+    note = (await event(other_lab, "NameTaken", "q"))["note"]
+    await consul.holds(other_lab.namespace)
     await edit(lab.client, first, annotations={"podsteward.io/mesh-inbound": "closed"})
     assert "replace it" in (await event(lab, "NotClosed", "p"))["note"]
+
+    await finish(lab, first)
+    await consul.holds(lab.namespace)
+    await shell(sandbox, note.split("`")[1])  # The command that frees the name.
+    await consul.holds(other_lab.namespace, "q-twin")
 
 
 async def test_readiness_drives_health_even_while_consul_refuses_a_new_definition(
@@ -294,7 +318,7 @@ async def test_nothing_is_removed_on_a_caches_word_or_after_a_failed_read(
 async def test_pods_of_one_name_share_a_node_and_a_settled_mesh_causes_no_writes(
     steward, lab, other_lab, consul
 ):
-    steward.run(mesh=consul.mesh)
+    steward.run(mesh=consul.mesh | {"sharedNames": ["api"]})
     await ready_pod(lab, "p", member(connect_service="api", labels=DRAINED))
     before = await consul.holds(lab.namespace, "p-api")
     second = await ready_pod(other_lab, "p", member(connect_service="api"))

@@ -19,6 +19,7 @@ from podsteward.sandbox.cluster import PODSTEWARD
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import idle, template, until
+from tests.support.adoption import opt_in
 from tests.support.api import (
     DRAINED,
     IN_SERVICE,
@@ -37,6 +38,7 @@ from tests.support.api import (
     fresh,
     gate,
     grant,
+    hooked,
     kubectl,
     ready_pod,
     refused,
@@ -74,7 +76,7 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, h
             greedy = idle(resources={"limits": {"example.com/unicorn": "1"}})
             await lab.deploy("big", template(greedy, annotations={GROUP: "big"}), replicas=2)
             pod = await ready_pod(
-                lab, "p", template(idle(livenessProbe=PROBE), labels=DRAINED | PROBED)
+                lab, "p", template(hooked(idle(livenessProbe=PROBE)), labels=DRAINED | PROBED)
             )
             await edit(lab.client, pod, finalizers=[PROTECTOR])
             await refused(delete_once(lab.client, pod))
@@ -119,7 +121,7 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, h
 
 
 async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp_path):
-    pod = template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
+    pod = template(hooked(), labels=DRAINED, annotations={GROUP: "absent"})
     async with opened_lab(lab.client, "trial") as trial:
         assert not (await ready_pod(trial, "p", pod)).spec.readiness_gates
         found, _ = await states(sandbox, trial, "p")
@@ -175,16 +177,15 @@ async def test_check_passes_and_then_names_each_failure_with_its_remedy(running,
 
 
 @pytest.mark.alone
-@pytest.mark.slow
 async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_lab, history):
     ns, client = lab.namespace, lab.client
     slow = {"podsteward.io/drain-seconds": "3"}
     await lab.deploy("probed", template(idle(livenessProbe=PROBE), labels=PROBED))
-    leaving = await ready_pod(lab, "leaving", template(idle(), labels=DRAINED, annotations=slow))
-    offline = await ready_pod(lab, "offline", template(idle(), labels=DRAINED))
+    leaving = await ready_pod(lab, "leaving", template(hooked(), labels=DRAINED, annotations=slow))
+    offline = await ready_pod(lab, "offline", template(hooked(), labels=DRAINED))
     stays, goes = [await ready_pod(lab, n, meshed(idle(), "api")) for n in ("stays", "goes")]
     await lab.create(
-        PODS, "held", **template(idle(), labels=DRAINED, annotations={GROUP: "absent"})
+        PODS, "held", **template(hooked(), labels=DRAINED, annotations={GROUP: "absent"})
     )
     (old,) = await lab.ready("probed", 1)
     await edit(client, offline, labels={"podopslifecycle.kusionstack.io/stay-offline": "true"})
@@ -192,9 +193,6 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_la
     await lab.deploy("job", template(idle(), restartPolicy="Never"), JOBS, suspend=True)
 
     # A labelled namespace, with a pod that waits for its replacement and one whose drain is cancelled.
-    await client.patch(
-        resources.NAMESPACES.at(name=other_lab.namespace), {"metadata": {"labels": DRAINED}}
-    )
     await other_lab.expose("listed")
     listed = await ready_pod(
         other_lab,
@@ -203,6 +201,7 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_la
     )
     await other_lab.deploy("single", template(idle()), minReadySeconds=500)
     (single,) = await other_lab.ready("single", 1)
+    await opt_in(other_lab)
     await refused(evict(client, single))
     await refused(delete_once(client, listed))
     await other_lab.ready("single", 2)
@@ -265,15 +264,15 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_la
 @pytest.mark.alone
 async def test_uninstall_names_what_it_cannot_mend(running, steward, sandbox, lab, history):
     gated = {"readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}]}
-    await lab.deploy("listed", template(idle(), labels=DRAINED, **gated))
-    await lab.deploy("asleep", template(idle(), labels=DRAINED, **gated), replicas=0)
+    await lab.deploy("listed", template(hooked(), labels=DRAINED, **gated))
+    await lab.deploy("asleep", template(hooked(), labels=DRAINED, **gated), replicas=0)
     # A ConfigMap stands for an operator's resource.
     made = await lab.create(resources.CONFIG_MAPS, "operator")
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "controller": True}
     owned = {"metadata": {"ownerReferences": [owner | {"uid": made["metadata"]["uid"]}]}}
     await lab.client.patch(resources.DEPLOYMENTS.at(lab.namespace, "asleep"), owned)
     await lab.deploy("not-ours", template(idle(), **gated), replicas=0)
-    job = {"spec": {"template": template(idle(), labels=DRAINED, restartPolicy="Never", **gated)}}
+    job = {"spec": {"template": template(hooked(), labels=DRAINED, restartPolicy="Never", **gated)}}
     nightly = {"schedule": "@daily", "suspend": True, "jobTemplate": job}
     await lab.create(resources.CRON_JOBS, "nightly", spec=nightly)
     probed = template(idle(livenessProbe=PROBE), labels=PROBED)
@@ -318,7 +317,9 @@ async def test_explain_reads_only_its_subject(steward, sandbox, lab):
     chosen = [{"key": "app", "operator": "In", "values": ["web", "www"]}]
     chosen += [{"key": "old", "operator": "DoesNotExist"}, {"key": "app", "operator": "Exists"}]
     chosen += [{"key": "tier", "operator": "NotIn", "values": ["db"]}]
-    await lab.deploy("web", template(idle(), labels=DRAINED), selector={"matchExpressions": chosen})
+    await lab.deploy(
+        "web", template(hooked(), labels=DRAINED), selector={"matchExpressions": chosen}
+    )
     (pod,), _ = await lab.ready("web", 1), await lab.ready("neighbour", 1)
     async with FaultProxy.before(sandbox) as proxy:
         for subject in ("deploy/web", f"pod/{pod.name}"):
@@ -331,4 +332,5 @@ async def test_explain_reads_only_its_subject(steward, sandbox, lab):
     assert "you may not list replicasets" in narrow and "it has no pods" not in narrow
     lists = [each for each in proxy.requests if "limit" in each.query]
     whole = [r.path for r in lists if not {"labelSelector", "fieldSelector"} & r.query.keys()]
+    whole = [each for each in whole if each != resources.DISRUPTION_BUDGETS.at(lab.namespace)]
     assert lists and whole == [resources.EVENTS.at(lab.namespace)]  # Once, for the Deployment.

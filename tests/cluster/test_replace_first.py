@@ -17,6 +17,7 @@ from tests.support.api import (
     evict,
     fresh,
     gate,
+    hooked,
     marked,
     refused,
     scale,
@@ -39,7 +40,10 @@ async def start(lab, pod):
 
 async def started_deployment(lab, history, replicas=1, annotations=None, **spec):
     pod = template(
-        idle(), labels=DRAINED, annotations=annotations, readinessGates=[{"conditionType": STARTED}]
+        hooked(),
+        labels=DRAINED,
+        annotations=annotations,
+        readinessGates=[{"conditionType": STARTED}],
     )
     await lab.deploy("web", pod, replicas=replicas, **spec)
     await until("the pods", lambda: len(history.pods) == replicas)
@@ -140,7 +144,8 @@ async def test_whatever_happens_in_the_middle_leaves_no_stray_pod(lab, history, 
         await edit(lab.client, old, labels={TO_DELETE: None})
         stay = {old.uid}
     else:
-        assert "under way" in await refused(delete_once(lab.client, old))
+        assert WAITS in await refused(delete_once(lab.client, old))
+        await start(lab, new)
         stay = {new.uid}
     await until("only the wanted pods", lambda: {pod.uid for pod in history.pods} == stay, 80)
     assert all(pod.controller.kind == "ReplicaSet" and not marked(pod) for pod in history.pods)
@@ -168,7 +173,7 @@ async def test_it_is_the_default_only_where_two_copies_may_run(lab):
         ),
         "one-node": (False, None, mounts["one"], {}),
         "many-nodes": (True, None, mounts["many"], {}),
-        "host-port": (False, None, {"containers": [idle(ports=port)]}, {}),
+        "host-port": (False, None, {"containers": [hooked(idle(ports=port))]}, {}),
         "refuses": (False, "false", {}, {}),
         "insists": (True, "true", {}, recreate),
         "two": (False, None, {}, {"replicas": 2}),
@@ -178,7 +183,7 @@ async def test_it_is_the_default_only_where_two_copies_may_run(lab):
 
     async def is_replaced_first(app, asked, spec, deployment):
         annotations = {REPLACE_FIRST: asked} if asked else {}
-        pod = template(idle(), labels=DRAINED, annotations=annotations, nodeName="node1", **spec)
+        pod = template(hooked(), labels=DRAINED, annotations=annotations, nodeName="node1", **spec)
         await lab.deploy(app, pod, **deployment)
         pod, *_ = await lab.ready(app, deployment.get("replicas", 1))
         if app == "forbidden":

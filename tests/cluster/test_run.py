@@ -27,6 +27,7 @@ from tests.support.api import (
     edit,
     endpoint_becomes,
     event,
+    hooked,
     kubectl,
     metric,
     ready_pod,
@@ -75,7 +76,8 @@ async def test_it_installs_and_on_exit_leaves_only_its_namespace_and_crds(stewar
         assert [(await session.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]
     steward.stop()
     assert await installed(client) == [[], [], [], []]
-    assert len(await client.list_all(CRDS.at(), Object)) == 2
+    ours = {"labelSelector": "app.kubernetes.io/managed-by=podsteward"}
+    assert len(await client.list_all(CRDS.at(), Object, ours)) == 2
     assert (await client.get(LEASES.at(HOME, LEADER_LEASE), dict))["spec"]["holderIdentity"] == ""
     lines = steward.sandbox.daemons.log("podsteward").read_text().splitlines()
     assert all(line == "podsteward ready" or json.loads(line)["level"] for line in lines)
@@ -90,11 +92,10 @@ async def test_an_existing_crd_is_never_replaced(steward, client):
     assert (await client.get(path, dict))["spec"]["names"]["shortNames"] == ["theirs"]
 
 
-@pytest.mark.slow
 async def test_after_sigkill_kubernetes_is_stock_and_a_new_run_takes_over(steward, lab, history):
     steward.run(drain={"seconds": 0})
     first, second = [
-        await ready_pod(lab, name, template(idle(), labels=DRAINED)) for name in ("a", "b")
+        await ready_pod(lab, name, template(hooked(), labels=DRAINED)) for name in ("a", "b")
     ]
     steward.sandbox.daemons.kill("podsteward")
     await lab.client.delete(PODS.at(*first.key))
@@ -137,10 +138,9 @@ async def test_probes_move_for_any_owner_and_a_missing_agent_is_reported(steward
     await lab.deploy("web", template(idle(livenessProbe=PROBE), labels=PROBED), kind)
     (pod,) = await lab.ready("web", 1)
     assert pod.annotations[PROBES] == STORED
-    assert (
-        "livenessProbe"
-        not in (await lab.client.get(PODS.at(*pod.key), dict))["spec"]["containers"][0]
-    )
+    (container,) = (await lab.client.get(PODS.at(*pod.key), dict))["spec"]["containers"]
+    backstop = container["livenessProbe"]
+    assert backstop["periodSeconds"] * backstop["failureThreshold"] > 900
     assert pod.spec.node_name in (await event(lab, "NoLivenessAgent", pod.name))["note"]
     assert await metric(steward.metrics["podsteward"], "podsteward_unprobed_pods") >= 1
 
@@ -172,7 +172,7 @@ async def test_pods_that_did_not_opt_in_never_reach_us_and_a_settled_cluster_cos
 ):
     steward.run()
     address = steward.metrics["podsteward"]
-    ours = await ready_pod(lab, "ours", template(idle(), labels=DRAINED, annotations=LISTED))
+    ours = await ready_pod(lab, "ours", template(hooked(), labels=DRAINED, annotations=LISTED))
     await kubectl(
         steward.sandbox,
         "label",
@@ -220,6 +220,7 @@ async def test_audit_changes_nothing_and_says_what_it_would_do(steward, sandbox,
     )
     pod, said = await apply(sandbox, lab, tmp_path, wanted)
     assert "livenessProbe" in pod["spec"]["containers"][0]
+    assert PROBES not in pod["metadata"].get("annotations", {})
     assert not {"readinessGates", "schedulingGates"} & pod["spec"].keys()
     for would in ("liveness would move", "drain would add the readiness gate", "gang would hold"):
         assert f"audit: {would}" in said
@@ -232,7 +233,7 @@ async def test_off_registers_no_webhook(steward, client):
 
 
 async def test_require_agent_leaves_the_probe_until_one_runs(steward, lab):
-    steward.run(liveness={"requireAgent": True})
+    steward.run(liveness={"requireAgent": None})  # The default.
 
     async def moved():
         pod = PODS.manifest(
@@ -257,7 +258,7 @@ async def test_nothing_is_started_in_an_excluded_namespace(steward, lab):
         "schedulingGates": [{"name": "podsteward.io/gang"}],
     }
     await lab.create(POD_GROUPS, "theirs", spec={"minMember": 1})
-    pod = await ready_pod(lab, "p", template(idle(), labels=opted, annotations=gang, **gates))
+    pod = await ready_pod(lab, "p", template(hooked(), labels=opted, annotations=gang, **gates))
     assert pod.labels.items() >= opted.items() and pod.annotations == gang
     groups = await lab.client.list_all(POD_GROUPS.at(lab.namespace), dict)
     assert [group.get("status") for group in groups] == [None]

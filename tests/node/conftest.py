@@ -1,10 +1,18 @@
 """The node tier: real kubelets, containerd and kube-proxy."""
 
+from contextlib import suppress
+
 import pytest
 
+from podsteward.core.lease import Lease
+from podsteward.features.liveness.keys import AGENT_LABEL
+from podsteward.kube.errors import Conflict
+from podsteward.kube.resources import LEASES, NAMESPACES
+from podsteward.runtime import clock
 from podsteward.sandbox.consul import mesh_config
+from podsteward.sandbox.lab import until
 from tests.support.fixtures import client, history, lab, other_lab, real_sandbox  # noqa: F401
-from tests.support.steward import Steward
+from tests.support.steward import HOME, Steward
 
 
 @pytest.fixture(scope="package")
@@ -21,5 +29,16 @@ def steward(sandbox):
 
 
 @pytest.fixture
-def agents(steward):
+async def agents(steward, client):  # noqa: F811
+    """The agents run and are known, as else a new pod's probes would stay with the kubelet."""
+    with suppress(Conflict):
+        await client.create(NAMESPACES.at(), NAMESPACES.manifest({"name": HOME}))
     steward.agents()
+
+    async def known():
+        leases = await client.list_all(LEASES.at(HOME), Lease, {"labelSelector": AGENT_LABEL})
+        return sum(each.expires > clock.now() for each in leases) == len(
+            steward.sandbox.layout.node_names
+        )
+
+    await until("the agents' Leases", known)

@@ -28,13 +28,15 @@ async def test_scan_label_and_roll(steward, agents, sandbox, lab, history):
         "podsteward.io/liveness=true",
     )
     left = await scan()
-    assert [each["risk"] for each in left] == ["RestartStorm", "PartialStart"]
+    assert [each["risk"] for each in left] == ["BlocksAutoscaler", "RestartStorm", "PartialStart"]
     assert [history.now(pod).preconditions for pod in before] == [
         pod.preconditions for pod in before
     ]
 
     async with under_load(lab, "drops", 2, lag=lambda: 3, like_aws=True) as (load, _):
-        await asyncio.gather(lab.roll("drops"), shell(sandbox, left[0]["remedy"]))
+        await asyncio.gather(
+            lab.roll("drops"), *(shell(sandbox, each["remedy"]) for each in left[:2])
+        )
         await lab.ready("drops", 2, none_of=load.before)
     assert (load.lost, load.answered > 50) == (0, True)
     await lab.ready("storm", 2, none_of={pod.uid for pod in before})

@@ -23,6 +23,7 @@ from tests.support.api import (
     delete_once,
     edit,
     gate,
+    hooked,
     kubectl,
     ready_pod,
     refused,
@@ -41,7 +42,7 @@ def running(steward):
 
 
 def server(labels=DRAINED, **spec):
-    return template(web(), labels=labels, **spec)
+    return template(hooked(web()), labels=labels, **spec)
 
 
 def assert_nothing_lost(load):

@@ -22,7 +22,9 @@ from podsteward.sandbox import stewards
 from podsteward.sandbox.demo.liveness import Dependency
 from podsteward.sandbox.lab import idle, restarts, template, until, web
 from tests.support.api import (
+    AGENT_ONLY,
     DRAINED,
+    GATED,
     PROBED,
     as_json,
     edit,
@@ -150,7 +152,6 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
 
 
 @pytest.mark.alone
-@pytest.mark.slow
 async def test_a_long_outage_makes_slow_progress_across_both_replicasets(
     steward, sandbox, lab, history
 ):
@@ -178,11 +179,13 @@ async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab
     spec = {"terminationGracePeriodSeconds": 3600}
     # Its second container must be deleted well before it is condemned too.
     patient = probe | {"failureThreshold": 6}
-    await lab.create(PODS, "p", **witness.pod(patient, "stubborn", labels=PROBED, spec=spec))
+    await lab.create(
+        PODS, "p", **witness.pod(patient, "stubborn", annotations=AGENT_ONLY, spec=spec)
+    )
     await witness.sees("p", "probe", life=1)
     await lab.client.delete(PODS.at(lab.namespace, "p"))
     second = await witness.sees("p", "sigterm", life=1)
-    await lab.create(PODS, "q", **witness.pod(probe, "stubborn", labels=PROBED, spec=spec))
+    await lab.create(PODS, "q", **witness.pod(probe, "stubborn", annotations=AGENT_ONLY, spec=spec))
     await witness.sees("q", "death")  # Time enough for the same to have happened to p.
     assert not second.all("death") and second.all("probe")[-1]["at"] < second.at("sigterm") + 3
     assert history.pods.get(
@@ -223,7 +226,9 @@ async def test_a_gated_pod_leaves_traffic_before_its_restart_and_then_returns(
     await lab.create(
         PODS,
         "p",
-        **witness.pod(get("/status/500") | {"failureThreshold": 5}, labels=PROBED | DRAINED),
+        **witness.pod(
+            get("/status/500") | {"failureThreshold": 5}, labels=PROBED | DRAINED, spec=GATED
+        ),
     )
     life = await witness.sees("p", "sigterm")
     (pod,) = history.pods
@@ -239,7 +244,7 @@ async def test_a_balancer_that_never_lets_go_delays_a_restart_only_until_the_dea
     steward, lab, history
 ):
     steward.run(drain={"restartDeadlineSeconds": 3})
-    pod = wedged_once()
+    pod = wedged_once(**GATED)
     pod["metadata"] |= {
         "labels": PROBED | DRAINED,
         "finalizers": ["prot.podopslifecycle.kusionstack.io/stuck"],
@@ -282,7 +287,6 @@ async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab
 
 
 @pytest.mark.alone("agents")
-@pytest.mark.slow
 async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox, lab, history):
     steward.agents(liveness={"aloneAfterSeconds": 6})
     async with dependency_of(sandbox) as (dependency, server):
@@ -290,13 +294,18 @@ async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox,
             "web", template(server, labels=PROBED, annotations=ONE_AT_A_TIME), replicas=2
         )
         await lab.ready("web", 2)
+        agents = [steward.metrics[f"{node}-agent"] for node in sandbox.layout.node_names]
+
+        async def failures():
+            return sum(
+                [await metric(a, "podsteward_probes_total", result="failure") for a in agents]
+            )
+
+        enough = await failures() + 2 * 18  # Two pods, each probed every second.
         dependency.stop()
 
         async def waited_twice_as_long():
-            return any(
-                each.get("series", {}).get("count", 0) >= 18
-                for each in await events(lab, "Unhealthy")
-            )
+            return await failures() >= enough
 
         await until("many failed probes", waited_twice_as_long)
     assert sum(map(restarts, history.pods)) == 1 and not await events(lab, "RestartingAlone")
@@ -385,7 +394,7 @@ async def test_a_bad_annotation_affects_only_its_own_pod(lab, history):
 @pytest.mark.alone("agents")
 async def test_a_stalled_agent_blames_itself(steward, sandbox, lab, witness):
     probe = get("/slow") | {"timeoutSeconds": 2, "failureThreshold": 100}
-    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
+    await lab.create(PODS, "p", **witness.pod(probe, annotations=AGENT_ONLY, spec=ON_NODE1))
     agent = sandbox.daemons.pid("node1-agent")
     for attempt in (1, 2, 3):  # Errors are retried twice within the tick.
         await witness.sees("p", "probe", times=attempt)
@@ -459,7 +468,6 @@ async def test_an_agent_on_another_nodes_runtime_says_so(steward, sandbox, lab):
 
 
 @pytest.mark.alone
-@pytest.mark.slow
 async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
     steward, sandbox, lab, other_lab, witness
 ):
@@ -469,9 +477,11 @@ async def test_with_the_api_server_down_a_wedged_container_is_still_restarted(
         NAMESPACES.at(name=other_lab.namespace), {"metadata": {"annotations": {PAUSE: "true"}}}
     )
     elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
-    await other_lab.create(PODS, "paused", **witness.pod(probe, labels=PROBED, spec=elsewhere))
+    await other_lab.create(
+        PODS, "paused", **witness.pod(probe, annotations=AGENT_ONLY, spec=elsewhere)
+    )
     await witness.sees("paused", "probe")
-    await lab.create(PODS, "p", **witness.pod(probe, labels=PROBED, spec=ON_NODE1))
+    await lab.create(PODS, "p", **witness.pod(probe, annotations=AGENT_ONLY, spec=ON_NODE1))
     await witness.sees("p", "probe")
     sandbox.daemons.kill("apiserver")
     try:

@@ -9,15 +9,25 @@ import pytest
 
 from podsteward.core.pod import Pod
 from podsteward.features.mesh.consul import route
-from podsteward.kube.resources import DAEMON_SETS, JOBS, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
+from podsteward.kube.resources import (
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    JOBS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+)
 from podsteward.runtime.process import running
-from podsteward.sandbox.consul import CONSUL_IMAGE
-from podsteward.sandbox.demo.mesh import CLOSED, DIAL, meshed, set_intention
+from podsteward.sandbox.consul import CONSUL_IMAGE, mesh_config
+from podsteward.sandbox.demo.mesh import DIAL, OPEN, meshed, set_intention
 from podsteward.sandbox.images import WEB_COMMAND
 from podsteward.sandbox.lab import idle, restarts, template, until, web
 from podsteward.sandbox.load import answers
-from tests.support.api import DRAINED, command, events
-from tests.support.consul import Admin, C, agent_config, secured_consul, service
+from tests.support.api import DRAINED, command, event, events, scale
+from tests.support.consul import Admin, C, agent_config, secured_consul, service, version_is_known
+
+CHOSEN = "hashicorp/consul:1.7.3"  # The version of the sandbox's server.
 
 
 @asynccontextmanager
@@ -76,7 +86,7 @@ def closed_server():
         readinessProbe={"httpGet": {"port": 8080}, "periodSeconds": 1},
         livenessProbe={"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 20},
     )
-    annotations = CLOSED | {
+    annotations = {
         C + "connect-service-port": "8080,9090",
         C + "transparent-proxy-exclude-inbound-ports": "9100",
         "podsteward.io/drain-seconds": "1",
@@ -121,7 +131,7 @@ async def assert_closed(lab, sandbox, pod):
     "setting",
     [
         consul_with_agents,
-        pytest.param(consul_with_acls, marks=[pytest.mark.alone, pytest.mark.slow]),
+        pytest.param(consul_with_acls, marks=pytest.mark.alone),
     ],
     ids=["agent", "catalog"],
 )
@@ -142,7 +152,7 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, agents, sandbox, lab
             "api", closed_server(), replicas=2, strategy={"rollingUpdate": {"maxSurge": "100%"}}
         )
         # It listens on 8080 itself.
-        dials = {DIAL: "api:8080, admin:80"}
+        dials = OPEN | {DIAL: "api:8080, admin:80"}
         await lab.deploy(
             "shop", meshed(web(), "shop", annotations=dials, serviceAccountName="shop")
         )
@@ -155,7 +165,7 @@ async def test_mtls_intentions_a_job_and_a_rollout(steward, agents, sandbox, lab
             "api:1234",
             serviceAccountName="report",
             restartPolicy="Never",
-            annotations={DIAL: "admin:80"},
+            annotations=OPEN | {DIAL: "admin:80"},
             initContainers=[idle(name="first", command=["sh", "-c", by_name])],
         )
         del job["metadata"]["annotations"][C + "connect-service-port"]  # It only dials out.
@@ -207,3 +217,48 @@ async def check_the_mesh(sandbox, consul):
     assert "over mTLS" in checked.stdout and "Consul dropped its entries" in checked.stdout
     assert await consul.read("connect/intentions") == before
     await consul.holds("podsteward-mesh-check")
+
+
+@pytest.mark.alone
+async def test_a_name_leads_only_to_the_namespace_that_had_it_first(
+    steward, sandbox, lab, other_lab
+):
+    sandbox.load_mesh_images()
+    prod, staging, mesh = lab, other_lab, mesh_config(sandbox.layout)
+    del mesh["consulImage"]
+    tag = ("ctr", "-n", "k8s.io", "images", "tag", "--force", CONSUL_IMAGE, f"docker.io/{CHOSEN}")
+    for node in sandbox.layout.node_names:
+        subprocess.run(sandbox.box(node).inside(*tag), check=True, capture_output=True)
+    steward.run(mesh=mesh)
+    await version_is_known(lab)
+    await prod.deploy("db", meshed(web(), "db"))
+    (real,) = await prod.ready("db", 1)
+    stored = await lab.client.get(PODS.at(*real.key), dict)
+    assert CHOSEN in [each["image"] for each in stored["spec"]["initContainers"]]
+    await staging.deploy("db", meshed(web(), "db"))
+    for name, dialled in (("near", "db"), ("far", f"db.{prod.namespace}")):
+        dials = OPEN | {DIAL: f"{dialled}:8080"}
+        await staging.deploy(name, meshed(web(), name, annotations=dials))
+    (near,), (far,) = await staging.ready("near", 1), await staging.ready("far", 1)
+    to_prod = Calls(far, f"db.{prod.namespace}:8080")
+    await until("a call to prod", to_prod.once)
+    assert await Calls(near, "db:8080").fails()  # It means staging's, and must not reach prod's.
+    (impostor,) = await staging.pods("db")
+    assert "mesh.sharedNames" in (await event(staging, "NameTaken", impostor.name))["note"]
+    assert f"db.{staging.namespace} fail" in (await event(staging, "NameTaken", near.name))["note"]
+    shown = (await command(sandbox, "status", "-n", staging.namespace)).stdout
+    assert "is kept for the namespace" in " ".join(shown.split()) and "open" in shown
+
+    async with Admin(mesh) as consul:
+        await scale(prod, DEPLOYMENTS, "db", 0)
+        await consul.holds(prod.namespace)
+        steward.stop()
+        steward.run(mesh=mesh)
+        await staging.deploy("late", meshed(idle(), "late"))
+        (late,) = await staging.ready("late", 1)  # So the new leader has been through them all.
+        others = [f"{pod.name}-{pod.labels['app']}" for pod in (near, far, late)]
+        await consul.holds(staging.namespace, *others)
+        assert await to_prod.fails()
+
+        steward.run(mesh=mesh | {"sharedNames": ["db"]})
+        await consul.holds(staging.namespace, *others, f"{impostor.name}-db")

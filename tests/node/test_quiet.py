@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from podsteward.features.drain.rules.report import Report
+from podsteward.features.drain.rules.pod.records import Report
 from podsteward.sandbox.lab import idle, template, web
 from tests.support.api import (
     DRAINED,

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from podsteward.core import traffic
 from podsteward.features.liveness import keys
 from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import EVENTS, PODS
@@ -17,12 +18,16 @@ from tests.support.api import (
     edit,
     event,
     events,
+    evict,
     fresh,
     grant,
+    hooked,
     kubectl,
     ready_pod,
+    refused,
 )
 from tests.support.serving import under_load
+from tests.support.steward import HOME
 
 SECRET = "hunter2"
 
@@ -56,7 +61,6 @@ def restarted(history, pod, count):
 
 
 @pytest.mark.alone
-@pytest.mark.slow
 async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_needs_no_agent(
     steward, sandbox, lab, history
 ):
@@ -89,7 +93,7 @@ async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_
     assert "restarts did not mend it" in (await event(lab, "Replacing", spoilt.name))["note"]
     after = await lab.ready("web", 3, none_of={spoilt.uid})
     assert {pod.uid for pod in healthy} < {pod.uid for pod in after}
-    assert await events(lab, "Draining", spoilt.name)
+    assert history.ever(lambda pod: pod.uid == spoilt.uid and pod.terminating and not pod.finished)
     shown = (await command(sandbox, "explain", "-n", lab.namespace, "deploy/web")).stdout
     assert f"Replacement of pod/{spoilt.name}" in shown and "probe failed: /data/spoilt" in shown
 
@@ -102,7 +106,7 @@ async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_
     assert SECRET not in logs + told
 
     steward.stop_agents()
-    steward.run(liveness={"backstopSeconds": 5})
+    steward.run(liveness={"backstopSeconds": 5, "requireAgent": False})
     hung = await ready_pod(lab, "hung", spoilable(["true"]))
     assert keys.PROBES in hung.annotations
     await spoil(sandbox, hung)
@@ -125,6 +129,67 @@ async def test_a_pod_that_no_longer_passes_its_startup_probe_is_replaced(
     assert healthy.uid in {each.uid for each in await lab.ready("web", 2, none_of={spoilt.uid})}
 
 
+@pytest.mark.parametrize(
+    "fault",
+    ["touch /data/spoilt", "mv /data/a /data/spoilt; touch /data/a"],
+    ids=["fails-again", "broken-mount"],
+)
+async def test_with_the_default_timing_a_spoilt_pod_is_replaced(
+    steward, agents, sandbox, lab, history, fault
+):
+    steward.run_as_usual()
+    pod = spoilable(["true"])
+    (container,) = pod["spec"]["containers"]
+    container["volumeMounts"].append({"name": "data", "mountPath": "/b", "subPath": "a/b"})
+    await lab.deploy("web", pod, replicas=2)
+    spoilt, healthy = await lab.ready("web", 2)
+    await kubectl(sandbox, "exec", "-n", lab.namespace, spoilt.name, "--", "sh", "-c", fault)
+    assert healthy.uid in {each.uid for each in await lab.ready("web", 2, none_of={spoilt.uid})}
+    assert bool(history.ever(restarts)) == ("mv" not in fault)
+    waits = [each["note"] for each in await events(lab, "RestartDeferred")]
+    assert all("replace" in note for note in waits), waits  # It never waits for a slot.
+
+
+@pytest.mark.alone("agents")
+async def test_the_kubelet_keeps_a_probe_until_an_agent_is_known_and_then_a_backstop(
+    steward, agents, sandbox, lab, history
+):
+    steward.run_as_usual()
+    sample = PODS.manifest(
+        spoilable(["true"])["metadata"] | {"name": "p"}, spec=spoilable(["true"])["spec"]
+    )
+
+    async def threshold_is(count):
+        admitted, _ = await lab.client.dry_run(PODS.at(lab.namespace), sample)
+        return admitted["spec"]["containers"][0]["livenessProbe"]["failureThreshold"] == count
+
+    await until("a backstop of 15 minutes", lambda: threshold_is(901))
+    steward.stop_agents()
+    await kubectl(sandbox, "delete", "leases", "-n", HOME, "-l", keys.AGENT_LABEL)
+    await until("the kubelet to keep the probe", lambda: threshold_is(3))
+    hung = await ready_pod(lab, "hung", spoilable(["true"]))
+    await spoil(sandbox, hung)
+    await restarted(history, hung, 1)
+
+
+@pytest.mark.parametrize("budgeted", [True, False], ids=["budget", "no-budget"])
+async def test_a_restart_on_request_waits_while_a_sibling_is_evicted(
+    steward, agents, sandbox, lab, history, budgeted
+):
+    steward.run_as_usual()
+    slow = web(env=[{"name": "START_SECONDS", "value": "8"}])
+    await lab.deploy("web", template(hooked(slow), labels=DRAINED), replicas=2)
+    evicted, other = await lab.ready("web", 2)
+    if budgeted:
+        await budget(lab, "web", 1, maxUnavailable=1)
+    await history.restart(ready=2)
+    await refused(evict(lab.client, evicted))
+    await command(sandbox, "restart", "-n", lab.namespace, other.name)
+    assert min(history.counts(lambda pod: pod.ready and pod.active)) == 1
+    assert "on request waits" in (await event(lab, "RestartDeferred", other.name))["note"]
+    assert restarts(await fresh(lab, other)) == 1
+
+
 async def refusals(lab, pod):
     return [
         e for e in await events(lab, "NotReplaced", pod.name) if "disruption budget" in e["note"]
@@ -142,7 +207,7 @@ async def test_a_restart_on_request_keeps_the_pods_and_loses_no_request(
         await history.restart(ready=3)
         said = (await command(sandbox, "restart", "-n", lab.namespace, "deploy/web")).stdout
     assert (load.lost, load.answered > 50) == (0, True)
-    assert said.count("leaves traffic") == said.count("restarted, and Ready") == 3
+    assert len(history.ever(traffic.withdrawn)) == said.count("restarted, and Ready") == 3
     assert min(history.counts(lambda pod: pod.ready)) == 2
     for old in before:
         new = await fresh(lab, old)
@@ -162,8 +227,8 @@ async def test_the_right_to_patch_a_pod_neither_restarts_it_nor_runs_a_command(
             note = {"annotations": {keys.BEFORE_RESTART: '{"main": ["id"]}'}}
             await patcher.patch(PODS.at(*pod.key), {"metadata": note})
     restart = ("restart", "-n", lab.namespace, "p")
-    refused = await command(sandbox, *restart, f"--as={lab.namespace}-patcher", exits=2)
-    assert "the right to delete it" in refused.stderr
+    denied = await command(sandbox, *restart, f"--as={lab.namespace}-patcher", exits=2)
+    assert "the right to delete it" in denied.stderr
     assert 'no container "nope"' in (await command(sandbox, *restart, "-c", "nope", exits=2)).stderr
     await grant(lab, f"{lab.namespace}-owner", ("", "pods", "get patch delete"))
     await command(sandbox, *restart, "-c", "main", f"--as={lab.namespace}-owner")

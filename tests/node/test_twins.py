@@ -11,7 +11,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.resources import PODS
 from podsteward.sandbox.lab import Lab, restarts, until
 from tests.data.replies import ODD_REPLIES
-from tests.support.api import PROBED, events
+from tests.support.api import AGENT_ONLY, events
 from tests.support.witness import Witness, get, run
 
 pytestmark = [pytest.mark.xdist_group("twins"), pytest.mark.usefixtures("agents")]
@@ -119,9 +119,9 @@ class Fate:
     notes: dict
 
 
-async def _live(lab, witness, name, case, labels):
+async def _live(lab, witness, name, case, opt_in):
     await lab.create(
-        PODS, name, **witness.pod(case.probe, *case.flags, labels=labels, **case.options)
+        PODS, name, **witness.pod(case.probe, *case.flags, annotations=opt_in, **case.options)
     )
     path = PODS.at(lab.namespace, name)
 
@@ -187,8 +187,8 @@ def fates(sandbox, steward):
             async def pair(name, case):
                 async with room:
                     twins = (
-                        _live(lab, witness, f"{name}-{who}", case, labels)
-                        for who, labels in (("kubelet", {}), ("ours", PROBED))
+                        _live(lab, witness, f"{name}-{who}", case, opt_in)
+                        for who, opt_in in (("kubelet", {}), ("ours", AGENT_ONLY))
                     )
                     return name, await asyncio.gather(*twins, return_exceptions=True)
 

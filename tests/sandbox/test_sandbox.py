@@ -49,7 +49,7 @@ def test_a_folder_with_other_files_is_refused_and_kept(tmp_path):
     ("moment", "ending"),
     [
         ("API server is ready", signal.SIGINT),
-        pytest.param("podsteward is running", signal.SIGTERM, marks=pytest.mark.slow),
+        pytest.param("podsteward is running", signal.SIGTERM),
     ],
 )
 def test_an_interrupted_demo_leaves_nothing_behind(tmp_path_factory, moment, ending):
@@ -84,13 +84,12 @@ def test_a_version_that_cannot_be_run_is_refused_before_anything_is_fetched(vers
         binaries.locate(["kubectl"], folder=None, say=pytest.fail, version=version)
 
 
-@pytest.mark.slow
 def test_the_demo_passes_on_this_machines_best_nodes():
     done = podsteward("demo")
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 6), done.stdout + done.stderr
 
 
 def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(installed, tmp_path):
     done = podsteward("demo", "--simulate", program=[installed.result()], cwd=tmp_path)
-    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 5), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("  ok\n")) == (0, 6), done.stdout + done.stderr
     assert "simulated" in done.stderr and "local processes" in done.stdout

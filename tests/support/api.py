@@ -17,7 +17,7 @@ from podsteward.kube.config import Connection
 from podsteward.kube.errors import TooManyRequests
 from podsteward.kube.resources import DISRUPTION_BUDGETS, ENDPOINT_SLICES, EVENTS, PODS, Resource
 from podsteward.sandbox.cluster import PODSTEWARD
-from podsteward.sandbox.lab import until
+from podsteward.sandbox.lab import idle, until
 from podsteward.sandbox.simulator import LISTABLE
 
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -26,10 +26,17 @@ CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindin
 
 DRAINED = {"podsteward.io/drain": "true"}
 PROBED = {"podsteward.io/liveness": "true"}
+AGENT_ONLY = {"apps.kruise.io/using-enhanced-liveness": "true"}  # The kubelet keeps no backstop.
+GATED = {"readinessGates": [{"conditionType": traffic.GATE}]}
 TO_DELETE = "podopslifecycle.kusionstack.io/to-delete"
 IN_SERVICE, LEAVING = (True, True, False), (False, True, True)  # As `endpoint` gives them.
 LISTED = {LISTABLE: "true"}  # For a simulated pod that a Service should list.
 PROTECTOR = "prot.podopslifecycle.kusionstack.io/test"
+
+
+def hooked(container=None):
+    """A container with a preStop hook of its own, so that its pod gets the gate and no sleep."""
+    return (container or idle()) | {"lifecycle": {"preStop": {"exec": {"command": ["true"]}}}}
 
 
 def gate(pod):
@@ -67,8 +74,8 @@ async def refused(call):
 
 
 async def delete_once(client, pod, options=None):
-    """A DELETE by a caller that never retries."""
-    await client.within(60).delete(PODS.at(*pod.key), options)
+    """A DELETE by a caller that never retries, and has no time for a held review."""
+    await client.within(60).delete(PODS.at(*pod.key), options, traffic.NO_HOLD)
 
 
 async def endpoint(lab, service, pod):
@@ -105,9 +112,22 @@ async def budget_allows(lab, app, allows):
     await until("the budget's status", counted)
 
 
-async def evict(client, pod, version="v1", **options):
+async def evict_patiently(client, pod, version="v1", query=None, **options):
+    """One eviction, which waits for its answer."""
     body = {"apiVersion": f"policy/{version}", "kind": "Eviction", "deleteOptions": options}
-    await client.create(PODS.at(*pod.key, "eviction"), body | {"metadata": {"name": pod.name}})
+    body |= {"metadata": {"name": pod.name}}
+    await client.within(60).create(PODS.at(*pod.key, "eviction"), body, query)
+
+
+async def evict(client, pod, version="v1", **options):
+    """An eviction by a caller that has no time for a held review."""
+    try:
+        await evict_patiently(client, pod, version, traffic.NO_HOLD, **options)
+    except TooManyRequests as refusal:
+        if "has not asked for again" not in str(refusal):  # All tests are one user.
+            raise
+        await asyncio.sleep(1)
+        await evict(client, pod, version, **options)
 
 
 async def events(lab, reason, name=None):
@@ -209,7 +229,8 @@ async def command(sandbox, *argv, exits=0, env=None):
         text=True,
         timeout=400,
     )
-    assert done.returncode == exits and "Traceback" not in done.stderr, done.stdout + done.stderr
+    expected = exits if isinstance(exits, tuple) else (exits,)
+    assert done.returncode in expected and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
 
 

@@ -8,7 +8,7 @@ from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, PRIORITY_CLASSES
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import GPU, idle, template, web
-from tests.support.api import DRAINED, PROBED, delete_once, evict, kubectl, scale
+from tests.support.api import DRAINED, PROBED, delete_once, evict, hooked, kubectl, scale
 
 # By app. Only the label on the namespace covers `plain`, and `single` is replaced first.
 REPLICAS = {"steady": 3, "churned": 2, "plain": 2, "single": 1, "spoilable": 3}
@@ -40,7 +40,7 @@ class Churn:
                 annotations={"podsteward.io/max-restarting": "1"},
             ),
             "churned": meshed(idle(), "churned", labels=DRAINED),
-            "plain": template(idle()),
+            "plain": template(hooked()),
             "single": template(idle(), labels=DRAINED),
             "spoilable": template(
                 idle(

@@ -12,10 +12,10 @@ import msgspec
 from podsteward.certs import pki
 from podsteward.features.mesh.consul import Consul, ConsulError, route
 from podsteward.features.mesh.settings import MeshSettings
-from podsteward.kube.resources import NODES, SERVICE_ACCOUNTS, SERVICES
+from podsteward.kube.resources import NODES, PODS, SERVICE_ACCOUNTS, SERVICES
 from podsteward.sandbox import consul as sandbox_consul
 from podsteward.sandbox.cluster import free_ports
-from podsteward.sandbox.lab import until
+from podsteward.sandbox.lab import idle, until
 from tests.support.api import grant
 
 C = "consul.hashicorp.com/"
@@ -200,3 +200,15 @@ class NodeAgents:
 
     def kill(self, node):
         self.sandbox.daemons.kill(f"{node}-consul")
+
+
+async def version_is_known(lab):
+    """Wait until the webhook chooses images by what the servers report."""
+    asks = {"annotations": {C + "connect-inject": "true"}}
+    sample = PODS.manifest(asks | {"name": "sample"}, spec={"containers": [idle()]})
+
+    async def known():
+        _, warnings = await lab.client.dry_run(PODS.at(lab.namespace), sample)
+        return not any("newest images" in each for each in warnings)
+
+    await until("Consul's version", known)

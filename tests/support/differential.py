@@ -5,20 +5,35 @@ from collections import Counter
 
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS
-from podsteward.features.gang.rules.membership import is_unschedulable
-from podsteward.features.gang.rules.objects import PodGroup
-from podsteward.kube.resources import PODS
+from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.rules.group.membership import is_unschedulable
+from podsteward.kube.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS
 from podsteward.sandbox.lab import until
-from tests.support.random_gangs import CASE, ZONE, could_fit, random_case
+from tests.support.random_gangs import CASE, ZONE, could_fit, random_case, with_claims
 
 WHOLE, STEERED, NO_FIT = "started whole", "started whole, steered", "cannot fit"
 TURNED_DOWN, PARTIAL = "could fit, and was turned down", "left partial"
 
 
-async def run_cases(fleet, seeds):
-    """Return the seeds by how their gang fared. Each case has nodes of its own."""
+async def run_cases(fleet, seeds, *, claims=()):
+    """Return the seeds by how their gang fared. Each case has nodes of its own.
+
+    The seeds in `claims` get devices, volumes and node groups too.
+    """
     cases = {seed: random_case(seed) for seed in seeds}
+    cases |= {seed: with_claims(random_case(seed), seed, fleet.lab.namespace) for seed in claims}
     await fleet.register({name: n for case in cases.values() for name, n in case.nodes.items()})
+    await fleet.create(*(each for case in cases.values() for each in case.objects))
+
+    async def volumes_are_ready():
+        made = await fleet.client.list_all(PERSISTENT_VOLUMES.at(), dict)
+        claimed = await fleet.client.list_all(
+            PERSISTENT_VOLUME_CLAIMS.at(fleet.lab.namespace), dict
+        )
+        waited_for = (*made, *(each for each in claimed if "volumeName" in each["spec"]))
+        return all(each["status"]["phase"] != "Pending" for each in waited_for)
+
+    await until("the volumes", volumes_are_ready, 300)
     for pod in (pod for case in cases.values() for pod in case.residents):
         await fleet.client.create(PODS.at(fleet.lab.namespace), PODS.manifest(**pod))
     turns = asyncio.Semaphore(4)
@@ -35,7 +50,8 @@ async def _fate(fleet, case):
     path = POD_GROUPS.at(lab.namespace, name)
     annotations = {keys.TOPOLOGY_REQUIRED: ZONE} if case.topology else {}
     size = {"minMember": len(case.members)}
-    await lab.create(POD_GROUPS, name, metadata={"annotations": annotations}, spec=size)
+    queue = {"queue": case.objects[-1][1]["name"]} if case.groups else {}
+    await lab.create(POD_GROUPS, name, metadata={"annotations": annotations}, spec=size | queue)
     for pod in case.members:
         metadata = pod["metadata"] | {"annotations": {keys.GROUP_NAME: name}}
         await lab.client.create(PODS.at(lab.namespace), PODS.manifest(metadata, spec=pod["spec"]))
@@ -48,7 +64,8 @@ async def _fate(fleet, case):
         why = group.unschedulable and group.unschedulable.reason
         if group.status.phase == "Running" or why in ("PartialGang", "NeverFits"):
             return why or "Running"
-        return why == "NotEnoughResources" and why
+        lacks_volumes = why == "ClaimNotReady" and "more volumes" in group.unschedulable.message
+        return (why == "NotEnoughResources" or lacks_volumes) and why
 
     found = await until(f"a verdict on {name}", verdict, 400)
     if found == "PartialGang":

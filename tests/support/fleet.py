@@ -29,7 +29,7 @@ class Fleet:
         self.lab, self.client, self.names = lab, lab.client, []
         self.gpu = f"example.com/gpu-{lab.namespace[-4:]}"
         self.pods = Informer(lab.client, PODS, Pod, namespace=lab.namespace)
-        self._numbers = itertools.count()
+        self._numbers, self._made = itertools.count(), []
         self._queue = WorkQueue("fleet", self._report, workers=4)
 
     @classmethod
@@ -42,6 +42,16 @@ class Fleet:
                 yield fleet
         finally:
             await fleet.remove(*fleet.names)
+            for path in fleet._made:
+                with suppress(ApiError):
+                    await lab.client.delete(path)
+
+    async def create(self, *objects):
+        """Take a kind, metadata and fields for each. Those of the whole cluster go with the fleet."""
+        for kind, metadata, fields in objects:
+            home = self.lab.namespace if kind.namespaced else ""
+            await self.client.create(kind.at(home), kind.manifest(metadata, **fields))
+            self._made += [] if home else [kind.at(name=metadata["name"])]
 
     async def add(self, *gpus, **labels):
         """Add a node for each number of GPUs, and return their names."""

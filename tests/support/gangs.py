@@ -2,7 +2,7 @@
 
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
-from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.kube.resources import JOBS, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS
 from podsteward.sandbox.lab import until
 

@@ -14,6 +14,7 @@ from podsteward.manager.admission import build_pipeline
 from podsteward.manager.config import config_type
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.store import Store
+from podsteward.workloads.kinds import KINDS, REPLICA_SET
 
 DATA = Path(__file__).parents[1] / "data"
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -27,7 +28,12 @@ def view(kind, value):
     return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
 
-def owner(kind, uid="owner", api_version="apps/v1"):
+def kind_named(name):
+    return next((each for each in KINDS.values() if each.name == name), None)
+
+
+def owner(kind, uid="owner", api_version=""):
+    api_version = api_version or (kind_named(kind) or REPLICA_SET).api_version
     return [{"apiVersion": api_version, "kind": kind, "name": uid, "uid": uid, "controller": True}]
 
 

@@ -5,13 +5,13 @@ from collections import Counter
 from podsteward.core.node import Node
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.objects import Admission, PodGroup
-from podsteward.features.gang.rules.owner import Owner
-from podsteward.features.gang.rules.shape import effective_requests
+from podsteward.features.gang.rules.group.api import Admission, PodGroup
+from podsteward.features.gang.rules.group.gang import Gang
+from podsteward.features.gang.rules.group.owner import Owner
+from podsteward.features.gang.rules.queue.cycle import Snapshot, admission_pass
 from podsteward.features.gang.settings import GangSettings
-from tests.support.objects import NOW, at, condition, merge, merged, owner, pod, view
+from podsteward.scheduling.requests import effective_requests
+from tests.support.objects import NOW, at, condition, kind_named, merge, merged, owner, pod, view
 
 
 def nodes(gpus):
@@ -24,7 +24,7 @@ def nodes(gpus):
 
 
 def spec(requests):
-    return {"containers": [{"resources": {"requests": requests}}]}
+    return {"containers": [{"resources": {"requests": requests}}], "restartPolicy": "Never"}
 
 
 def gang(
@@ -68,7 +68,7 @@ def gang(
         "spec": {"minMember": members} | group,
         "status": {"phase": record.phase},
     }
-    return Gang(view(PodGroup, stored), pods, [Owner(kind, parent)] if kind else [])
+    return Gang(view(PodGroup, stored), pods, [Owner(kind_named(kind), parent)] if kind else [])
 
 
 def one_pass(*gangs, hold="gate", gpus=4, settings=(), now=NOW, **facts):

@@ -10,7 +10,8 @@ SLEEPS = {"lifecycle": {"preStop": {"sleep": {"seconds": 1}}}}
 def workload(name, container=None, kind=resources.DEPLOYMENTS, *, labels=None, pod=None, **spec):
     labels = {"app": name} | (labels or {})
     selector = {} if kind is resources.JOBS else {"selector": {"matchLabels": {"app": name}}}
-    made = template(container or idle(), labels=labels, **pod or {})
+    probed = {"startupProbe": {"exec": {"command": ["true"]}, "periodSeconds": 1}}
+    made = template(probed | (container or idle()), labels=labels, **pod or {})
     return kind.manifest({"name": name}, spec={"template": made, **selector, **spec})
 
 

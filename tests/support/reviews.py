@@ -24,7 +24,9 @@ class Creations:
             name = f"p{self.count}"
             try:
                 pod = await self.lab.create(PODS, name, **kinds[self.count % 2])
-                if "readinessGates" not in pod["spec"]:
+                if not (
+                    "readinessGates" in pod["spec"] or "lifecycle" in pod["spec"]["containers"][0]
+                ):
                     self.lost.append(f"{name} was not mutated")
                 await self.lab.client.delete(PODS.at(self.lab.namespace, name))
             except ApiError as error:
@@ -51,7 +53,11 @@ class Deletions:
                 answer = "allowed"
             except ApiError as error:
                 answer = str(error)
-            if not ("under way" in answer and marked(await fresh(self.lab, self.pod))):
+            # An upgrade takes the secret out of the path for a moment. A real client then retries.
+            is_put_off = "cannot tell yet" in answer
+            if not (
+                is_put_off or ("under way" in answer and marked(await fresh(self.lab, self.pod)))
+            ):
                 self.lost.append(answer)
             await edit(self.lab.client, self.pod, labels={TO_DELETE: None})
             await asyncio.sleep(0.2)

@@ -31,9 +31,15 @@ def free_port():
 class Steward:
     """Keeps `podsteward run`, and agents, going from test to test while the settings are the same."""
 
-    def __init__(self, sandbox, usual=None):
-        """`usual` is the configuration that tests share. With none, nobody shares the sandbox."""
-        self.sandbox, self.usual = sandbox, usual
+    def __init__(self, sandbox, usual=None, liveness=()):
+        """`usual` is the configuration that tests share. With none, nobody shares the sandbox.
+
+        `liveness` has settings that a webhook gets unless a test says otherwise.
+        """
+        self.sandbox, self.usual, self._liveness = sandbox, usual, dict(liveness)
+
+    def _whole(self, config):
+        return config | {"liveness": self._liveness | config.get("liveness", {})}
 
     def _may_disturb(self, name):
         return self.usual is None or lanes.owns("agents" if name.endswith("agent") else "cluster")
@@ -52,9 +58,8 @@ class Steward:
         self.run(**self.usual)
 
     def run(self, **config):
-        self._ensure(
-            "podsteward", config, lambda *flags: stewards.start_run(self.sandbox, config, *flags)
-        )
+        start = partial(stewards.start_run, self.sandbox, self._whole(config))
+        self._ensure("podsteward", config, start)
 
     def agents(self, **config):
         for node in self.sandbox.layout.node_names:
@@ -77,7 +82,8 @@ class Steward:
         assert config == usual or self._may_disturb(name), "mark this test `alone`"
         file = self.sandbox.layout.state / f"{name}.json"
         with lanes.locked(name, self.sandbox.layout.state):
-            if not self.sandbox.daemons.pid(name) or file.read_text() != json.dumps(config):
+            wanted = json.dumps(self._whole(config) if name == "podsteward" else config)
+            if not self.sandbox.daemons.pid(name) or file.read_text() != wanted:
                 self._end(name)
                 start("--metrics-listen", self._choose_metrics(name, host))
 
@@ -112,6 +118,7 @@ class Steward:
     async def webhook_alone(self, client, **config):
         """`podsteward webhook` in the API server's path, with no controller."""
         self.stop()
+        config = self._whole(config)
         layout, authority, port = self.sandbox.layout, pki.new_authority("test"), free_port()
         pki.issue(authority, "webhook", hosts=[layout.host]).save(layout.state, "tls")
         flags = ("--listen", f"{layout.host}:{port}", "--tls-cert-dir", str(layout.state))

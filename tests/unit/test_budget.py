@@ -26,7 +26,9 @@ def failing(
 
 def plan(*pods, allowed=1, obstacle=lambda _: None):
     settings = LivenessSettings(max_restarting=allowed)
-    return plan_budget(pods, settings, replicas=10, drain_seconds=15, obstacle=obstacle, now=NOW)
+    return plan_budget(
+        pods, settings, replicas=10, drain_seconds=15, obstacle=obstacle, refusals={}, now=NOW
+    )
 
 
 def granted(result):
@@ -72,6 +74,15 @@ def test_a_slot_is_held(holder):
 )
 def test_a_slot_goes_to_the_next(other):
     assert granted(plan(other, failing("b"))) == ["b"]
+
+
+def test_a_container_that_fails_again_is_restarted_again_unless_others_fail_too():
+    def again(name):
+        return failing(name, grant=[60], runs="new", asks="new")
+
+    assert granted(plan(again("a"))) == ["a"]
+    assert granted(plan(again("a"), failing("b", -9, ordered=True))) == ["b"]
+    assert granted(plan(*map(again, "abcdef"), allowed=10)) == []  # A shared outage.
 
 
 def test_a_pod_with_an_obstacle_blocks_nobody():

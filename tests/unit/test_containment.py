@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Metadata
 from podsteward.core.review import decode_review
-from podsteward.features.drain.stage import DrainStage
+from podsteward.features.drain.webhook.stage import DrainStage
 from podsteward.features.gang.stage import GangStage
 from podsteward.features.liveness.stage import LivenessStage
 from podsteward.features.mesh.stage import MeshStage
@@ -59,7 +59,7 @@ async def test_a_crash_in_mesh_fails_only_the_pods_that_need_a_proxy(monkeypatch
         await admit(meshed(), mesh=MESH)
     for created, mode in ((meshed(connect_inject="false"), "enforce"), (meshed(), "audit")):
         after, _ = await admit(created, mesh=MESH | {"mode": mode})
-        assert after["spec"]["readinessGates"]
+        assert after["metadata"]["annotations"]["podsteward.io/drain-way"] == "sleep"
 
 
 async def test_a_patch_has_a_limit_well_above_what_users_bring():

@@ -11,7 +11,7 @@ from podsteward.core.lease import LEADER_LEASE, STUCK, Lease
 from podsteward.core.objects import micro_timestamp, timestamp
 from podsteward.core.pod import Pod
 from podsteward.features.drain import keys as drain
-from podsteward.features.drain.rules.mark import Mark
+from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.gang import keys as gang
 from podsteward.features.gang.crds import POD_GROUPS, definitions
 from podsteward.features.liveness import keys as liveness

@@ -7,15 +7,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podsteward.core.review import Request
-from podsteward.core.verdict import Allow, Deny
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.callers import expecting_retry, retry_after
-from podsteward.features.drain.rules.mark import mark_of
-from podsteward.features.drain.rules.plan import Annotate, Delete, plan_drain
-from podsteward.features.drain.rules.removal import Begin, admit_removal
-from podsteward.features.drain.rules.tuning import Check, Timing, timing
+from podsteward.features.drain.rules.admission.removal import Circumstances, admit_removal, refusal
+from podsteward.features.drain.rules.plan.drain import Facts, plan_drain
+from podsteward.features.drain.rules.plan.steps import Annotate, Delete
+from podsteward.features.drain.rules.pod.mark import marking
+from podsteward.features.drain.rules.pod.records import Mark, mark_of
+from podsteward.features.drain.rules.pod.retries import expecting, retry_after
+from podsteward.features.drain.rules.pod.tuning import Check, Timing, timing
 from tests.support.objects import NOW, at, merged, owner, pod, view
-from tests.unit.test_drain_rules import SETTINGS, answer, gated
+from tests.unit.test_drain_rules import (
+    BEGINS,
+    OVER,
+    PASSES,
+    SETTINGS,
+    WAITS,
+    answer,
+    gated,
+    kind_of,
+)
 
 SYSTEM, MANAGER = "system:serviceaccount:kube-system:", "system:kube-controller-manager"
 CI = "system:serviceaccount:tools:ci"
@@ -44,26 +54,34 @@ def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
     user, owners, options, code, waits
 ):
     fields = {"uid": "u", "operation": "DELETE", "userInfo": {"username": user}, "options": options}
-    facts = {"namespace_terminating": False, "kusionstack_runs": False, "now": NOW}
-    refusal = admit_removal(
-        gated(ownerReferences=owners), view(Request, fields), SETTINGS, **facts
-    ).refusal
-    assert (refusal.code, refusal.retry_after > 0) == (code, waits)
+    subject, request = gated(ownerReferences=owners), view(Request, fields)
+    mark = admit_removal(subject, request, SETTINGS, Circumstances(), now=NOW).mark
+    assert refusal(subject, mark, request, SETTINGS, replacing=False, now=NOW).code == 429
+    # Only now would the pod end without us.
+    subject = merged(subject, marking(subject, mark) | {"spec": {"activeDeadlineSeconds": 1}})
+    answer = refusal(subject, mark, request, SETTINGS, replacing=False, now=NOW)
+    assert (answer.code, answer.retry_after > 0) == (code, waits)
+
+
+def test_two_held_deletes_do_not_take_the_mark_from_each_other():
+    subject, mark = gated(), Mark("p", NOW, at(90), "delete", "alice", tentative=True)
+    subject = merged(subject, marking(subject, mark, expecting(subject, 27, held=True, now=NOW)))
+    assert answer(subject).mark == mark
 
 
 def test_a_drained_pod_is_left_to_the_caller_that_waits_for_it():
     subject = gated(marked=-20, closed=-20, unready=-20)
-    subject = merged(subject, {"metadata": {"annotations": expecting_retry(subject, 8, now=NOW)}})
-    assert (type(answer(subject)), type(answer(subject, evicts=True))) == (Allow, Deny)
+    subject = merged(subject, {"metadata": {"annotations": expecting(subject, 8, now=NOW)}})
+    assert (kind_of(answer(subject)), kind_of(answer(subject, evicts=True))) == (OVER, WAITS)
 
 
-@pytest.mark.parametrize(("state", "kind"), [({"running": {}}, Begin), ({}, Allow)])
+@pytest.mark.parametrize(("state", "kind"), [({"running": {}}, BEGINS), ({}, PASSES)])
 def test_an_unready_pod_is_asked_its_check_while_its_containers_run(state, kind):
     changes = {
         "metadata": {"annotations": {keys.CHECK: ":80"}},
         "status": {"containerStatuses": [{"state": state}]},
     }
-    assert type(answer(merged(gated(unready=-60), changes))) is kind
+    assert kind_of(answer(merged(gated(unready=-60), changes))) == kind
 
 
 @given(st.integers(0, 90), st.none() | st.integers(0, 90))
@@ -81,18 +99,16 @@ def test_ten_retries_reach_the_default_deadline_and_do_not_pass_it_by_much(secon
 @pytest.mark.parametrize(("marked", "wait", "due"), [(-20, 8, 11), (-89, 30, 4), (-92, 30, 1)])
 def test_a_pod_is_kept_for_its_callers_retry_but_not_long_past_its_deadline(marked, wait, due):
     subject = gated(marked=marked, closed=marked, unready=marked)
-    subject = merged(
-        subject, {"metadata": {"annotations": expecting_retry(subject, wait, now=NOW)}}
-    )
-    assert plan_drain(subject, SETTINGS, now=NOW).wake_at == at(due)
-    assert type(plan_drain(subject, SETTINGS, now=at(due)).step) is Delete
-    assert expecting_retry(subject, wait, now=NOW + timedelta(seconds=0.1)) == {}
+    subject = merged(subject, {"metadata": {"annotations": expecting(subject, wait, now=NOW)}})
+    assert plan_drain(subject, SETTINGS, Facts(), now=NOW).wake_at == at(due)
+    assert type(plan_drain(subject, SETTINGS, Facts(), now=at(due)).step) is Delete
+    assert expecting(subject, wait, now=NOW + timedelta(seconds=0.1)) == {}
 
 
 @pytest.mark.parametrize("is_new", [True, False])
 def test_a_label_on_a_pod_with_no_gate_drains_it_only_if_we_saw_it_arrive(is_new):
     subject = pod(labels={keys.OPT_IN: "true", keys.TO_DELETE: "true"})
-    step = plan_drain(subject, SETTINGS, label_is_new=is_new, now=NOW).step
+    step = plan_drain(subject, SETTINGS, Facts(label_is_new=is_new), now=NOW).step
     assert type(step) is Annotate and bool(mark_of(merged(subject, step.patch))) == is_new
 
 

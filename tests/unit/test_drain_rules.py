@@ -8,13 +8,20 @@ from podsteward.core.review import Request
 from podsteward.core.verdict import Allow, Deny
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.cap import OwnerCap, owner_wants
-from podsteward.features.drain.rules.disruption import DisruptionBudget, Reserve, claim_slot
-from podsteward.features.drain.rules.eviction_cap import eviction_cap
-from podsteward.features.drain.rules.mark import Mark
-from podsteward.features.drain.rules.plan import Annotate, Delete, SetGate, plan_drain
-from podsteward.features.drain.rules.removal import Begin, Finish, admit_removal
+from podsteward.features.drain.rules.admission.removal import (
+    Circumstances,
+    Drain,
+    Drained,
+    admit_removal,
+)
+from podsteward.features.drain.rules.budget.cap import OwnerCap, owner_wants
+from podsteward.features.drain.rules.plan.drain import Facts, plan_drain
+from podsteward.features.drain.rules.plan.steps import Annotate, Delete, SetGate
+from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.drain.settings import DrainSettings
+from podsteward.workloads.availability import eviction_cap
+from podsteward.workloads.budgets import DisruptionBudget, Reserve, claim_slot
+from podsteward.workloads.kinds import KINDS
 from tests.support.objects import NOW, at, condition, owner, pod, view
 
 SETTINGS = DrainSettings()
@@ -66,40 +73,51 @@ def answer(subject, *, evicts=False):
         else {"operation": "DELETE"}
     )
     request = view(Request, request | {"uid": "u"})
-    return admit_removal(
-        subject, request, SETTINGS, namespace_terminating=False, kusionstack_runs=False, now=NOW
-    )
+    return admit_removal(subject, request, SETTINGS, Circumstances(), now=NOW)
+
+
+BEGINS, WAITS, PASSES, OVER = "begins", "waits", "passes", "over"
+
+
+def kind_of(decision):
+    if isinstance(decision, Drain):
+        return BEGINS if decision.takes_turn else WAITS
+    return {Allow: PASSES, Drained: OVER}[type(decision)]
 
 
 @pytest.mark.parametrize(
     ("subject", "kind"),
     [
-        (gated(), Begin),
-        (gated(unready=-1), Allow),
-        (gated(unready=-1, finalizers=FINALIZER), Begin),
-        (gated(closed=-1, unready=-1), Begin),  # Just withdrawn for a restart: traffic still comes.
-        (gated(closed=-60, unready=-60), Allow),
-        (gated(opened=-1, unready=-9, conditions=CONTAINERS_READY), Begin),  # On its way back.
-        (gated(opened=-1, unready=-9), Allow),
-        (gated(opened=-60, unready=-90, conditions=CONTAINERS_READY), Allow),
+        (gated(), BEGINS),
+        (gated(unready=-1), PASSES),
+        (gated(unready=-1, finalizers=FINALIZER), BEGINS),
+        (
+            gated(closed=-1, unready=-1),
+            BEGINS,
+        ),  # Just withdrawn for a restart: traffic still comes.
+        (gated(closed=-60, unready=-60), PASSES),
+        (gated(opened=-1, unready=-9, conditions=CONTAINERS_READY), BEGINS),  # On its way back.
+        (gated(opened=-1, unready=-9), PASSES),
+        (gated(opened=-60, unready=-90, conditions=CONTAINERS_READY), PASSES),
         (
             gated(
                 conditions=[condition("DisruptionTarget", "True", reason="EvictionByEvictionAPI")]
             ),
-            Begin,
+            BEGINS,
         ),
-        (gated(ownerReferences=owner("Job", api_version="batch.volcano.sh/v1alpha1")), Begin),
-        (gated(marked=-20), Deny),
-        (gated(marked=-20, closed=-20), Deny),
-        (gated(marked=-20, closed=-20, unready=-5), Deny),  # Times are cut to seconds.
-        (gated(marked=-20, closed=-20, unready=-6), Allow),
-        (gated(marked=-20, closed=-2, unready=-600), Deny),  # The node's clock is behind.
-        (gated(marked=-89, closed=-80, unready=-80, finalizers=FINALIZER), Deny),
-        (gated(marked=-90, finalizers=FINALIZER), Allow),
+        (gated(ownerReferences=owner("Job", api_version="batch.volcano.sh/v1alpha1")), BEGINS),
+        (gated(marked=-20), WAITS),
+        (gated(marked=-20, closed=-20), WAITS),
+        (gated(marked=-8, closed=-8, unready=-5), WAITS),  # Times are cut to seconds.
+        (gated(marked=-8, closed=-8, unready=-6), OVER),
+        (gated(marked=-20, closed=-20, unready=100), OVER),  # The node's clock is ahead.
+        (gated(marked=-20, closed=-2, unready=-600), WAITS),  # The node's clock is behind.
+        (gated(marked=-89, closed=-80, unready=-80, finalizers=FINALIZER), WAITS),
+        (gated(marked=-90, finalizers=FINALIZER), OVER),
     ],
 )
 def test_the_answer_to_a_delete(subject, kind):
-    assert type(answer(subject)) is kind
+    assert kind_of(answer(subject)) == kind
 
 
 def test_a_firmer_request_takes_a_mark_over_and_keeps_its_times():
@@ -107,13 +125,10 @@ def test_a_firmer_request_takes_a_mark_over_and_keeps_its_times():
         (gated(marked=-5, by_owner=True), True, "evict"),
         (gated(marked=-5, verb="evict"), False, "delete"),
     ):
-        assert answer(subject, evicts=evicts).mark == Mark("p", at(-5), at(85), verb)
-    assert type(answer(gated(marked=-5), evicts=True)) is Deny
-
-
-def test_an_overdue_eviction_is_finished_by_delete_only_if_the_budget_no_longer_counts_the_pod():
-    assert type(answer(gated(marked=-200, closed=-200, unready=-200), evicts=True)) is Finish
-    assert type(answer(gated(marked=-200), evicts=True)) is Allow
+        assert answer(subject, evicts=evicts).mark == Mark(
+            "p", at(-5), at(85), verb, tentative=evicts
+        )
+    assert kind_of(answer(gated(marked=-5), evicts=True)) == WAITS
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,7 @@ def test_an_overdue_eviction_is_finished_by_delete_only_if_the_budget_no_longer_
     ],
 )
 def test_the_next_step(subject, facts, step, wake):
-    plan = plan_drain(subject, SETTINGS, now=NOW, **facts)
+    plan = plan_drain(subject, SETTINGS, Facts(**facts), now=NOW)
     assert (plan.step and type(plan.step), plan.wake_at) == (step, wake and at(wake))
 
 
@@ -266,7 +281,7 @@ def test_a_cap_that_follows_changes_agrees_with_a_fresh_one_and_names_whom_they_
         return {p.name: cap.allows(p, now=NOW) for p in pods.values() if keys.MARK in p.annotations}
 
     parent = view(Workload, {"spec": {"replicas": 3}, "status": {"desiredNumberScheduled": 3}})
-    cap, pods = OwnerCap(kind, parent, node_of), {}
+    cap, pods = OwnerCap(KINDS["apps", kind], parent, node_of), {}
     for name, state in changes:
         before = answers()
         if old := pods.pop(name, None):
@@ -306,4 +321,4 @@ def test_a_cap_that_follows_changes_agrees_with_a_fresh_one_and_names_whom_they_
 )
 def test_the_cap_on_evictions_is_what_a_rollout_may_take(kind, spec, cap):
     workload = spec and view(Workload, {"spec": spec, "status": {"desiredNumberScheduled": 5}})
-    assert eviction_cap(kind, workload) == cap
+    assert eviction_cap(KINDS.get(("apps", kind)), workload) == cap

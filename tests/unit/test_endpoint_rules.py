@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from podsteward.core.patch import apply_patch, build_patch
 from podsteward.core.review import Draft
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.endpoints import Withdrawal, encode, rewrite
+from podsteward.features.drain.rules.traffic.endpoints import Withdrawal, encode, rewrite
 from tests.support.objects import NOW, at
 
 UIDS = st.lists(st.sampled_from("abcdefghijkl"), unique=True)

@@ -5,6 +5,8 @@ import json
 import msgspec
 from hypothesis import strategies as st
 
+from podsteward.core.objects import Object
+from podsteward.core.patch import Prepend
 from podsteward.core.quantity import BadQuantity, amount, parse_quantity
 from podsteward.core.review import Draft
 from podsteward.core.verdict import Allow
@@ -217,11 +219,12 @@ SWITCHES = {"connect-inject": "true", "enable-metrics": "true", "connect-service
 def test_no_consul_annotation_crashes_admission_or_reaches_a_command_unescaped(proxy, texts, odd):
     given = {C + name: value for name, value in (odd | texts | SWITCHES).items()}
     verdict = Injector(MeshSettings("c", proxy=proxy)).admit(
-        pod(kind=Draft, spec=SPEC, annotations=given), {}
+        pod(kind=Draft, spec=SPEC, annotations=given), Object()
     )
     if not isinstance(verdict, Allow):
         return "refused"
-    added = (msgspec.json.decode(msgspec.json.encode(edit.value)) for edit in verdict.edits)
+    values = (v for e in verdict.edits for v in (e.values if isinstance(e, Prepend) else [e.value]))
+    added = (msgspec.json.decode(msgspec.json.encode(each)) for each in values)
     arguments = [arg for each in added if isinstance(each, dict) for arg in each.get("args", ())]
     expanded = " ".join(expand(each, [NameValue("A", "secret")]) for each in arguments)
     assert arguments and "secret" not in expanded

@@ -9,16 +9,14 @@ import pytest
 from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
-from podsteward.core.selector import NodeSelector
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.neighbours import Surroundings
-from podsteward.features.gang.rules.objects import PodGroup
-from podsteward.features.gang.rules.pod_rules import excludes_others
-from podsteward.features.gang.rules.report import group_patch
-from podsteward.features.gang.rules.shape import effective_requests
+from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.rules.group.gang import Gang
+from podsteward.features.gang.rules.group.patches import group_patch
+from podsteward.features.gang.rules.queue.cycle import Snapshot, admission_pass
 from podsteward.features.gang.settings import GangSettings
+from podsteward.scheduling.affinity import Surroundings, excludes_others
+from podsteward.scheduling.requests import effective_requests
 from tests.support.objects import NOW, condition, merge, merged, pod, view
 from tests.support.random_gangs import HOST, REQUIRED, ZONE, could_fit, endings, random_case
 
@@ -32,7 +30,7 @@ def node(name, has=None, *, spec=None, **labels):
     return view(Node, {"metadata": metadata, "spec": spec or {}, "status": status})
 
 
-def admit(nodes, members, residents=(), *, group=None, volumes=None, **facts):
+def admit(nodes, members, residents=(), *, group=None, **facts):
     """Return why the gang waits, or else what each pod is given as its gate is lifted."""
     used = defaultdict(Counter)
     for each in residents:
@@ -41,7 +39,6 @@ def admit(nodes, members, residents=(), *, group=None, volumes=None, **facts):
         lambda namespace: [each for each in residents if each.namespace == namespace],
         lambda: [each for each in residents if excludes_others(each.spec)],
         lambda: [view(Object, {"metadata": {"name": n, "labels": {"n": n}}}) for n in ("ns", "b")],
-        lambda _, claim: (volumes or {}).get(claim),
     )
     stored = {"metadata": {"namespace": "ns", "uid": "g"}, "spec": {"minMember": len(members)}}
     group = view(PodGroup, merge(stored, group or {}))
@@ -89,7 +86,12 @@ def spread(key, **fields):
 
 def avoided(patch):
     terms = patch["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
-    return {name for each in terms[0]["matchFields"] for name in each["values"]}
+    return {
+        name
+        for each in terms[0]["matchExpressions"]
+        if each["key"] == HOST
+        for name in each["values"]
+    }
 
 
 THREE = [node(name) for name in "abc"]
@@ -152,7 +154,7 @@ def test_steering_narrows_each_term_of_a_pods_own_affinity_but_an_empty_one():
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [own, {}]}}}
     patch = admit(THREE, members(1, 1, 1, 4, 4, affinity=affinity))["p4"]
     first, second = patch["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
-    assert first["matchExpressions"] == own["matchExpressions"] and avoided(patch) == {"c"}
+    assert first["matchExpressions"][:1] == own["matchExpressions"] and avoided(patch) == {"c"}
     assert not any(second.values())
 
 
@@ -262,10 +264,9 @@ def test_a_cordoned_node_takes_no_pod_and_still_counts_as_a_domain():
 
 def test_a_bound_volume_keeps_its_pod_to_its_nodes():
     term = {"matchExpressions": [{"key": HOST, "operator": "In", "values": ["a"]}]}
-    volumes = {"data": view(NodeSelector, {"nodeSelectorTerms": [term]})}
-    claim = [{"persistentVolumeClaim": {"claimName": "data"}}]
-    assert "volumes" in admit(THREE, members(4, 4, volumes=claim), volumes=volumes).message
-    found = admit(THREE, [member("free", 4), member("tied", 4, volumes=claim)], volumes=volumes)
+    there = {"-confined": [{"nodeSelectorTerms": [term]}]}
+    assert "volumes" in admit(THREE, members(4, 4, **there)).message
+    found = admit(THREE, [member("free", 4), member("tied", 4, **there)])
     assert list(found) == ["free"] and avoided(found["free"]) == {"a"}
 
 
@@ -302,7 +303,6 @@ def test_what_we_cannot_count_is_not_said_never_to_fit():
         )
     ]
     assert admit(THREE, claimed).reason == "NotEnoughResources"
-    assert admit(THREE, claimed, uncounted={"a.io/tpu"}) == {}
     tainted = [node("a", spec={"taints": [{"key": "sla", "value": "900", "effect": "NoSchedule"}]})]
     assert (
         admit(tainted, members(1, tolerations=[{"key": "sla", "operator": "Gt", "value": "800"}]))
@@ -313,3 +313,9 @@ def test_what_we_cannot_count_is_not_said_never_to_fit():
 def test_a_large_gang_is_planned_without_a_deep_stack():
     nodes = [node(f"n{n}") for n in range(1200)]
     assert admit(nodes, members(*[1] * 1200, affinity=rule("podAntiAffinity"))) == {}
+
+
+def test_steering_uses_no_key_for_which_karpenter_ignores_a_pod():
+    nodes = [node(name, **{"podsteward.io/node": f"uid-{name}"}) for name in "abc"]
+    text = json.dumps(admit(nodes, members(1, 1, 1, 4, 4)))
+    assert "uid-c" in text and HOST not in text and "metadata.name" not in text

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.shape import effective_requests
+from podsteward.scheduling.requests import effective_requests
 from tests.support.objects import admit, at, condition, merged, pod
 from tests.support.passes import gang, outcome, rule
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.objects import Queue, ResourceQuota
+from podsteward.features.gang.rules.group.api import Queue, ResourceQuota
+from podsteward.features.gang.rules.group.gang import Gang
 from tests.support.objects import NOW, at, condition, merged, view
 from tests.support.passes import gang, outcome, rule
 
@@ -130,6 +130,6 @@ def test_a_bare_pod_is_not_deleted_by_a_rollback_under_way():
     assert (decision.delete, decision.record.rolling_back) == ([], False)
 
 
-def test_new_pods_in_a_finished_group_are_reported():
+def test_new_pods_in_a_finished_group_are_a_new_gang():
     decision = rule(gang("a", 2, record={"phase": "Completed"}, state="loose"))["a"]
-    assert (decision.record.phase, decision.notice.reason) == ("Running", "GroupReused")
+    assert (decision.record.phase, decision.notice.reason) == ("Pending", "Requeued")

@@ -8,10 +8,11 @@ import msgspec
 import pytest
 
 from podsteward.cli.gang_queues import bar
-from podsteward.features.gang.rules.objects import Queue
-from podsteward.features.gang.rules.owner import Owner
-from podsteward.features.gang.rules.shares import Terms, divide
-from podsteward.features.gang.rules.standings import Allotment, places
+from podsteward.features.gang.rules.group.api import Queue
+from podsteward.features.gang.rules.group.owner import Owner
+from podsteward.features.gang.rules.queue.estimates import Allotment, places
+from podsteward.features.gang.rules.queue.shares import divide
+from podsteward.features.gang.rules.queue.tree import Terms
 from tests.support.objects import NOW, at, merged, owner, view
 from tests.support.passes import gang, one_pass, outcome, rule
 
@@ -81,7 +82,7 @@ def test_idle_room_is_borrowed_unless_it_is_guaranteed():
     assert kept.wait.message == "fits, but the room is guaranteed: 2 gpu to Queue b"
     (never,) = rule(waiting("most", 7, "a"), gpus=8, queues=guarded).values()
     assert (never.wait.reason, never.wait.needs_a_person) == ("NeverFits", True)
-    assert never.wait.message.endswith("needs 7 gpu, 6 not guaranteed to other queues")
+    assert "needs 7 gpu, 6 not guaranteed to other queues" in never.wait.message
     assert (
         outcome(running("b", 1, "b"), waiting("rest", 6, "a"), gpus=8, queues=guarded) == "Inqueue"
     )
@@ -104,14 +105,14 @@ def borrowed(*sizes, **options):
     [
         ((4, 4), 4, ["a1"]),
         ((2, 2, 2, 2), 4, ["a2", "a3"]),
-        ((4, 2, 1, 1), 2, ["a1"]),  # One older gang, and not two younger.
+        ((4, 2, 1, 1), 2, ["a2", "a3"]),  # They have run for less.
         ((4, 2, 1, 1), 1, ["a3"]),
         ((4, 4), 5, []),  # It would be above its own share.
         ((4,), 5, []),
         ((8,), 1, ["a0"]),
     ],
 )
-def test_victims_are_as_few_and_as_young_as_will_do(sizes, claim, expected):
+def test_the_victims_are_those_that_lose_the_least_work(sizes, claim, expected):
     assert victims(*borrowed(*sizes), waiting("claim", claim, "b")) == expected
 
 
@@ -146,9 +147,8 @@ def test_priority_displaces_only_a_lower_one_and_only_in_its_own_queue():
     assert victims(*held, waiting("claim", 6, "a", priorityClassName="high")) == []
 
 
-def test_a_claimant_is_judged_by_all_its_members_as_all_will_run():
-    assert victims(*borrowed(4, 4), waiting("claim", 4, "b", minMember=2)) == ["a1"]
-    assert victims(*borrowed(4, 4), waiting("claim", 8, "b", minMember=2)) == []
+def test_a_claimant_is_judged_by_its_minimum_as_the_rest_come_one_by_one():
+    assert victims(*borrowed(4, 4), waiting("claim", 8, "b", minMember=2)) == ["a1"]
 
 
 def test_a_queue_has_not_borrowed_what_its_pods_still_wait_for():
@@ -284,7 +284,7 @@ def deadline(seconds, started=0):
 
 
 def line(*gangs):
-    found = places(one_pass(*gangs), now=NOW)
+    found = places(one_pass(*gangs))
     return [(each.decision.gang.group.name, each.number, each.starts_by) for each in found]
 
 
@@ -296,7 +296,7 @@ def test_a_start_is_estimated_from_the_deadlines_of_all_that_is_ahead():
         waiting("second", 4, "default", age=2),
         waiting("third", 4, "default", age=1),
         waiting("huge", 5, "default", age=9),
-    ) == [("first", 1, at(500)), ("second", 2, at(900)), ("third", 3, None), ("huge", None, None)]
+    ) == [("first", 1, at(530)), ("second", 2, at(1460)), ("third", 3, None), ("huge", None, None)]
 
 
 def test_there_is_no_estimate_behind_a_gang_with_no_deadline():
@@ -314,3 +314,8 @@ def test_there_is_no_estimate_behind_a_gang_with_no_deadline():
 )
 def test_a_bar_shows_use_borrowing_and_the_unused_share(share, use, drawn):
     assert bar(Allotment("q", "gpu", share, use, 8)) == f"[{drawn}]"
+
+
+def test_of_two_gangs_that_have_just_started_the_younger_gives_way():
+    both = (running("older", 4, "a", since=0.6), running("younger", 4, "a", since=0.3))
+    assert victims(*both, waiting("claim", 4, "b")) == ["younger"]

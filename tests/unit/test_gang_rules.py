@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from podsteward.core.node import Node
 from podsteward.core.quantity import BadQuantity, amount, parse_quantity, spell_amount
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.nodes import Eligibility, Pool
-from podsteward.features.gang.rules.objects import Admission, PodGroup
-from podsteward.features.gang.rules.shape import (
+from podsteward.features.gang.rules.group.api import Admission, PodGroup
+from podsteward.scheduling.pool import Eligibility, Pool
+from podsteward.scheduling.requests import (
     Placement,
     Shape,
     effective_requests,
@@ -208,7 +208,9 @@ async def verdict(created, *groups, hold="gate"):
         (member(owned="DaemonSet"), [group("Pending")], "gate", "gate", "allow"),
         (member(owned="ReplicaSet"), [group("Inqueue")], "gate", "gate", "allow"),
         (member(), [group("Inqueue", ours=False)], "allow", "allow", "allow"),
-        (member(), [group("Running")], "allow", "allow", "allow"),
+        (member(), [group("Running")], "gate", "gate", "allow"),
+        (member(), [group("Completed")], "gate", "gate", "allow"),
+        (member(), [group("Running", ours=False)], "allow", "allow", "allow"),
         (member(labels={"kueue.x-k8s.io/queue-name": "q"}), [], "allow", "allow", "allow"),
         (member(annotations={keys.GROUP_NAME: "../x"}), [], "deny", "deny", "allow"),
         (member("volcano"), [], "allow", "allow", "deny"),

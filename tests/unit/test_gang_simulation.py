@@ -9,12 +9,13 @@ import pytest
 from podsteward.core.node import Node
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
-from podsteward.features.gang.rules.admit import Snapshot, admission_pass
-from podsteward.features.gang.rules.gang import Gang
-from podsteward.features.gang.rules.objects import PodGroup, Queue
-from podsteward.features.gang.rules.owner import Owner
-from podsteward.features.gang.rules.report import group_patch
+from podsteward.features.gang.rules.group.api import PodGroup, Queue
+from podsteward.features.gang.rules.group.gang import Gang
+from podsteward.features.gang.rules.group.owner import Owner
+from podsteward.features.gang.rules.group.patches import group_patch
+from podsteward.features.gang.rules.queue.cycle import Snapshot, admission_pass
 from podsteward.features.gang.settings import GangSettings
+from podsteward.workloads.kinds import JOB
 from tests.support.objects import at, condition, merged, owner, pod, view
 
 STEP, PLACEMENT, STARVATION = 2, 30, 20
@@ -166,7 +167,7 @@ class World:
             )
             for size, n in Counter(job.sizes).items()
         ]
-        return Gang(job.group, pods, [Owner("Job", each) for each in owners])
+        return Gang(job.group, pods, [Owner(JOB, each) for each in owners])
 
     def admit(self):
         """Nothing is carried from pass to pass, so a crash is a pass that loses some of its writes."""

@@ -32,6 +32,9 @@ class Socket:
         self.protocol, self.sent, self.paused, self.closed = protocol, b"", False, False
         protocol.connection_made(self)
 
+    def get_extra_info(self, name):
+        return ("127.0.0.1", 1)
+
     def write(self, data):
         assert not self.closed
         self.sent += data

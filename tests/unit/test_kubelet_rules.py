@@ -50,7 +50,8 @@ def probed(probe=TCP, *, container=None, status=None, spec=None, phase="Running"
     ],
 )
 def test_when_a_container_is_probed(subject, due):
-    assert due_container(subject, targets(subject)[0][0], now=NOW) == ("x://1" if due else None)
+    found = due_container(subject, targets(subject)[0][0], lambda _, at: (NOW - at).total_seconds())
+    assert found == ("x://1" if due else None)
 
 
 @pytest.mark.parametrize(

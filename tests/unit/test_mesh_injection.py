@@ -9,8 +9,10 @@ import pytest
 from podsteward.cli.inject_connect import KNOWN, RETIRED, apply, gather, translate
 from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
+from podsteward.core.objects import Object
 from podsteward.core.review import Draft
 from podsteward.core.verdict import Deny
+from podsteward.features.mesh.images import oldest
 from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
 from podsteward.features.mesh.rules.bootstrap import following_dns
 from podsteward.features.mesh.rules.inject import Injector
@@ -21,7 +23,8 @@ from podsteward.manager.config import Config, amend, parse_config
 from tests.support.objects import admit, view
 
 C = "consul.hashicorp.com/"
-MESH = {"consulAddress": "consul:8500", "transparentProxy": False}
+MESH = {"consulAddress": "consul:8500", "transparentProxy": False, "inbound": "open"}
+OLD_AGENTS = {"proxy": "envoy", "backend": "agent", "consulImage": "consul:1.7.3"}
 
 
 def draft(annotations=None, **spec):
@@ -212,7 +215,8 @@ async def test_refusals(annotations, spec, message):
 def test_transparent_proxy(own, label, configured, expected):
     injector = Injector(MeshSettings("consul", transparent_proxy=configured))
     labels = {C + "transparent-proxy": label} if label else {}
-    verdict = injector.admit(view(Draft, draft({"transparent-proxy": own})), labels)
+    namespace = view(Object, {"metadata": {"labels": labels}})
+    verdict = injector.admit(view(Draft, draft({"transparent-proxy": own})), namespace)
     if isinstance(verdict, Deny):
         assert expected == "refused"
     else:
@@ -265,7 +269,10 @@ async def test_the_dataplane_gets_its_options_and_users_text_stays_text():
         "-shutdown-grace-period-seconds=30",
         "-telemetry-prom-service-metrics-url=http://127.0.0.1:5432/metrics",
     } <= set(proxy["args"])
-    assert proxy["resources"] == {"requests": {"cpu": "0.1"}, "limits": {"memory": "64Mi"}}
+    assert proxy["resources"] == {
+        "requests": {"cpu": "0.1", "memory": "64Mi"},
+        "limits": {"memory": "64Mi"},
+    }
     assert proxy["volumeMounts"][-1]["name"] == pod["spec"]["volumes"][-1]["name"] == "certs"
     assert pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] == "/consul/connect-inject"
     assert pod["metadata"]["annotations"]["prometheus.io/port"] == "20200"
@@ -294,9 +301,12 @@ async def test_the_dataplane_has_one_flag_for_a_file_or_a_folder_of_cas(name):
             {"proxy": "envoy", "consulImage": "a:1/b/consul-enterprise:1.12.9-ent@sha256:0"},
             "-node-name",
         ),
-        ({"proxy": "envoy", "envoyImage": "envoyproxy/envoy:v1.13.1"}, "is too old for"),
-        ({"proxy": "envoy", "backend": "agent", "envoyImage": "envoy:v1.31.2"}, "xDS v2"),
-        ({"proxy": "envoy", "backend": "agent", "envoyImage": "envoy:distroless-v1.31.2"}, "v2"),
+        (
+            {"proxy": "envoy", "consulImage": "consul:1.20", "envoyImage": "envoy:v1.13.1"},
+            "too old",
+        ),
+        (OLD_AGENTS | {"envoyImage": "envoy:v1.31.2"}, "xDS v2"),
+        (OLD_AGENTS | {"envoyImage": "envoy:distroless-v1.31.2"}, "xDS v2"),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.2.0"}, "-graceful-port"),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.1.3"}, None),
         ({"proxy": "dataplane", "dataplaneImage": "consul-dataplane:1.0"}, None),
@@ -306,7 +316,31 @@ async def test_the_dataplane_has_one_flag_for_a_file_or_a_folder_of_cas(name):
 def test_images_that_cannot_work_are_refused_at_start(mesh, message):
     document = Document("config", {"mesh": MESH | mesh})
     with pytest.raises(Problem, match=message) if message else nullcontext():
-        assert parse_config([document]).mesh.consul_image
+        assert parse_config([document]).mesh.for_servers("1.20.1").consul_image
+
+
+@pytest.mark.parametrize(
+    ("reported", "configured", "expected"),
+    [
+        (["1.7.3"], {}, ("consul:1.7.3", "envoy:v1.13.1")),
+        (["1.20.2", "1.19.10", ""], {}, ("consul:1.19.10", "envoy:v1.29.5")),  # Half upgraded.
+        (["1.18.9+ent"], {}, ("consul:1.18", "envoy:v1.28.1")),
+        (["1.99.0"], {}, ("consul:1.99.0", "envoy:v1.35.3")),
+        (["1.20.2"], {"consul_image": "own/consul:7"}, ("consul:7", "envoy:v1.31.2")),
+        (["$(x)"], {"consul_image": "own/consul:1.16.1"}, ("consul:1.16.1", "envoy:v1.26.2")),
+    ],
+)
+def test_images_that_are_not_set_suit_the_servers(reported, configured, expected):
+    settings = MeshSettings("consul", **configured).for_servers(oldest(reported))
+    images = (settings.consul_image, settings.envoy_image)
+    assert tuple(each.partition("/")[2] for each in images) == expected
+
+
+def test_a_proxy_that_the_servers_are_too_old_for_is_refused():
+    settings = MeshSettings("consul", proxy="dataplane").for_servers("1.7.3")
+    assert (
+        "Consul 1.14 or newer" in Injector(settings).admit(view(Draft, draft()), Object()).message
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """Dialled names and closed pods: what is injected, the relay, and the packet rules themselves."""
 
-import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -16,23 +16,22 @@ from grpclib.server import Server
 from yarl import URL
 
 from podsteward.core import probe_relay
+from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft
 from podsteward.features.drain import check
-from podsteward.features.drain.rules.tuning import Check
+from podsteward.features.drain.rules.pod.tuning import Check
 from podsteward.features.mesh.rules.entries import Registrations
 from podsteward.features.mesh.rules.inject import Injector
 from podsteward.features.mesh.rules.registration import plan_entries
 from podsteward.features.mesh.settings import MeshSettings
-from podsteward.runtime.probe_relay import ProbeRelay
-from podsteward.runtime.process import running
-from podsteward.sandbox.lab import until
+from podsteward.relay import ProbeRelay
 from podsteward.sandbox.load import answers
 from tests.support.objects import admit, view
 from tests.support.steward import free_port
 
 C, DIAL, INBOUND = "consul.hashicorp.com/", "podsteward.io/mesh-dial", "podsteward.io/mesh-inbound"
-MESH = {"consulAddress": "consul:8500", "transparentProxy": False}
+MESH = {"consulAddress": "consul:8500", "transparentProxy": False, "inbound": "open"}
 CLOSED, NETWORK, RELAY = {INBOUND: "closed"}, "podsteward-mesh-network", probe_relay.CONTAINER
 PROXY = ["copy-consul-bin", "consul-connect-inject-init", "consul-connect-proxy"]
 
@@ -125,11 +124,31 @@ async def test_a_port_that_the_app_has_too_is_redirected():
 
 
 @pytest.mark.parametrize("level", ["baseline", "restricted"])
-@pytest.mark.parametrize("annotations", [CLOSED, {DIAL: "api:3000"}])
+@pytest.mark.parametrize("annotations", [{}, {DIAL: "api:3000", INBOUND: "open"}])
 def test_where_pod_security_forbids_net_admin_the_refusal_says_what_to_do(level, annotations):
     labels = {"pod-security.kubernetes.io/enforce": level}
-    verdict = Injector(MeshSettings("consul")).admit(view(Draft, draft(annotations)), labels)
+    namespace = view(Object, {"metadata": {"labels": labels}})
+    verdict = Injector(MeshSettings("consul")).admit(view(Draft, draft(annotations)), namespace)
     assert level in verdict.message and "enforce=privileged" in verdict.message
+    assert (f"{INBOUND}: open" in verdict.message) == (not annotations)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "app", "added"),
+    [
+        ({}, {}, [NETWORK]),
+        ({}, {"readinessProbe": {"exec": {"command": ["true"]}}}, [NETWORK]),
+        ({}, {"readinessProbe": {"tcpSocket": {"port": 1}}}, [NETWORK, RELAY]),
+        ({"podsteward.io/drain-check": ":80/"}, {}, [NETWORK, RELAY]),
+        ({INBOUND: "open"}, {"readinessProbe": {"tcpSocket": {"port": 1}}}, []),
+    ],
+)
+async def test_a_pod_is_closed_by_default_and_has_a_relay_only_if_it_needs_one(
+    annotations, app, added
+):
+    pod, _ = await admit(draft(annotations, app), mesh={"consulAddress": "consul"})
+    assert list(inits(pod)) == [*added, *PROXY]
+    assert all(each["resources"]["requests"]["memory"] for each in inits(pod).values())
 
 
 def relayed(handler):
@@ -164,7 +183,8 @@ async def test_a_closed_pods_probes_and_hooks_go_through_the_relay_even_when_the
     assert after["lifecycle"]["postStart"] == app["lifecycle"]["postStart"]
     moved = json.loads(pod["metadata"]["annotations"]["apps.kruise.io/container-probe-context"])
     paths = [each["livenessProbe"]["httpGet"]["path"] for each in moved]
-    assert paths == ["/https/443/live?x=1", "/tcp/7/"] and "livenessProbe" not in inits(pod)["own"]
+    assert paths == ["/https/443/live?x=1", "/tcp/7/"]
+    assert inits(pod)["own"]["livenessProbe"]["httpGet"]["path"] == "/tcp/7/"  # The backstop.
     opened = [f"--open={each}" for each in (20000, 20400, 3000, "90:99")]
     assert inits(pod)[NETWORK]["command"][2:] == ["--closed", *opened]
     privileged = [n for n, each in inits(pod).items() if "NET_ADMIN" in json.dumps(each)]
@@ -191,7 +211,7 @@ async def test_a_copy_is_open_and_dials_as_on_stock():
     pod, _ = await admit(draft(CLOSED | {DIAL: "api:80"}, hostAliases=[own]), mesh=MESH)
     pod["metadata"]["labels"] = {}
     copy, _ = await admit(pod, mesh=MESH)
-    assert list(inits(copy)) == [RELAY] and copy["spec"]["hostAliases"] == [own]
+    assert not copy["spec"].get("initContainers") and copy["spec"]["hostAliases"] == [own]
 
 
 @pytest.mark.parametrize("inject", [{}, {C + "connect-inject": "false"}])
@@ -214,18 +234,11 @@ async def app_behind_a_relay(port):
     runner, own = web.ServerRunner(web.Server(answer)), free_port()
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", own).start()
-    async with running(ProbeRelay("token", port).run):
-        await until("the relay", lambda: listens(port))
+    with ProbeRelay("token", port) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
         yield own, seen
+        relay.shutdown()
     await runner.cleanup()
-
-
-async def listens(port):
-    try:
-        (await asyncio.open_connection("127.0.0.1", port))[1].close()
-    except OSError:
-        return False
-    return True
 
 
 async def test_the_relay_tells_only_the_status_and_only_to_who_has_the_token():
@@ -333,3 +346,8 @@ def test_the_rules_close_a_real_network_on_ipv4_and_ipv6():
     assert done.returncode == 0, done.stderr.decode()
     before, after, inside = json.loads(done.stdout)
     assert before == [[True] * 3] * 2 and after == [[False, True, True]] * 2 and all(inside)
+
+
+async def test_a_closed_pod_is_told_that_it_cannot_be_scraped():
+    (warning,) = (await admit(draft(CLOSED | {"prometheus.io/port": "9"}), mesh=MESH))[1].warnings
+    assert "exclude-inbound-ports" in warning

@@ -172,6 +172,7 @@ def registrar(consul, client, orphans=None, events=None):
         services={"ns": []},
         serving={},
         orphans=orphans,
+        names=Mock(holder=lambda _: None, record=AsyncMock()),
     )
 
 

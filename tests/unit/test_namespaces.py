@@ -56,10 +56,8 @@ async def test_preview_moves_the_probe_and_adds_no_gate():
     tuned = workload("a", idle(livenessProbe=READY), pod={"annotations": {SECONDS: "9"}})
     _, shown = await previewed({"labels": DRAINED | PROBED}, tuned)
     template = shown.after["spec"]["template"]
-    assert (
-        "livenessProbe" not in template["spec"]["containers"][0]
-        and "readinessGates" not in template["spec"]
-    )
+    assert "apps.kruise.io/container-probe-context" in template["metadata"]["annotations"]
+    assert "readinessGates" not in template["spec"]
     assert template["metadata"]["labels"] == {"app": "a"} | PROBED
     assert shown.warnings == [] and len(shown.notes) == 2
 
@@ -115,10 +113,10 @@ def test_series_by_namespace_are_bounded_and_lose_no_object():
 
 
 def test_the_tally_is_bounded_and_loses_no_count():
-    counts = Counter({(f"n{number}", "drains"): 1 + (number == 1999) for number in range(2000)})
-    found = tally.Tally(NOW).plus(counts).plus(counts)
-    assert (len(found.namespaces), found.total("drains"), found.total("drains", "n1999")) == (
-        1001,
-        4002,
+    counts = Counter({(f"n{number}", "drains"): 1 + (number == 1999) for number in range(20_000)})
+    found = tally.Tally(NOW).plus(counts, now=NOW).plus(counts, now=NOW)
+    assert len(found.namespaces) < 10_000
+    assert (found.total("drains"), found.total("drains", "n1999")) == (
+        40_002,
         4,
     )

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podsteward.core.details import DetailedPod
-from podsteward.features.drain.rules.packets import Flows, parse
-from podsteward.features.drain.rules.probes import probes_of
-from podsteward.features.drain.rules.tuning import Check
+from podsteward.features.drain.rules.pod.tuning import Check
+from podsteward.features.drain.rules.traffic.packets import Flows, parse, probes_of
 from tests.support.objects import pod
 
 SYN, RST, ACK, FIN = 2, 4, 16, 1
@@ -120,6 +119,31 @@ def test_what_is_traffic(version):
     assert found == {name: case[0] for name, case in CASES.items()}
 
 
-@given(st.sampled_from([b"", b"\x45", b"\x4f", b"\x60"]), st.binary(max_size=80))
-def test_any_bytes_are_a_packet_or_none(start, rest):
-    assert (packet := parse(start + rest)) is None or packet.payload in start + rest
+@given(st.sampled_from([4, 6]), st.binary(max_size=40), st.integers(0, 99), st.integers(0, 255))
+def test_a_whole_packet_is_read_and_a_damaged_one_is_a_packet_or_none(version, data, at, byte):
+    ends = [ip_address(each).packed for each in ADDRESSES[version][:2]]
+    whole = wire(version, *ends, (1, 2), data=data)
+    packet = parse(whole)
+    assert (packet.source, packet.destination_port, packet.payload) == (ends[0], 2, data)
+    for damaged in (whole[:at], whole[:at] + bytes([byte]) + whole[at + 1 :]):
+        assert (packet := parse(damaged)) is None or packet.payload in damaged
+
+
+@pytest.mark.parametrize(
+    ("asks", "answers", "counts"),
+    [
+        (b"GET / HTTP/1.1\r\n\r\n", b"HTTP/1.1 204\r\n\r\n", False),
+        (bytes(200), bytes(200), False),
+        (bytes(35), bytes(900), True),
+        (bytes(900), bytes(35), True),
+    ],
+    ids=["keep-alive", "the same in TLS", "a download in HTTP/2", "an upload in HTTP/2"],
+)
+def test_only_a_connection_that_keeps_bringing_requests_is_given_up(asks, answers, counts):
+    own, _, client = (ip_address(each).packed for each in ADDRESSES[4])
+    flows = Flows([own], [], [80], probes_of(POD, None), patience=30)
+    question = parse(wire(4, client, own, (40001, 80), data=asks))
+    answer = parse(wire(4, own, client, (80, 40001), data=answers))
+    seen = [flows.is_traffic(question, n) | flows.is_traffic(answer, n + 0.1) for n in range(40)]
+    assert all(seen[:30]) and seen[-1] is counts
+    assert flows.is_traffic(answer, 45)  # A long answer to its last request.

@@ -13,7 +13,9 @@ from podsteward.core.pod import Pod
 from tests.support.objects import admit, view
 
 PROBES = "apps.kruise.io/container-probe-context"
-OURS = ("podsteward.io/drain-mark", "podopslifecycle.kusionstack.io/to-delete", PROBES)
+WAY = "podsteward.io/drain-way"
+OURS = ("podsteward.io/drain-mark", "podopslifecycle.kusionstack.io/to-delete", PROBES, WAY)
+SLEEP = {"sleep": {"seconds": 5}}
 
 awkward = st.text('a/~01-<é\u2028"', min_size=1, max_size=5)
 unknown = st.dictionaries(
@@ -40,8 +42,17 @@ def union(*parts):
     )
 
 
+hooks = st.sampled_from(
+    [{"exec": {"command": ["x"]}}, *({"sleep": {"seconds": n}} for n in (2, 9))]
+)
+lifecycles = optional(preStop=hooks, postStart=hooks)
+
+
 def containers(prefix):
-    one = union(unknown, optional(livenessProbe=probes, restartPolicy=st.just("Always")))
+    one = union(
+        unknown,
+        optional(livenessProbe=probes, restartPolicy=st.just("Always"), lifecycle=lifecycles),
+    )
     return st.lists(one, max_size=3).map(
         lambda some: [c | {"name": f"{prefix}{n}"} for n, c in enumerate(some)]
     )
@@ -88,6 +99,9 @@ def without_what_is_ours(pod):
         ]
     for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
         container.pop("livenessProbe", None)
+        hooks = container.get("lifecycle", {}).items()
+        container["lifecycle"] = {when: hook for when, hook in hooks if hook != SLEEP}
+    pod["spec"].pop("terminationGracePeriodSeconds", None)
     return pod
 
 
@@ -103,6 +117,8 @@ def probed(pod):
 def test_a_patch_applies_keeps_what_is_not_ours_loses_no_probe_and_a_second_pass_is_empty(before):
     after, outcome = asyncio.run(admit(before))
     assert without_what_is_ours(after) == without_what_is_ours(before)
+    grace = after["spec"].get("terminationGracePeriodSeconds")
+    assert grace == (35 if after["metadata"].get("annotations", {}).get(WAY) == "sleep" else None)
     if moved := probed(before) - probed(after):
         assert {
             entry["name"] for entry in json.loads(after["metadata"]["annotations"][PROBES])

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 from pathlib import Path
@@ -54,14 +55,16 @@ def test_every_workloads_template_comes_out_in_one_flat_list():
         "List",
         other,
     ) and "null" not in done.stdout
-    for item, path in zip(items, TEMPLATES.values(), strict=True):
+    for item, (kind, path) in zip(items, TEMPLATES.items(), strict=True):
         for step in path:
             item = item[step]
-        assert item["spec"] == {
-            "containers": [{"name": "a"}],
-            "future": {"kept": "y"},
-            "readinessGates": [{"conditionType": "pod.kusionstack.io/service-ready"}],
-        }
+        item = copy.deepcopy(item)
+        backstop = item["spec"]["containers"][0].pop("livenessProbe")
+        assert backstop == {"tcpSocket": {"port": 1}, "failureThreshold": 91}  # 15 minutes.
+        if not kind.endswith("Job"):  # A Job's pods are not drained.
+            sleep = item["spec"]["containers"][0].pop("lifecycle")["preStop"]["sleep"]
+            assert (sleep["seconds"], item["spec"].pop("terminationGracePeriodSeconds")) == (5, 35)
+        assert item["spec"] == {"containers": [{"name": "a"}], "future": {"kept": "y"}}
         assert (
             '"periodSeconds":10'
             in item["metadata"]["annotations"]["apps.kruise.io/container-probe-context"]
@@ -75,7 +78,11 @@ def test_every_workloads_template_comes_out_in_one_flat_list():
 def test_the_examples_give_a_diff_and_no_remark_of_trouble():
     done = subprocess.run([*PODSTEWARD, "preview", "-f", EXAMPLES], capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr
-    for change in ("-        livenessProbe:", "+      readinessGates:", "+      schedulingGates:"):
+    for change in (
+        "+        apps.kruise.io/container-probe-context:",
+        "+          preStop:",
+        "+      schedulingGates:",
+    ):
         assert change in done.stdout
 
 

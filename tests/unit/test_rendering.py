@@ -49,7 +49,7 @@ def test_the_chart_installs_the_rules_that_run_does(text):
         assert found == json.loads(json.dumps(body))
 
 
-def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
+def test_the_output_is_the_same_each_time_and_grants_no_wildcard_but_for_scale():
     everything = {
         "monitoring": {"podMonitor": True, "rules": True, "dashboard": True},
         "webhook": {"allowedCIDRs": ["10.0.0.0/28"]},
@@ -67,7 +67,8 @@ def test_the_output_is_the_same_each_time_and_grants_no_wildcard():
     assert "example.test/p:20261225" in text
     assert "caBundle" not in text and "localhost/podsteward" not in text
     for role in (each for each in objects if each["kind"] in ("Role", "ClusterRole")):
-        assert "*" not in json.dumps(role["rules"])
+        any_scale = {"apiGroups": ["*"], "resources": ["*/scale"], "verbs": ["get"]}
+        assert "*" not in json.dumps([each for each in role["rules"] if each != any_scale])
         assert role["kind"] == "Role" or "secrets" not in json.dumps(role["rules"])
 
 

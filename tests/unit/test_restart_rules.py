@@ -84,7 +84,7 @@ def replica(name, restarts=None, *, ready="True", kind="ReplicaSet", node="n", *
 
 
 def test_a_pod_is_unmended_when_it_fails_after_its_last_restart():
-    assert [bool(unmended(replica("p", n))) for n in (None, 0, 1, 2, 3)] == [0, 0, 0, 1, 1]
+    assert [bool(unmended(replica("p", n), now=NOW)) for n in (None, 0, 1, 2, 3)] == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -95,8 +95,28 @@ def test_a_container_that_no_longer_starts_is_unmended_too(count, state, restart
     request = RestartRequest("p", "c://1", NOW, 1, stopping_until=NOW, restart_count=5)
     annotations = {keys.REPLACE_AFTER: "2", keys.REQUEST_PREFIX + "app": request.encode()}
     status = {"name": "app", "containerID": "c://2", "restartCount": count, "state": {state: {}}}
-    found = unmended(pod("p", annotations=annotations, status={"containerStatuses": [status]}))
+    subject = pod("p", annotations=annotations, status={"containerStatuses": [status]})
+    found = unmended(subject, now=NOW)
     assert (found and found.restarts) == restarts
+
+
+@pytest.mark.parametrize(
+    ("state", "seconds"),
+    [
+        ({"waiting": {"reason": "CreateContainerError"}}, 45),
+        ({"waiting": {"reason": "CreateContainerConfigError"}}, 45),
+        ({"waiting": {"reason": "ImagePullBackOff"}}, 45),
+        ({"waiting": {"reason": "ContainerCreating"}}, 165),
+        ({"terminated": {}}, 165),
+        ({"running": {}}, 165),  # It does not stop.
+    ],
+)
+def test_a_restart_that_brings_nothing_back_counts_by_its_time(state, seconds):
+    request = RestartRequest("p", "c://1", NOW, 1, stopping_until=at(150), restart_count=0)
+    annotations = {keys.REPLACE_AFTER: "2", keys.REQUEST_PREFIX + "app": request.encode()}
+    status = {"name": "app", "containerID": "c://1", "state": state}
+    subject = pod("p", annotations=annotations, status={"containerStatuses": [status]})
+    assert not unmended(subject, now=at(seconds - 1)) and unmended(subject, now=at(seconds))
 
 
 @pytest.mark.parametrize("was_ready", [True, False])

@@ -5,6 +5,7 @@ import shlex
 from html.parser import HTMLParser
 
 import pytest
+import yaml
 
 from podsteward.core.documents import Document
 from podsteward.kube.resources import AUTOSCALERS, DAEMON_SETS, NAMESPACES, PODS, STATEFUL_SETS
@@ -26,6 +27,7 @@ from tests.support.planted import (
 )
 
 DROPS, DOWN, BLOCKS, STORM, PARTIAL = (risk for risk, _ in FINDINGS)
+NOTHING = "SelectsNothing"
 WAIVER = "podsteward.io/scan-ignore"
 SLEEPER = idle(**SLEEPS)
 STORMY = idle(livenessProbe=READY, readinessProbe=READY)
@@ -47,7 +49,10 @@ def with_metadata(manifest, **metadata):
 
 
 def pods_on(*nodes):
-    metadata = {"labels": {"pod-template-hash": "h"}, "ownerReferences": owner("ReplicaSet", "a-h")}
+    metadata = {
+        "labels": {"app": "a", "pod-template-hash": "h"},
+        "ownerReferences": owner("ReplicaSet", "a-h"),
+    }
     return [
         PODS.manifest(metadata | {"name": f"p{n}"}, spec={"nodeName": node})
         for n, node in enumerate(nodes)
@@ -74,6 +79,17 @@ def get(path, port=8080):
 AUTOSCALED = AUTOSCALERS.manifest(
     {"name": "a"}, spec={"scaleTargetRef": {"kind": "Deployment", "name": "a"}, "minReplicas": 2}
 )
+SCALED = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "a"}}
+SCALED |= {"spec": {"scaleTargetRef": {"name": "a"}, "minReplicaCount": 0}}
+ROLLOUT = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
+KNATIVE = {"apiVersion": "serving.knative.dev/v1", "kind": "Service"}
+KNATIVE |= {"spec": {"template": {"spec": {"containers": [idle()]}}}}
+
+
+def hook(script):
+    return idle(lifecycle={"preStop": {"exec": {"command": ["sh", "-c", script]}}})
+
+
 CASES = {
     "a sound workload": (
         [],
@@ -86,8 +102,11 @@ CASES = {
         served(SLEEPER, pod={"terminationGracePeriodSeconds": 0}),
     ),
     "a server that waits by itself": ([], served(idle(args=["--shutdown-delay-duration=15s"]))),
-    "no Service": ([], [workload("a"), service("b")]),
-    "a Service elsewhere": ([], [workload("a"), with_metadata(service("a"), namespace="other")]),
+    "no Service": ([NOTHING], [workload("a"), service("b")]),
+    "a Service elsewhere": (
+        [NOTHING],
+        [workload("a"), with_metadata(service("a"), namespace="other")],
+    ),
     "a Service with no selector": ([], [workload("a"), service("a", selector={})]),
     "a Service for scrapes": ([], [workload("a"), service("a", ports=[{"name": "http-metrics"}])]),
     "a headless Service": ([], [workload("a"), service("a", clusterIP="None")]),
@@ -104,7 +123,10 @@ CASES = {
         [DOWN],
         [workload("a", kind=STATEFUL_SETS, labels=DRAINED), service("a", clusterIP="None")],
     ),
-    "one replica that cannot have a twin": ([DOWN], served(None, 1, labels=DRAINED, **RECREATE)),
+    "one replica that cannot have a twin": (
+        [DOWN, "DownDuringRollout"],
+        served(None, 1, labels=DRAINED, **RECREATE),
+    ),
     "one replica on a claim": ([DOWN], served(None, 1, labels=DRAINED, pod=ON_A_CLAIM)),
     "all on one node": ([DOWN], served(SLEEPER, 2, *pods_on("n", "n"))),
     "all on one node, with a budget": (
@@ -121,7 +143,10 @@ CASES = {
         [],
         served(SLEEPER, 3, budget("a", maxUnavailable="10%")),
     ),
-    "replace-first opens it": ([], served(None, 2, budget("a", minAvailable=2), labels=DRAINED)),
+    "replace-first opens it, but for no autoscaler": (
+        ["BlocksAutoscaler"],
+        served(None, 2, budget("a", minAvailable=2), labels=DRAINED),
+    ),
     "nothing opens maxUnavailable 0": (
         [BLOCKS],
         served(None, 2, budget("a", maxUnavailable=0), labels=DRAINED),
@@ -136,6 +161,45 @@ CASES = {
         [],
         [workload("a"), workload("b", labels={"app": "a"}), budget("a", minAvailable=1)],
     ),
+    "maxUnavailable over a Job's pods too": (
+        [BLOCKS, BLOCKS],
+        [
+            workload("a", replicas=3),
+            training(container=idle(), labels={"app": "a"}),
+            budget("a", maxUnavailable=1),
+        ],
+    ),
+    "a Job's pod saves no replica": (
+        [BLOCKS],
+        [
+            workload("a"),
+            training(container=idle(), labels={"app": "a"}),
+            budget("a", minAvailable=1),
+        ],
+    ),
+    "a budget with no rule": ([BLOCKS], [workload("a", replicas=3), budget("a")]),
+    "an autoscaler's minimum": (
+        [BLOCKS],
+        [workload("a", replicas=5), AUTOSCALED, budget("a", minAvailable=2)],
+    ),
+    "KEDA's": ([BLOCKS], [workload("a", replicas=5), SCALED, budget("a", minAvailable=1)]),
+    "a budget for nothing": ([NOTHING], [workload("a"), budget("b", maxUnavailable=1)]),
+    "three members and no budget": (
+        ["LosesQuorum"],
+        [workload("a", kind=STATEFUL_SETS, replicas=3)],
+    ),
+    "no readiness probe": (["NoReadinessProbe"], served(idle(startupProbe=None, **SLEEPS))),
+    "a hook that does not wait": ([DROPS], served(hook("nginx -s quit"))),
+    "one that waits too late": ([DROPS], served(hook("nginx -s quit; sleep 5"))),
+    "one that sleeps for no time": ([DROPS], served(hook("sleep 0"))),
+    "one that waits": ([], served(hook("sleep 5; nginx -s quit"))),
+    "a program of its own": ([], served(hook("/app/graceful-shutdown"))),
+    "one that first leaves a sign": ([], served(hook("touch /tmp/stop && sleep 15"))),
+    "one that only leaves a sign": ([DROPS], served(hook("echo prestop; rm /tmp/draining"))),
+    "one that sleeps for a moment": ([DROPS], served(hook("sleep 0.1"))),
+    "a script": ([], served(hook("/hooks/stop.sh"))),
+    "a Rollout": ([DROPS], [workload("a", replicas=3) | ROLLOUT, service("a")]),
+    "a kind that we cannot read": (["NotScanned"], [workload("a") | KNATIVE]),
     "the same probe": ([STORM], probed(READY)),
     "the same, by the port's name": ([STORM], probed(get("/", "http"))),
     "a readiness path": ([STORM], probed(get("/actuator/health"))),
@@ -194,6 +258,7 @@ def test_no_stock_remedy_doubles_a_database_or_deletes_the_budget_that_is_needed
         return scan(*objects).findings[0].exposure.stock_remedy
 
     assert "scale" not in remedy(*CASES["a database"][1])
+    assert "scale" not in remedy(*served(idle(image="redis:7", **SLEEPS), 1))
     blocking, sound = budget("a", maxUnavailable=0), budget("b", "a", maxUnavailable=1)
     assert remedy(workload("a", replicas=2), blocking, sound) == "kubectl -n ns delete pdb/a"
     of_all = budget("all", maxUnavailable=0, selector={})
@@ -251,3 +316,57 @@ def test_names_stay_text_in_the_page_the_table_and_the_commands():
     assert "\x1b" not in run(objects).stdout
     for finding in scan(*objects).findings:
         assert f"deployment/{name}" in shlex.split(finding.exposure.stock_remedy)
+
+
+def test_no_name_breaks_out_of_a_remedys_comment():
+    name = "b\ntouch pwned #"
+    budgets = budget(name, "a", maxUnavailable=1), budget("z", maxUnavailable=0, selector={})
+    (finding, *_) = scan(workload("a", replicas=2), workload("c"), *budgets).findings
+    assert shlex.split(finding.exposure.stock_remedy, comments=True) == [
+        "kubectl",
+        "-n",
+        "ns",
+        "edit",
+        "pdb/z",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("objects", "exits", "says"),
+    [
+        ([served()[0], served()[1] | {"kind": "service"}], 2, "kind: Service"),
+        ([served()[0], *served(hook("sleep 5"))], 2, "is also in"),
+        ([{"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}], 2, "render"),
+    ],
+)
+def test_what_was_not_scanned_does_not_pass(tmp_path, objects, exits, says):
+    (tmp_path / "all.json").write_text(json.dumps(objects))
+    done = podsteward("scan", "-f", "all.json", "--fail-on", "any", cwd=tmp_path)
+    assert done.returncode == exits and says in done.stdout + done.stderr
+
+
+def test_objects_with_no_namespace_join_the_one_that_is_named_and_helms_remarks_are_passed_over(
+    tmp_path,
+):
+    deployment, exposed = served()
+    manifests = yaml.safe_dump_all(
+        [with_metadata(deployment, namespace="shop"), exposed], explicit_start=True
+    )
+    (tmp_path / "my chart.yaml").write_text(
+        f"Pulled: example.test/shop:1\nDigest: sha256:0\n{manifests}"
+    )
+    done = podsteward("scan", "-f", "my chart.yaml", "-o", "sarif", cwd=tmp_path)
+    (result,) = json.loads(done.stdout)["runs"][0]["results"]
+    place = {"artifactLocation": {"uri": "my%20chart.yaml"}, "region": {"startLine": 4}}
+    assert (result["ruleId"], result["locations"][0]["physicalLocation"]) == (DROPS, place)
+
+
+def test_a_remedy_for_many_is_printed_once_and_first_and_the_table_fits_80_columns():
+    objects = [
+        each
+        for n in range(12)
+        for each in (workload(f"app{n}", STORMY, replicas=2), service(f"app{n}"))
+    ]
+    lines = run(objects).stdout.splitlines()
+    assert lines[0] == "24 findings in 12 of 12 workloads." and max(map(len, lines)) <= 80
+    assert [n for n, line in enumerate(lines) if "podsteward.io/drain=true" in line] == [5]

@@ -13,11 +13,11 @@ from typing import Any, Literal, get_args
 import msgspec
 import yaml
 
-from podsteward.certs.targets import SERVICE
 from podsteward.core.declarations import Role
 from podsteward.core.hooks import MUTATE, Hook
 from podsteward.core.objects import Json
 from podsteward.core.settings import FeatureSettings
+from podsteward.core.trust import SERVICE
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.features.gang.settings import GangSettings
 from podsteward.features.mesh.hooks import INJECT

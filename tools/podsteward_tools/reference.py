@@ -8,12 +8,12 @@ from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.declarations import MetadataKey, Reason
 from podsteward.core.lease import BLOCKED, STUCK
-from podsteward.core.risks import WAIVER
 from podsteward.manager.features import FEATURES
 from podsteward.manager.install import OWNER
 from podsteward.manager.manifests import HOME
 from podsteward.ops.uninstall import FORCE
 from podsteward.runtime.tally import TALLY
+from podsteward.workloads.risks import WAIVER
 
 _INTRODUCTION = """\
 <!-- `make chart` writes this page from the features' declarations.py. -->

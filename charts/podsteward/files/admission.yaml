@@ -28,9 +28,15 @@ conditions:
 - when: [gang, gang.hold=gate]
   hook: pods/mutate
   cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && (object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
+- when: [gang, gang.hold=gate]
+  hook: pods-queue/mutate
+  cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && !(object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
 - when: [gang, gang.hold=deny]
   hook: pods/mutate
   cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && (object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
+- when: [gang, gang.hold=deny]
+  hook: pods-queue/mutate
+  cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"] && !(object.spec.?schedulerName.orValue("") == "volcano" || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-name"].hasValue() || object.metadata.?annotations[?"scheduling.volcano.sh/group-min-member"].hasValue()))'
 - when: [gang, gang.hold=strict]
   hook: pods/validate
   cel: '@gang.mode@ != "off" && (object.spec.?schedulerName.orValue("") in ["@gang.schedulers@"])'
@@ -68,11 +74,20 @@ conditions:
   hook: pods/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=true]
+  hook: pods-namespace-drain/mutate
+  cel: '@drain.mode@ != "off" && (!(object.metadata.?labels[?"podsteward.io/drain"].hasValue() || object.metadata.?labels[?"kusionstack.io/control"].hasValue()))'
+- when: [drain, drain.evictions=true]
   hook: drain/validate
-  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue())'
+  cel: '@drain.mode@ != "off" && (request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=true]
   hook: drain-namespace/validate
-  cel: '@drain.mode@ != "off" && (!(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+  cel: '@drain.mode@ != "off" && (request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && !(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+- when: [drain, drain.evictions=true]
+  hook: drain-held/validate
+  cel: '@drain.mode@ != "off" && (!request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+- when: [drain, drain.evictions=true]
+  hook: drain-held-namespace/validate
+  cel: '@drain.mode@ != "off" && (!request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && !(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=true]
   hook: evict/validate
   cel: '@drain.mode@ != "off" && (true)'
@@ -86,11 +101,20 @@ conditions:
   hook: pods/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || object.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || object.spec.?readinessGates.orValue([]).exists(g, g.conditionType == "pod.kusionstack.io/service-ready"))'
 - when: [drain, drain.evictions=false]
+  hook: pods-namespace-drain/mutate
+  cel: '@drain.mode@ != "off" && (!(object.metadata.?labels[?"podsteward.io/drain"].hasValue() || object.metadata.?labels[?"kusionstack.io/control"].hasValue()))'
+- when: [drain, drain.evictions=false]
   hook: drain/validate
-  cel: '@drain.mode@ != "off" && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue())'
+  cel: '@drain.mode@ != "off" && (request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=false]
   hook: drain-namespace/validate
-  cel: '@drain.mode@ != "off" && (!(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+  cel: '@drain.mode@ != "off" && (request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && !(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+- when: [drain, drain.evictions=false]
+  hook: drain-held/validate
+  cel: '@drain.mode@ != "off" && (!request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && (oldObject.metadata.?labels[?"podsteward.io/drain"].orValue("") == "true" || oldObject.metadata.?labels[?"kusionstack.io/control"].orValue("") == "true" || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
+- when: [drain, drain.evictions=false]
+  hook: drain-held-namespace/validate
+  cel: '@drain.mode@ != "off" && (!request.userInfo.username.matches("^(system:kube-controller-manager|system:serviceaccount:kube-system:.*-(controller|collector))$") && !(oldObject.metadata.?labels[?"podsteward.io/drain"].hasValue() || oldObject.metadata.?labels[?"kusionstack.io/control"].hasValue() || oldObject.metadata.?annotations[?"podsteward.io/drain-mark"].hasValue()))'
 - when: [drain, drain.evictions=false]
   hook: endpointslices/mutate
   cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
@@ -99,7 +123,7 @@ conditions:
   cel: '@drain.mode@ != "off" && (object.metadata.?annotations[?"podsteward.io/terminating"].hasValue())'
 - when: [any feature]
   hook: pods/mutate
-  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["scheduling.volcano.sh/group-min-member","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","consul.hashicorp.com/connect-inject","podsteward.io/mesh-dial","podsteward.io/mesh-inbound","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/max-restarting","podsteward.io/before-restart","podsteward.io/replace-after-restarts","podsteward.io/drain","kusionstack.io/control","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/drain-until","podsteward.io/drain-check","podsteward.io/replace-first"] || key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain","kusionstack.io/control"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.annotations[key] != "false")
+  cel: has(object.metadata.labels) && object.metadata.labels.exists(key, (key in ["scheduling.volcano.sh/group-min-member","scheduling.k8s.io/group-name","scheduling.volcano.sh/group-name","consul.hashicorp.com/connect-inject","podsteward.io/mesh-dial","podsteward.io/mesh-inbound","podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/max-restarting","podsteward.io/before-restart","podsteward.io/replace-after-restarts","podsteward.io/drain","kusionstack.io/control","podsteward.io/drain-seconds","podsteward.io/drain-deadline-seconds","podsteward.io/drain-until","podsteward.io/drain-check","podsteward.io/replace-first","podsteward.io/stop-last","podsteward.io/stop-last-check"] || key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.labels[key] != "false") || has(object.metadata.annotations) && object.metadata.annotations.exists(key, (key in ["podsteward.io/liveness","apps.kruise.io/using-enhanced-liveness","podsteward.io/drain","kusionstack.io/control"] || key != "consul.hashicorp.com/connect-inject" && key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) && object.metadata.annotations[key] != "false")
 - when: [any feature]
   hook: namespaces/mutate
   cel: object.metadata.?labels.orValue({}).exists(key, key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)")) || object.metadata.?annotations.orValue({}).exists(key, key.matches("(?i)^(pods?[-_.]?ste?w|consul[.]hashicorp[.][a-z]{2,3}/con[a-z]{2,5}[-_]?in[a-z]{2,5}$|p[podstewar-]*[a-z]?[podstewar-]*[.][a-z]{2,3}/(liveness|drain)$)"))
@@ -245,6 +269,52 @@ configurations:
       matchConditions:
       - {name: opted-in, expression: ''}
       reinvocationPolicy: IfNeeded
+  - id: pods-namespace-drain/mutate
+    entry:
+      name: pods-namespace-drain.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+        matchLabels: {podsteward.io/drain: 'true'}
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
+  - id: pods-queue/mutate
+    entry:
+      name: pods-queue.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /mutate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: None
+      timeoutSeconds: 3
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+        - {key: podsteward.io/queue, operator: Exists}
+      matchConditions:
+      - {name: opted-in, expression: ''}
+      reinvocationPolicy: IfNeeded
 - manifest:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -271,6 +341,49 @@ configurations:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+  - id: drain-held/validate
+    entry:
+      name: drain-held.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 30
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+      matchConditions:
+      - {name: opted-in, expression: ''}
+  - id: drain-held-namespace/validate
+    entry:
+      name: drain-held-namespace.podsteward.io
+      clientConfig:
+        service: {name: podsteward-webhook, path: /validate}
+      rules:
+      - apiGroups: ['']
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+      admissionReviewVersions: [v1]
+      failurePolicy: Ignore
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 30
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: []
+        matchLabels: {podsteward.io/drain: 'true'}
       matchConditions:
       - {name: opted-in, expression: ''}
   - id: drain-namespace/validate
@@ -308,7 +421,7 @@ configurations:
       admissionReviewVersions: [v1]
       failurePolicy: Ignore
       sideEffects: NoneOnDryRun
-      timeoutSeconds: 10
+      timeoutSeconds: 30
       namespaceSelector:
         matchExpressions:
         - key: kubernetes.io/metadata.name
@@ -407,7 +520,7 @@ guards:
       - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
       - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
       validations:
-      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-lapse")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-turn")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
       - {expression: '!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-report")) || authorizer.group("podsteward.io").resource("drains").check("write").allowed() || (authorizer.group("podsteward.io").resource("drainreports").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: 'only podsteward''s controller, and the agent on the pod''s node, report on a drain', reason: Forbidden}
       - {expression: '!variables.labels.exists(key, key in ["podopslifecycle.kusionstack.io/to-delete", "collaset.kusionstack.io/to-delete"]) || authorizer.group("").resource("pods").namespace(request.namespace).name(object.metadata.name).check("delete").allowed()', message: 'a to-delete label deletes the pod, so changing it takes the right to delete the pod', reason: Forbidden}
   - apiVersion: admissionregistration.k8s.io/v1
@@ -487,7 +600,7 @@ guards:
       - {name: annotations, expression: 'variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) + variables.before.filter(key, !(key in variables.after))'}
       - {name: labels, expression: 'variables.labelsAfter.filter(key, !(key in variables.labelsBefore) || variables.labelsBefore[key] != variables.labelsAfter[key]) + variables.labelsBefore.filter(key, !(key in variables.labelsAfter))'}
       validations:
-      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
+      - {expression: '(!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-mark")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-retry")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-replacement")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-lapse")) && !variables.annotations.exists(key, key.startsWith("podsteward.io/drain-turn")) && !variables.annotations.exists(key, key.startsWith("withdraw.podsteward.io/")) && !variables.annotations.exists(key, key.startsWith("hold.podsteward.io/"))) || authorizer.group("podsteward.io").resource("drains").check("write").allowed()', message: 'only podsteward writes podsteward.io/drain-mark, its other records, and the withdraw and hold annotations; to cancel a drain, remove the label podopslifecycle.kusionstack.io/to-delete', reason: Forbidden}
       - {expression: '!variables.annotations.exists(key, key.startsWith("podsteward.io/drain-report")) || authorizer.group("podsteward.io").resource("drains").check("write").allowed() || (authorizer.group("podsteward.io").resource("drainreports").check("write").allowed() && request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]).all(node, node == object.?spec.?nodeName.orValue('''')))', message: 'only podsteward''s controller, and the agent on the pod''s node, report on a drain', reason: Forbidden}
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding

@@ -69,7 +69,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Nothing runs the liveness probes of {{ $value }} pods in {{ $labels.namespace }}."
+          summary: "No agent runs the liveness probes of {{ $value }} pods in {{ $labels.namespace }}."
           runbook: docs/runbooks.md#podstewardunprobedpods
       - alert: PodstewardRestartsDeferred
         expr: sum by (namespace) (podsteward_deferred_restarts) > 0

@@ -4,17 +4,27 @@ webhook:
   cluster:
     # Reads the secrets in its paths.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
+    # Sees whether a review comes from a pod.
+    - {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]}
     # Reads what pods inherit.
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    # Reads the size of a workload of a custom kind.
+    - {"apiGroups": ["*"], "resources": ["*/scale"], "verbs": ["get"]}
     # Sees whether a pod's group is admitted.
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["get", "list", "watch"]}
+    # Sees which resources a namespace's Queue names.
+    - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues"], "verbs": ["list", "watch"]}
+    # Sees which Queue a namespace uses.
+    - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Looks for Volcano's scheduler.
     - {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list", "watch"]}
     # Sees whose the CRD is.
     - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["podgroups.scheduling.volcano.sh"], "verbs": ["list", "watch"]}
+    # Knows the scheduler's own gangs.
+    - {"apiGroups": ["scheduling.k8s.io"], "resources": ["podgroups"], "verbs": ["list", "watch"]}
     # Reads a namespace's Consul labels.
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]}
-    # Marks a pod, and tries or ends its DELETE.
+    # Marks a pod, and tries its DELETE as a dry run.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch", "delete"]}
     # Passes the guard on marks.
     - {"apiGroups": ["podsteward.io"], "resources": ["drains"], "verbs": ["write"]}
@@ -22,19 +32,23 @@ webhook:
     - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
     # Takes a slot in it.
     - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
-    # Reads the cap on evictions.
-    - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "statefulsets"], "verbs": ["get"]}
+    # Reads how many pods may be out.
+    - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "replicasets", "statefulsets"], "verbs": ["get"]}
     # Sees whether two copies can share a volume.
     - {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["get"]}
-    # Tells a StatefulSet's pod from its successor.
+    # Sees whether a pod's node is leaving.
     - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
+    # Reads when it ends.
+    - {"apiGroups": ["karpenter.sh"], "resources": ["nodeclaims"], "verbs": ["get"]}
+    # Says who was spared, and why.
+    - {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]}
     # Lets a terminating namespace's pods go.
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
-    # Looks for KusionStack.
+    # Looks for KusionStack, and for webhooks that could refuse a deletion.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
   namespace:
-    # Looks for replicas of an older release.
-    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    # Reads Consul's version.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
     # Sees whether an agent runs.
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
     # Sees whether a controller leads.
@@ -51,12 +65,16 @@ controller:
     - {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments", "replicasets", "statefulsets"], "verbs": ["list", "watch"]}
     # Follows the pods' owners.
     - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["list", "watch"]}
+    # Reads the size of a workload of a custom kind.
+    - {"apiGroups": ["*"], "resources": ["*/scale"], "verbs": ["get"]}
     # Records Events.
     - {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]}
     # Follows the webhook's path.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
     # Keeps a secret in it.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "resourceNames": ["podsteward"], "verbs": ["get", "patch"]}
+    # Spares victims.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list", "watch"]}
     # Releases members, and rolls them back.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]}
     # Counts the room.
@@ -65,16 +83,28 @@ controller:
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}
     # Sees which nodes a member's volumes reach.
     - {"apiGroups": [""], "resources": ["persistentvolumeclaims", "persistentvolumes"], "verbs": ["list", "watch"]}
-    # Sees which resources device claims supply.
-    - {"apiGroups": ["resource.k8s.io"], "resources": ["deviceclasses"], "verbs": ["list", "watch"]}
+    # Sees where new ones go.
+    - {"apiGroups": ["storage.k8s.io"], "resources": ["csinodes", "storageclasses"], "verbs": ["list", "watch"]}
+    # Counts devices.
+    - {"apiGroups": ["resource.k8s.io"], "resources": ["deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices"], "verbs": ["list", "watch"]}
+    # Knows the scheduler's own gangs.
+    - {"apiGroups": ["scheduling.k8s.io"], "resources": ["podgroups"], "verbs": ["list", "watch"]}
+    # Looks for cluster-autoscaler.
+    - {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["cluster-autoscaler-status"], "verbs": ["list", "watch"]}
+    # Looks for autoscalers.
+    - {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "resourceNames": ["nodepools.karpenter.sh", "provisioningrequests.autoscaling.x-k8s.io"], "verbs": ["list", "watch"]}
+    # Labels them for steering, where Karpenter runs.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]}
     # Orders the groups.
     - {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": ["list", "watch"]}
-    # Wakes a refused owner, and lets an edit reach a waiting gang.
+    # Wakes a refused owner, lets an edit reach a waiting gang, and makes room for a rollout.
     - {"apiGroups": ["apps"], "resources": ["daemonsets", "replicasets", "statefulsets"], "verbs": ["patch"]}
     # Wakes a Job, and suspends one that was not placed.
     - {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["patch"]}
     # Admits groups, and keeps automatic ones.
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["list", "watch", "create", "patch", "delete"]}
+    # Fails a Job at its time limit, and stops its clock.
+    - {"apiGroups": ["batch"], "resources": ["jobs/status"], "verbs": ["patch"]}
     # Reads the limits.
     - {"apiGroups": ["scheduling.volcano.sh"], "resources": ["queues"], "verbs": ["list", "watch"]}
     # Reports their use.
@@ -95,6 +125,10 @@ controller:
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]}
     # Passes the guards on grants and claims.
     - {"apiGroups": ["podsteward.io"], "resources": ["restartgrants", "drains"], "verbs": ["write"]}
+    # Finds a restarted pod's budget.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
+    # Takes a slot in it.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
     # Replaces a pod that restarts do not mend.
     - {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}
     # Records a replacement, for the back-off.
@@ -103,6 +137,12 @@ controller:
     - {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
     # Marks a pod, and deletes a drained one.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch", "delete"]}
+    # Starts a replacement.
+    - {"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}
+    # Reads its template.
+    - {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["get"]}
+    # Makes the ReplicaSet its owner.
+    - {"apiGroups": ["apps"], "resources": ["replicasets/finalizers"], "verbs": ["update"]}
     # Keeps the readiness gate.
     - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
     # Passes the guard on marks and claims.
@@ -114,11 +154,19 @@ controller:
     # Leaves a Service for peer discovery alone.
     - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
     # Finds a leaving pod's budget.
-    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list", "watch"]}
+    # Moves a last pod off a node that ends.
+    - {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}
+    # Sees whether a pod is the last.
+    - {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get"]}
+    # Sees whether two copies can share a volume.
+    - {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["get"]}
+    # Reads when a node ends.
+    - {"apiGroups": ["karpenter.sh"], "resources": ["nodeclaims"], "verbs": ["get"]}
     # Takes a slot in it.
     - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets/status"], "verbs": ["patch"]}
-    # Counts a DaemonSet's pods.
-    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
+    # Counts a DaemonSet's pods, and sees nodes leave.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}
     # Looks for KusionStack.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["list", "watch"]}
   namespace:
@@ -128,10 +176,16 @@ controller:
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}
     # Leads.
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-controller"], "verbs": ["get", "patch"]}
-    # Reports on Consul.
-    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}
-    # Reports on Consul.
-    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-mesh"], "verbs": ["patch"]}
+    # Asks for nodes.
+    - {"apiGroups": [""], "resources": ["pods", "podtemplates"], "verbs": ["list", "watch", "create", "delete"]}
+    # Asks for nodes.
+    - {"apiGroups": ["resource.k8s.io"], "resources": ["resourceclaimtemplates"], "verbs": ["list", "watch", "create", "delete"]}
+    # Asks for nodes.
+    - {"apiGroups": ["autoscaling.x-k8s.io"], "resources": ["provisioningrequests"], "verbs": ["list", "watch", "create", "delete"]}
+    # Records each day's use.
+    - {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "create", "patch", "delete"]}
+    # Reports on Consul, and keeps each name for its namespace.
+    - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch", "create", "patch"]}
     # Sees which agents run.
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}
 agent:
@@ -182,6 +236,8 @@ uninstall:
     - {"apiGroups": ["batch"], "resources": ["cronjobs", "jobs"], "verbs": ["list"]}
     # Deletes them.
     - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"], "resourceNames": ["zz-podsteward", "podsteward", "podsteward-liveness", "podsteward-drain"], "verbs": ["get", "delete"]}
+    # Takes that label off.
+    - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "patch"]}
     # Removes scheduling gates.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}
     # Resumes the Jobs that we suspended.
@@ -200,6 +256,8 @@ uninstall:
     - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
     # Finishes or cancels drains.
     - {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch", "delete"]}
+    # Finishes no eviction against one.
+    - {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]}
     # Opens readiness gates.
     - {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]}
     # Passes the guard on marks.
@@ -211,3 +269,9 @@ uninstall:
     - {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["podsteward-controller"], "verbs": ["get"]}
     # Stops the controllers.
     - {"apiGroups": ["apps"], "resources": ["deployments/scale"], "resourceNames": ["podsteward-controller"], "verbs": ["patch"]}
+    # Takes back what asks for nodes.
+    - {"apiGroups": [""], "resources": ["pods", "podtemplates"], "verbs": ["list", "delete"]}
+    # Takes back what asks for nodes.
+    - {"apiGroups": ["resource.k8s.io"], "resources": ["resourceclaimtemplates"], "verbs": ["list", "delete"]}
+    # Takes back what asks for nodes.
+    - {"apiGroups": ["autoscaling.x-k8s.io"], "resources": ["provisioningrequests"], "verbs": ["list", "delete"]}

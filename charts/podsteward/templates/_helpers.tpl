@@ -36,7 +36,9 @@
 {{- if .Values.consulToken.secretName }}
   {{- $_ := set $mesh "tokenFile" "/etc/podsteward/consul/token" }}
 {{- end }}
-{{- merge (dict "namespace" .Release.Namespace "mesh" $mesh) (omit $config "namespace" "mesh") | toJson }}
+{{- $gang := $config.gang | default dict }}
+{{- $_ := set $gang "placeholderImage" ($gang.placeholderImage | default (include "podsteward.image" .)) }}
+{{- merge (dict "namespace" .Release.Namespace "mesh" $mesh "gang" $gang) (omit $config "namespace" "mesh" "gang") | toJson }}
 {{- end }}
 
 {{/*
@@ -52,6 +54,8 @@ metadata:
     podsteward.io/config: {{ include "podsteward.config" $ | toJson }}
     {{- if eq $role "webhook" }}
     podsteward.io/secret-path: supported
+    {{- else if eq $role "agent" }}
+    cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"  # Its node's drains need it to the end.
     {{- end }}
 spec:
   serviceAccountName: podsteward-{{ $role }}

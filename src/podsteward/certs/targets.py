@@ -8,7 +8,7 @@ from typing import Any
 from podsteward.core.documents import Document
 from podsteward.core.errors import Problem
 from podsteward.core.text import is_object_name, nearest, quoted
-from podsteward.core.trust import SERVICE as SERVICE
+from podsteward.core.trust import SERVICE
 from podsteward.kube import own_objects
 from podsteward.kube.files import read_documents
 from podsteward.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource

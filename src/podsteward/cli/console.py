@@ -19,15 +19,17 @@ from podsteward.core.text import is_object_name, quoted
 from podsteward.kube.client import Client
 from podsteward.kube.config import find_cluster
 from podsteward.kube.errors import Forbidden, Unreachable
+from podsteward.kube.resources import NODES
 from podsteward.manager.config import load_config
 from podsteward.ops import explain, status
 from podsteward.ops.check import Checks, Result
-from podsteward.ops.coverage import coverage, has_no_leader, read_tally
+from podsteward.ops.coverage import coverage, gained_most, has_no_leader, read_tally
 from podsteward.ops.feature_status import StatusReader
 from podsteward.ops.installed_config import InstalledConfig, find_installed_config
 from podsteward.ops.scan import ScanReport, scan_cluster
 from podsteward.ops.status import Overview
-from podsteward.ops.uninstall import Uninstall, hook_is_forced
+from podsteward.ops.subjects import find_subject
+from podsteward.ops.uninstall import Report, Uninstall, hook_is_forced, unfinished
 from podsteward.runtime import clock
 
 T = TypeVar("T")
@@ -58,6 +60,7 @@ class OpsCommands:
             checked_namespace(steward),
         )
         self._connection, self._screen = find_cluster(kubeconfig, context), Screen(output)
+        self._output = output
         if user:
             impersonating = msgspec.structs.replace(self._connection.user, as_user=user)
             self._connection = replace(self._connection, user=impersonating)
@@ -93,6 +96,8 @@ class OpsCommands:
                 coverage(reader, tally, namespace, now),
                 tally.since if tally else None,
                 await has_no_leader(reader, now),
+                await reader.remarks(),
+                gained_most(tally, namespace, now),
             )
             self._screen.status(
                 shown := status.waits(reader, now), now, watch=watch, overview=overview
@@ -126,9 +131,9 @@ class OpsCommands:
         return report
 
     async def explain(self, subject: list[str], namespace: str | None) -> None:
-        kind, name = explain.parse_subject(subject)
         namespace = checked_namespace(namespace) or self._connection.namespace
         async with self._connected() as (client, home):
+            kind, name = await find_subject(client, subject)
             now = clock.now()
             found = await explain.explain(
                 client,
@@ -137,7 +142,7 @@ class OpsCommands:
                 namespace,
                 name,
                 now=now,
-                switched_off=home.switched_on is False,
+                switched_off=not home.switched_on if kind == NODES else home.switched_on is False,
             )
         self._screen.explanation(found, now)
 
@@ -198,6 +203,11 @@ class OpsCommands:
             if pre_delete and plan.dependents and not force:
                 self._screen.stopped(plan.dependents)
                 self._screen.recovery_steps(home.config.namespace, changed=False)
+                return False
+            if busy := await work.wait_for_work():
+                self._screen.uninstalled(Report(failures=[*map(unfinished, busy)]), forced=False)
+                if pre_delete:
+                    self._screen.recovery_steps(home.config.namespace, changed=False)
                 return False
             report = await work.carry_out(roll_seconds=roll_seconds, last_word=pre_delete)
         self._screen.uninstalled(report, forced=force)

@@ -15,7 +15,7 @@ class RestartCommands(OpsCommands):
     ) -> bool:
         namespace = checked_namespace(namespace) or self._connection.namespace
         async with self._connected(quiet=True) as (client, home):
-            pods = await pods_of(client, subject, namespace)
+            pods = await pods_of(client, subject, namespace, verb="restart")
             context = home.config.context(liveness.FEATURE, ListedCluster(client))
             restarter = Restarter(context, seconds=seconds, say=self._screen.say)
             try:

@@ -1,4 +1,4 @@
-"""The entry point. Each command imports what it needs, so that `--help` and agents stay light."""
+"""The command line. Each command imports what it needs, so that `--help` and agents stay light."""
 
 import sys
 from typing import Annotated
@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from podsteward import __version__
-from podsteward.cli import gang, inject_connect, liveness, mesh, ops, preview, roles, sandbox, scan
+from podsteward.cli import (
+    drain,
+    gang,
+    inject_connect,
+    liveness,
+    mesh,
+    ops,
+    preview,
+    roles,
+    sandbox,
+    scan,
+)
 from podsteward.core.errors import Problem
 from podsteward.core.text import printable
 
@@ -15,7 +26,9 @@ COULD_NOT_RUN = 2  # And 1 is for findings: a refused pod, a failed scene.
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _GO_STYLE = {"webhook": inject_connect.WebhookCommand, "certs": inject_connect.CertsCommand}
 for command in (
+    drain.forecast,
     scan.scan,
+    drain.rehearse,
     sandbox.demo,
     preview.preview,
     ops.status,
@@ -33,7 +46,7 @@ for command in (
     mesh.connect_proxy,
 ):
     app.command(cls=_GO_STYLE.get(command.__name__))(command)
-for in_pods in (mesh.connect_network, mesh.connect_probes, mesh.connect_check):
+for in_pods in (mesh.connect_network, mesh.connect_check):
     app.command(hidden=True)(in_pods)
 app.add_typer(sandbox.app, name="sandbox")
 
@@ -52,7 +65,7 @@ def _root(
 ) -> None:
     """Gang admission, a Consul mesh, budgeted restarts and graceful drains for Kubernetes pods.
 
-    New here? Try `podsteward scan` on your cluster, or `podsteward demo` with none.
+    New here? Try `podsteward forecast` on your cluster, or `podsteward demo` with none.
     """
 
 

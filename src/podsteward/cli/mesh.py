@@ -106,11 +106,19 @@ def connect_proxy(
 ) -> None:
     """In an injected pod: start the proxy. It adds the arguments that connect-init left."""
     try:
-        learnt = json.loads((folder / f"proxy-args-{index}".removesuffix("-0")).read_bytes())
+        learnt, upstreams = (
+            json.loads((folder / f"{name}-{index}".removesuffix("-0")).read_bytes())
+            for name in ("proxy-args", "upstreams")
+        )
     except (FileNotFoundError, ValueError):
         raise Problem(f"{folder} has no proxy-args; run `podsteward connect-init` first") from None
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
-    os.execvp(command[0], [*command, *learnt])
+    # The registration leaves out a dialled name that would lead to another namespace's pods.
+    listed = tuple(f"-upstream={name}{end}" for name in upstreams for end in (":", ".query:"))
+    kept = (
+        each for each in command if each.startswith(listed) or not each.startswith("-upstream=")
+    )
+    os.execvp(command[0], [*kept, *learnt])
 
 
 def connect_network(
@@ -128,19 +136,6 @@ def connect_network(
     if "POD_UID" not in os.environ:  # On somebody's own machine it would lock them out.
         raise Problem("this changes the firewall, and runs only in a pod that mesh has injected")
     install_rules(closed=closed, open_ports=open_ports or (), redirects=redirect or ())
-
-
-def connect_probes() -> None:
-    """In a closed pod: let its probes in."""
-    import asyncio
-
-    from podsteward.core import probe_relay
-    from podsteward.runtime.probe_relay import ProbeRelay
-
-    if not (token := os.environ.get(probe_relay.TOKEN_VARIABLE)):
-        raise Problem(f"set {probe_relay.TOKEN_VARIABLE}, as injection does")
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    asyncio.run(ProbeRelay(token, probe_relay.PORT).run())
 
 
 def connect_check(

@@ -40,7 +40,8 @@ def status(
 
 def explain(
     subject: Annotated[
-        list[str], Argument(metavar="KIND/NAME", help="A pod, a workload, a PodGroup or a Queue.")
+        list[str],
+        Argument(metavar="KIND/NAME", help="A pod, a workload, a node, a PodGroup or a Queue."),
     ],
     namespace: Namespace = None,
     output: Output = "text",
@@ -64,7 +65,7 @@ def check(
         list[str] | None,
         Option(
             metavar="PART",
-            help="admission, certificates, leader, agents, crds, consul or coverage. It repeats.",
+            help="admission, certificates, leader, rights, agents, crds, consul or coverage. It repeats.",
         ),
     ] = None,
     namespace: Namespace = None,
@@ -93,7 +94,8 @@ def uninstall(
         bool, Option("--roll", help="Restart the workloads whose pods still need podsteward.")
     ] = False,
     force: Annotated[
-        bool, Option("--force", help="Abandon such pods, and take them out of Consul.")
+        bool,
+        Option("--force", help="Abandon such pods, take them out of Consul, and cut drains short."),
     ] = False,
     timeout: Timeout = 300,
     pre_delete: Annotated[

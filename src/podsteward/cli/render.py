@@ -6,7 +6,7 @@ from datetime import datetime
 from podsteward.cli.terminal import Terminal
 from podsteward.core.objects import Json, timestamp
 from podsteward.core.status import FeatureStatus
-from podsteward.core.text import counted, some_of
+from podsteward.core.text import counted, duration, some_of
 from podsteward.ops.check import Result
 from podsteward.ops.dependents import Dependent
 from podsteward.ops.explain import Explanation
@@ -16,17 +16,7 @@ from podsteward.ops.uninstall import FORCE, Report
 
 
 def age(since: datetime | None, now: datetime) -> str:
-    if since is None:
-        return "-"
-    seconds = max(0, int((now - since).total_seconds()))
-    for size, unit, smaller, small in (
-        (86400, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
-        if seconds >= size:
-            return f"{seconds // size}{unit}{seconds % size // smaller}{small}"
-    return f"{seconds}s"
+    return "-" if since is None else duration((now - since).total_seconds())
 
 
 def _state(status: FeatureStatus) -> str:
@@ -52,6 +42,10 @@ def _overview_fields(overview: Overview) -> Json:
     return {
         "switchedOff": overview.switched_off,
         "noLeader": overview.no_leader,
+        "remarks": [{"message": each.message, "remedy": each.remedy} for each in overview.remarks],
+        "gainedMost": [
+            {"workload": name, "done": done} for name, done in overview.gained_most.items()
+        ],
         "since": overview.since and timestamp(overview.since),
         "features": [
             {
@@ -68,6 +62,8 @@ def _overview_fields(overview: Overview) -> Json:
                     for gap in each.gaps
                 ],
                 "done": each.actions,
+                "lastDay": each.last_day,
+                "lastWeek": each.last_week,
             }
             for each in overview.coverage
         ],
@@ -143,7 +139,28 @@ class Screen(Terminal):
             {row[0]: "cyan" for row in rows},
             below=[[], *below],
         )
+        self._lately(overview)
+        for remark in overview.remarks:
+            self.say(remark.message, "yellow")
+            self.lines([f"remedy: {remark.remedy}"], indent=2)
         print()
+
+    def _lately(self, overview: Overview) -> None:
+        rows = [
+            (action, f"{each.last_day[action]:,}", f"{count:,}")
+            for each in overview.coverage
+            for action, count in each.last_week.items()
+            if count
+        ]
+        if rows:
+            print()
+            self.table([("DONE", "LAST DAY", "LAST WEEK"), *rows])
+        if gainers := overview.gained_most.items():
+            print()
+            most = [
+                (name, ", ".join(f"{a}: {n:,}" for a, n in done.items())) for name, done in gainers
+            ]
+            self.table([("GAINED MOST", "LAST WEEK"), *most])
 
     def explanation(self, found: Explanation, now: datetime) -> None:
         moments = [

@@ -129,7 +129,7 @@ def down(state: State = None) -> None:
 
 def demo(
     scene: Annotated[
-        Literal["gang", "queues", "mesh", "liveness", "drain"] | None,
+        Literal["gang", "queues", "mesh", "liveness", "drain", "order"] | None,
         Option(help="Play only this scene."),
     ] = None,
     simulate: Simulate = False,

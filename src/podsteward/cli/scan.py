@@ -1,5 +1,6 @@
 """The command `scan`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,7 +32,7 @@ def scan(
         ),
     ] = None,
     output: Annotated[
-        Literal["table", "json", "html"], Option("-o", "--output", help="The form.")
+        Literal["table", "json", "html", "sarif"], Option("-o", "--output", help="The form.")
     ] = "table",
     fail_on: Annotated[
         list[str] | None,
@@ -52,16 +53,17 @@ def scan(
     failing = {name for each in fail_on or () for name in each.replace(",", " ").split()}
     for fault in filter(None, (scanning.unknown_risk(name, "any") for name in sorted(failing))):
         raise Problem(f"--fail-on: {fault}")
+    gc.disable()  # All that is read is kept, and each walk over it takes longer than the last.
     if files:
         if str(config) == "-" and config in files:
             raise Problem("standard input can be read only once; give --config or -f a file")
         settings = load_config(config)
-        report = scanning.scan_files(
-            manifests.read(files), settings, checked_namespace(namespace) or "default"
-        )
+        report = scanning.scan_files(manifests.read(files), settings, checked_namespace(namespace))
     else:
         commands = OpsCommands(kubeconfig, context, user, config, steward, "text")
         report = commands.run(commands.scan(namespace, everywhere=everywhere))
     scan_output.write(report, output)
     if any(failing & {risk.name, "any"} for risk in report.by_risk):
         raise Exit(1)
+    if files and failing and not report.workloads:
+        raise Problem("nothing was scanned, so nothing has passed; give -f the rendered manifests")

@@ -1,7 +1,9 @@
 """Writes lines, tables and data. Data goes to stdout, and remarks to stderr."""
 
 import json
+import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
@@ -12,6 +14,8 @@ from rich.text import Text
 
 from podsteward.core.objects import Json
 from podsteward.core.text import one_line, printable
+
+_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")  # As a shell splits them.
 
 
 def _one_line(text: str) -> str:
@@ -51,6 +55,36 @@ class Terminal:
 
     def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(_one_line(text), style))
+
+    def paragraph(self, text: str, style: str = "", *, indent: int = 0, bullet: str = "") -> None:
+        """Print text that is wrapped to the terminal. A name is never broken."""
+        lines = textwrap.wrap(
+            _one_line(text),
+            self._console.width,
+            initial_indent=" " * indent + bullet,
+            subsequent_indent=" " * (indent + len(bullet)),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in lines:
+            if style:
+                self._console.print(Text(line, style))
+            else:
+                print(line)  # Many times quicker.
+
+    def command(self, text: str, *, indent: int = 0) -> None:
+        """Print a command so that it can still be pasted when it takes several lines."""
+        words, lines, width = _WORD.findall(one_line(text)), [""], self._console.width - indent - 2
+        if words[:1] not in (["kubectl"], ["podsteward"]):
+            return self.paragraph(text, indent=indent)
+        comment = words.index("#") if "#" in words else len(words)
+        for word in words[:comment]:
+            if lines[-1] and len(lines[-1]) + 1 + len(word) > width:
+                lines[-1:] = [f"{lines[-1]} \\", " "]
+            lines[-1] += f" {word}" if lines[-1] else word
+        for line in textwrap.wrap(" ".join(words[comment + 1 :]), width):
+            lines.insert(-sum(not each.startswith("#") for each in lines), f"# {line}")
+        return self.lines(lines, indent=indent)
 
     def lines(self, lines: Sequence[str], *, indent: int = 0) -> None:
         """Print lines with their own spacing."""

@@ -3,7 +3,17 @@
 import msgspec
 
 from podsteward.core.objects import Json, View
-from podsteward.core.pod import Container, Named, Pod, PodStatus, Port, SpecWithOwnVolumes
+from podsteward.core.pod import (
+    Container,
+    Lifecycle,
+    Named,
+    Pod,
+    PodStatus,
+    Port,
+    Sleep,
+    SpecWithOwnVolumes,
+    StopHook,
+)
 from podsteward.core.selector import LabelSelector
 from podsteward.core.workload import Template, Workload, WorkloadSpec
 
@@ -13,7 +23,7 @@ class Header(View, frozen=True):
     value: str = ""
 
 
-class Action(View, frozen=True):
+class Action(Sleep, frozen=True):
     """Action is what a probe or a hook does. Each kind fills only its own fields."""
 
     port: int | str = 0
@@ -22,10 +32,9 @@ class Action(View, frozen=True):
     http_headers: tuple[Header, ...] = ()
     service: str = ""  # gRPC
     command: tuple[str, ...] = ()
-    seconds: int = 0  # Sleep
 
 
-class Handler(View, frozen=True):
+class Handler(StopHook, frozen=True):
     """Handler is a probe or a lifecycle hook."""
 
     http_get: Action | None = None
@@ -37,17 +46,19 @@ class Handler(View, frozen=True):
     failure_threshold: int = 3
 
 
-class _Lifecycle(View, frozen=True):
+class _Lifecycle(Lifecycle, frozen=True):
     pre_stop: Handler | None = None
 
 
 class DetailedContainer(Container, frozen=True):
+    image: str = ""
     ports: tuple[Port, ...] = ()
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[Named, ...] = ()  # Names alone, as values may be secret.
     liveness_probe: Handler | None = None
     readiness_probe: Handler | None = None
+    startup_probe: Handler | None = None
     lifecycle: _Lifecycle = _Lifecycle()
 
     def port_number(self, port: int | str) -> int | str:
@@ -60,7 +71,6 @@ class DetailedSpec(SpecWithOwnVolumes, frozen=True):
     host_network: bool = False
     subdomain: str = ""
     volumes: tuple[Json, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
 
     @property
     def running_containers(self) -> list[DetailedContainer]:

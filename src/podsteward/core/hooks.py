@@ -20,7 +20,8 @@ class Hook:
     timeout_seconds: int = 3
     fails_closed: bool = False  # Else Kubernetes is stock while we are down.
     group: str = ""
-    namespace_label: str = ""  # If set, it is called only in namespaces where that is "true".
+    namespace_label: str = ""  # If set, it is called only in namespaces that have this label,
+    namespace_value: str | None = "true"  # with this value, or with any.
 
 
 MUTATE = Hook("pods", "/mutate")

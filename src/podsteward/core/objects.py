@@ -112,14 +112,17 @@ class Record(View, frozen=True, omit_defaults=True):
 
     @classmethod
     def read(cls, holder: Object, key: str) -> Self | None:
-        text = holder.metadata.annotations.get(key)
+        return cls.decode(holder.metadata.annotations.get(key), holder.uid)
+
+    @classmethod
+    def decode(cls, text: str | None, uid: str) -> Self | None:
         if text is None:
             return None
         try:
             record = msgspec.json.decode(text, type=cls)
         except (msgspec.DecodeError, RecursionError):
             return None
-        return record if record.uid == holder.uid else None
+        return record if record.uid == uid else None
 
     @classmethod
     def read_all(cls, holder: Object, prefix: str) -> dict[str, Self]:

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from podsteward.core.objects import Condition, Object, Time, View
-from podsteward.core.selector import LabelSelector, NodeSelector
+from podsteward.core.selector import LabelSelector, NodeSelector, NodeSelectorTerm
 
 Amounts: TypeAlias = dict[str, str | int | float]  # Resource name to quantity, as written.
 
@@ -25,11 +25,34 @@ class Port(View, frozen=True):
     host_ip: str = msgspec.field(default="", name="hostIP")
 
 
+class Sleep(View, frozen=True):
+    seconds: int = 0
+
+
+class StopHook(View, frozen=True):
+    sleep: Sleep | None = None
+
+
+class Lifecycle(View, frozen=True):
+    pre_stop: StopHook | None = None
+
+
 class Container(View, frozen=True):
     name: str = ""
     restart_policy: str = ""
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
+    lifecycle: Lifecycle | None = None
+
+    @property
+    def pre_stop(self) -> StopHook | None:
+        return self.lifecycle.pre_stop if self.lifecycle else None
+
+    @property
+    def sleep_seconds(self) -> int:
+        """Return how long its preStop hook sleeps. 0 for any other hook, as we cannot tell."""
+        hook = self.pre_stop
+        return hook.sleep.seconds if hook and hook.sleep else 0
 
 
 class ReadinessGate(View, frozen=True):
@@ -47,9 +70,17 @@ class Toleration(View, frozen=True):
     effect: str = ""
 
 
-class NodeAffinity(View, frozen=True):
+class Preference(View, frozen=True):
+    weight: int = 1
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(View, frozen=True, omit_defaults=True):
     required: NodeSelector | None = msgspec.field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[Preference, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
 
@@ -89,10 +120,38 @@ class ClaimSource(View, frozen=True):
     claim_name: str = ""
 
 
+class VolumeClaimSpec(View, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    resources: Resources = Resources()
+
+
+class _VolumeClaimTemplate(View, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class _Ephemeral(View, frozen=True):
+    volume_claim_template: _VolumeClaimTemplate = _VolumeClaimTemplate()
+
+
+class ClaimReference(View, frozen=True):
+    """ClaimReference is an entry of a pod's `resourceClaims`, or of their statuses."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class SchedulingGroup(View, frozen=True):
+    pod_group_name: str = ""
+
+
 class Volume(View, frozen=True):
     """Volume leaves out its name, which differs from pod to pod and so could not be shared."""
 
     persistent_volume_claim: ClaimSource | None = None
+    ephemeral: _Ephemeral | None = None
 
 
 class _KeywordSpec(View, frozen=True, kw_only=True):
@@ -100,7 +159,11 @@ class _KeywordSpec(View, frozen=True, kw_only=True):
 
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     active_deadline_seconds: int | None = None
+    preemption_policy: str = ""
     claim_volumes: tuple[Volume, ...] = msgspec.field(default=(), name="volumes")
+    resource_claims: tuple[ClaimReference, ...] = ()
+    # No pod has this. `scheduling.claims` notes here where a pod's volumes and devices are.
+    confined: tuple[NodeSelector, ...] = msgspec.field(default=(), name="-confined")
 
 
 class PodSpec(_KeywordSpec, frozen=True):
@@ -120,8 +183,12 @@ class PodSpec(_KeywordSpec, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     workload_ref: View | None = None  # The scheduler's own gangs (KEP-4671), in 1.35
-    scheduling_group: View | None = None  # and later.
+    scheduling_group: SchedulingGroup | None = None  # and later.
     service_account_name: str = ""
+
+    @property
+    def node_affinity(self) -> NodeAffinity:
+        return (self.affinity and self.affinity.node_affinity) or NodeAffinity()
 
     @property
     def required_affinity(self) -> NodeSelector | None:
@@ -143,9 +210,14 @@ class Waiting(View, frozen=True):
     reason: str = ""
 
 
+class Terminated(View, frozen=True):
+    finished_at: Time | None = None
+
+
 class ContainerState(View, frozen=True):
     running: Running | None = None
     waiting: Waiting | None = None
+    terminated: Terminated | None = None
 
 
 class ContainerStatus(View, frozen=True):
@@ -168,6 +240,7 @@ class PodStatus(View, frozen=True):
     host_ip: str = msgspec.field(default="", name="hostIP")
     resources: Resources | None = None  # These two tell of a resize of the pod as a whole.
     allocated_resources: Amounts | None = None
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
 
 
 class Pod(Object, frozen=True):

@@ -4,9 +4,10 @@ Mesh gives such a pod a relay. The relay makes a request from inside the pod, an
 status alone. It serves only callers that have the pod's token.
 """
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from podsteward.core.pod import Pod
+if TYPE_CHECKING:  # The relay imports this module, and has no use for the views.
+    from podsteward.core.pod import Pod
 
 Protocol: TypeAlias = Literal["http", "https", "tcp", "grpc"]
 
@@ -17,7 +18,7 @@ TOKEN_HEADER = "Podsteward-Probe-Token"  # the header of a request,
 TOKEN_VARIABLE = "PROBE_TOKEN"  # and the relay's variable.
 
 
-def token_of(pod: Pod) -> str:
+def token_of(pod: "Pod") -> str:
     """Return the token of the pod's relay. Empty if it has none, and is dialled directly."""
     token = pod.annotations.get(TOKEN, "")
     usable = token.isascii() and token.isalnum()

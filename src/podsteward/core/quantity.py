@@ -54,7 +54,7 @@ def amounts(written: Mapping[str, str | float] | None) -> dict[str, int]:
 def spell_amount(resource: str, number: int) -> str:
     if _is_cpu(resource):
         return f"{number}m" if number % 1000 else str(number // 1000)
-    if number and _is_bytes(resource):
+    if number and is_bytes(resource):
         for suffix, size in reversed(_BINARY.items()):
             if number % size == 0:
                 return f"{number // size}{suffix}"
@@ -64,7 +64,7 @@ def spell_amount(resource: str, number: int) -> str:
 def spell_roughly(resource: str, number: float) -> str:
     """Spell an amount for the eye, with one decimal at most."""
     unit, size = "", 1000 if _is_cpu(resource) else 1
-    if _is_bytes(resource):
+    if is_bytes(resource):
         unit, size = max(
             ((u, n) for u, n in _BINARY.items() if n <= number), key=itemgetter(1), default=("", 1)
         )
@@ -76,7 +76,7 @@ def in_base_units(resource: str, number: float) -> float:
     return number / 1000 if _is_cpu(resource) else number
 
 
-def _is_bytes(resource: str) -> bool:
+def is_bytes(resource: str) -> bool:
     return any(word in resource for word in ("memory", "storage", "hugepages-"))
 
 

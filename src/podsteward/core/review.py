@@ -8,12 +8,13 @@ from msgspec.structs import force_setattr
 
 from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View, without_nulls
-from podsteward.core.pod import Container, Named, Pod, SpecWithOwnVolumes
+from podsteward.core.pod import Container, Lifecycle, Named, Pod, SpecWithOwnVolumes, StopHook
 
 ABSENT = msgspec.Raw()
 
 
 _NAMES = msgspec.json.Decoder(list[Named] | None)
+_LIFECYCLE = msgspec.json.Decoder(Lifecycle | None)
 
 
 def names_in(items: msgspec.Raw) -> set[str]:
@@ -57,7 +58,15 @@ class DraftContainer(Container, frozen=True):
     command: msgspec.Raw = ABSENT
     readiness_probe: msgspec.Raw = ABSENT
     startup_probe: msgspec.Raw = ABSENT
-    lifecycle: msgspec.Raw = ABSENT
+    lifecycle: msgspec.Raw = ABSENT  # type: ignore[assignment]
+
+    @property
+    def pre_stop(self) -> StopHook | None:
+        try:
+            hooks = _LIFECYCLE.decode(self.lifecycle) if self.lifecycle else None
+        except msgspec.DecodeError:  # Only a file can hold such a hook, and it is its author's.
+            return StopHook()
+        return hooks.pre_stop if hooks else None
 
 
 class DraftSpec(SpecWithOwnVolumes, frozen=True):

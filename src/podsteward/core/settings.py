@@ -14,6 +14,10 @@ DAY = 86400
 Seconds: TypeAlias = Annotated[
     int, Meta(ge=0, le=DAY, description=f"a whole number of seconds from 0 to {DAY}")
 ]
+OptionalSeconds: TypeAlias = Annotated[
+    Annotated[int, Meta(ge=0, le=DAY)] | None,
+    Meta(description=f"a whole number of seconds from 0 to {DAY}"),
+]
 PositiveSeconds: TypeAlias = Annotated[
     int, Meta(ge=1, le=DAY, description=f"a whole number of seconds from 1 to {DAY}")
 ]

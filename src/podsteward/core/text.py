@@ -48,3 +48,16 @@ def whole_number(text: str) -> int | None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """Spell a time as kubectl spells an age, in its two largest units."""
+    whole = max(0, int(seconds))
+    for size, unit, smaller, small in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= size:
+            return f"{whole // size}{unit}{whole % size // smaller}{small}"
+    return f"{whole}s"

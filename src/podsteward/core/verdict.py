@@ -26,6 +26,7 @@ class Deny:
     code: int = 400
     until_admitted: bool = field(default=False, compare=False)  # An owner's retry passes by itself.
     retry_after: int = 0  # Seconds. With it, client-go repeats a 429 by itself, 10 times.
+    cause: str = ""  # For programs, in the Status's `details.causes`.
 
 
 Verdict: TypeAlias = Allow | Deny

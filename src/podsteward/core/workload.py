@@ -2,7 +2,6 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
 
 import msgspec
 
@@ -14,7 +13,7 @@ from podsteward.core.text import whole_number
 class RollingUpdate(View, frozen=True):
     max_unavailable: int | str | None = None
     max_surge: int | str | None = None
-    partition: int = 0  # StatefulSet
+    partition: int | None = None  # StatefulSet. None if it has no `rollingUpdate` at all.
 
 
 class Strategy(View, frozen=True):
@@ -52,7 +51,7 @@ class WorkloadStatus(View, frozen=True):
     update_revision: str = ""  # StatefulSet
     desired_number_scheduled: int = 0  # DaemonSet
     succeeded: int = 0  # Job
-    available_replicas: int = 0  # Deployment
+    available_replicas: int = 0  # Deployment, ReplicaSet
     start_time: Time | None = None  # Job
 
 
@@ -63,22 +62,6 @@ class Workload(Object, frozen=True):
     def reports(self, *kinds: str) -> bool:
         """Return whether any of these conditions is True."""
         return any(each.type in kinds and each.status == "True" for each in self.status.conditions)
-
-
-class WorkloadName(NamedTuple):
-    namespace: str
-    kind: str
-    name: str
-
-
-def workload_of(pod: Object) -> WorkloadName | None:
-    """Return the pod's top-level owner. A Deployment is told by the name of its ReplicaSet."""
-    if (owner := pod.controller) is None:
-        return None
-    suffix = f"-{pod.labels.get('pod-template-hash', '')}"
-    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-        return WorkloadName(pod.namespace, "Deployment", owner.name.removesuffix(suffix))
-    return WorkloadName(pod.namespace, owner.kind, owner.name)
 
 
 def int_or_percent(amount: int | str, *, of: int, round_up: bool = True) -> int | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Generic, Literal, Self, TypeAlias, TypeVar
@@ -13,8 +14,9 @@ from yarl import URL
 
 from podsteward import __version__
 from podsteward.core.errors import Problem
-from podsteward.core.objects import Json, Object, View
+from podsteward.core.objects import Json, View
 from podsteward.core.text import whole_number
+from podsteward.kube import server_time
 from podsteward.kube.config import Connection
 from podsteward.kube.credentials import Credentials
 from podsteward.kube.errors import ApiError, NotFound, TimedOut, Unreachable, error_for
@@ -149,13 +151,17 @@ class Client:
     async def patch(self, path: str, body: Json | list[Json], kind: PatchType = "merge") -> None:
         await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
 
-    async def patched(self, path: str, body: Json, kind: PatchType = "merge") -> Object:
-        """Send a patch, and return the metadata that it left."""
+    async def patched(
+        self, path: str, body: Json, kind: PatchType = "merge", *, view: type[T]
+    ) -> T:
+        """Send a patch, and return what it left."""
         answer = await self.call("PATCH", path, body, content_type=f"application/{kind}-patch+json")
-        return _decode(answer, Object)
+        return _decode(answer, view)
 
-    async def delete(self, path: str, options: Json | None = None) -> None:
-        await self.call("DELETE", path, options)
+    async def delete(
+        self, path: str, options: Json | None = None, query: Query | None = None
+    ) -> None:
+        await self.call("DELETE", path, options, query=query)
 
     async def call(
         self,
@@ -204,7 +210,7 @@ class Client:
         while True:
             if self._bucket:
                 await self._bucket.wait()
-            identity = await self._credentials.current()
+            identity, sent = await self._credentials.current(), time.monotonic()
             try:
                 async with self._session.request(
                     method,
@@ -218,6 +224,8 @@ class Client:
                     allow_redirects=False,
                 ) as response:
                     code = response.status
+                    if code < 500:  # Else it may be a proxy that answers.
+                        server_time.observe(response.headers.get("Date", ""), sent=sent)
                     self._observe(method, str(code))
                     if code < 300:
                         yield response

@@ -1,5 +1,6 @@
 """One class for each failure that a caller treats differently."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -8,9 +9,9 @@ import msgspec
 class ApiError(Exception):
     """ApiError is a failed call to the API server."""
 
-    def __init__(self, message: str, *, code: int = 0) -> None:
+    def __init__(self, message: str, *, code: int = 0, causes: Collection[str] = ()) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.causes = code, causes
 
 
 class Unreachable(ApiError):
@@ -65,14 +66,24 @@ _BY_CODE: dict[int, type[ApiError]] = {
 }
 
 
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: tuple[_Cause, ...] = ()
+
+
 class Status(msgspec.Struct):
     code: int = 500
     message: str = ""
+    details: _Details | None = None
 
 
 def error_for(code: int, body: bytes) -> ApiError:
-    message = ""
+    status = Status()
     with suppress(msgspec.DecodeError):  # A proxy on the way may answer in any form.
-        message = msgspec.json.decode(body, type=Status).message
+        status = msgspec.json.decode(body, type=Status)
     kind = _BY_CODE.get(code, ServerError if code >= 500 else ApiError)
-    return kind(message or f"the API server answered HTTP {code}", code=code)
+    causes = [each.reason for each in (status.details or _Details()).causes]
+    return kind(status.message or f"the API server answered HTTP {code}", code=code, causes=causes)

@@ -8,8 +8,7 @@ from typing import Any
 from podsteward.core.lease import LEADER_LEASE
 from podsteward.core.pod import Pod
 from podsteward.core.trust import Webhooks
-from podsteward.core.workload import Workload
-from podsteward.kube.resources import DEPLOYMENTS, PODS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import PODS, VALIDATING_WEBHOOKS
 from podsteward.manager import near_misses
 from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
@@ -75,8 +74,6 @@ def _own_controllers(config: Config, cluster: WatchedCluster) -> dict[str, Contr
         cluster.client,
         home=config.namespace,
         configurations=cluster.store(VALIDATING_WEBHOOKS, Webhooks),
-        deployments=cluster.store(DEPLOYMENTS, Workload),
-        pods=pods,
     )
 
     inheriting = cluster.inheriting(pods, inheritance())

@@ -72,9 +72,13 @@ def selective_webhook(
     hook: Hook, condition: str, exempt: object, client_config: ClientConfig
 ) -> Json:
     outside = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}
-    labelled = {"matchLabels": {hook.namespace_label: "true"}} if hook.namespace_label else {}
+    selector: Json = {"matchExpressions": [outside]}
+    if hook.namespace_value is None:
+        selector["matchExpressions"].append({"key": hook.namespace_label, "operator": "Exists"})
+    elif hook.namespace_label:
+        selector["matchLabels"] = {hook.namespace_label: hook.namespace_value}
     entry = webhook(hook, client_config) | {
-        "namespaceSelector": {"matchExpressions": [outside], **labelled},
+        "namespaceSelector": selector,
         "matchConditions": [{"name": "opted-in", "expression": condition}],
     }
     return entry | {"reinvocationPolicy": "IfNeeded"} if hook.path == "/mutate" else entry

@@ -10,7 +10,6 @@ from podsteward.core.hooks import MUTATE, Hook, cel, cel_list
 from podsteward.core.objects import Metadata
 from podsteward.core.pod import Pod
 from podsteward.core.review import Draft, Request
-from podsteward.core.risks import WAIVER
 from podsteward.core.text import nearest, quoted
 from podsteward.core.verdict import PASS, Allow, Notice, Verdict
 from podsteward.kube.resources import NAMESPACES, PODS
@@ -21,6 +20,7 @@ from podsteward.runtime.events import Recorder
 from podsteward.runtime.feature import Inherited
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
+from podsteward.workloads.risks import WAIVER
 
 MAX_WARNINGS = 10
 

@@ -18,11 +18,10 @@ _PAIRS = "podsteward-tls podsteward-tls-ca"
 
 _INHERITING: tuple[Role, ...] = ("webhook", "controller", "agent")
 
+SCALE_READERS: tuple[Role, ...] = ("webhook", "controller")
 _OWN = (
     Right("webhook", _ADMISSION, _VALIDATING, "list watch", "Reads the secrets in its paths"),
-    Right(
-        "webhook", "", "pods", "list", "Looks for replicas of an older release", own_namespace=True
-    ),
+    Right("webhook", "", "nodes pods", "list", "Sees whether a review comes from a pod"),
     *(
         Right(role, "", "namespaces", "list watch", "Reads what pods inherit")
         for role in _INHERITING
@@ -39,6 +38,10 @@ _OWN = (
     ),
     Right("controller", "apps", _APPS, "list watch", "Follows the pods' owners"),
     Right("controller", "batch", "jobs", "list watch", "Follows the pods' owners"),
+    *(
+        Right(role, "*", "*/scale", "get", "Reads the size of a workload of a custom kind")
+        for role in SCALE_READERS
+    ),
     Right("controller", "events.k8s.io", "events", "create patch", "Records Events"),
     Right("controller", _ADMISSION, _VALIDATING, "list watch", "Follows the webhook's path"),
     Right(
@@ -93,6 +96,31 @@ _OWN = (
         "Stops the controllers",
         "podsteward-controller",
         own_namespace=True,
+    ),
+)
+
+
+_ANY_SCALE = {"verb": "get", "group": "*", "resource": "*", "subresource": "scale"}
+# The rights without which a role still runs, each with what is then lost. `check` asks for them.
+OPTIONAL = (
+    ("webhook", _ANY_SCALE, "a custom kind's pods are evicted one at a time"),
+    ("controller", _ANY_SCALE, "a custom kind's restart budget goes by the pods that it has now"),
+    (
+        "webhook",
+        {"verb": "get", "group": "apps", "resource": "replicasets"},
+        "a scale-down ignores stop-last, and only a Deployment's pods are replaced first",
+    ),
+    *(
+        ("controller", right, "no last pod is replaced before its node ends, or for an autoscaler")
+        for right in (
+            {"verb": "get", "group": "apps", "resource": "deployments"},
+            {"verb": "get", "group": "", "resource": "persistentvolumeclaims"},
+        )
+    ),
+    (
+        "controller",
+        {"verb": "get", "group": "karpenter.sh", "resource": "nodeclaims"},
+        "drains do not know Karpenter's deadlines",
     ),
 )
 

@@ -16,7 +16,7 @@ from podsteward.core.objects import Object, timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.review import KeptDraft
 from podsteward.core.text import quoted, some_of
-from podsteward.core.trust import Secret, Webhooks
+from podsteward.core.trust import SERVICE, Secret, Webhooks
 from podsteward.core.workload import Workload
 from podsteward.kube import own_objects
 from podsteward.kube.client import Client
@@ -25,6 +25,7 @@ from podsteward.kube.resources import DEPLOYMENTS, LEASES, PODS, SECRETS
 from podsteward.manager import manifests
 from podsteward.manager.config import Config, in_file_order
 from podsteward.manager.install import OWNER
+from podsteward.manager.rights import OPTIONAL
 from podsteward.ops.coverage import coverage
 from podsteward.ops.dry_run import dry_run
 from podsteward.ops.feature_status import SWITCH_ON, StatusReader
@@ -37,6 +38,9 @@ _CONFIG, _WEBHOOKS = (
     "podsteward.io/config",
     "app.kubernetes.io/component=webhook",
 )
+
+
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +72,7 @@ class Checks:
             "admission": self._admission,
             "certificates": self._certificates,
             "leader": self._leader,
+            "rights": self._rights,
         }
         for feature in in_file_order():
             context = self._config.context(feature, _WithoutStores(self._client))
@@ -129,7 +134,7 @@ class Checks:
         One dry run meets one replica. A terminating one still answers for a while.
         """
         home = self._config.namespace
-        deployment = await self._client.find(DEPLOYMENTS.at(home, cert_targets.SERVICE), Workload)
+        deployment = await self._client.find(DEPLOYMENTS.at(home, SERVICE), Workload)
         if deployment is None:
             return []
         wanted = deployment.spec.template.metadata.annotations.get(_CONFIG)
@@ -172,6 +177,33 @@ class Checks:
             yield f"you may not list {some_of(reader.unread)}, so some pods may be left out", ""
         elif not gaps:
             yield "every pod that opted in is covered", ""
+
+    async def _rights(self) -> _Verdicts:
+        """Name the rights that our roles lack, of those without which they still run."""
+        home, lacking = self._config.namespace, []
+        if not await self._client.find(DEPLOYMENTS.at(home, SERVICE), Object):
+            yield "podsteward runs with the rights of whoever started it", ""
+            return
+        for role, resource, loss in OPTIONAL:
+            user = f"system:serviceaccount:{home}:podsteward-{role}"
+            groups = [
+                "system:serviceaccounts",
+                f"system:serviceaccounts:{home}",
+                "system:authenticated",
+            ]
+            review = {"spec": {"user": user, "groups": groups, "resourceAttributes": resource}}
+            try:
+                answer = await self._client.create(_ACCESS_REVIEWS, review)
+            except Forbidden:
+                yield "you may not ask what podsteward's roles may do", ""
+                return
+            if not answer["status"]["allowed"]:
+                what = "/".join(filter(None, map(resource.get, ("resource", "subresource"))))
+                lacking.append(f"the {role} may not {resource['verb']} {what}, so {loss}")
+        for message in lacking:
+            yield message, "grant it, as the chart's files/roles.yaml does"
+        if not lacking:
+            yield "the roles may read workloads of any kind, and when a node ends", ""
 
     async def _leader(self) -> _Verdicts:
         lease = await self._client.find(LEASES.at(self._config.namespace, LEADER_LEASE), Lease)

@@ -12,20 +12,22 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import counted, some_of
-from podsteward.core.workload import workload_of
 from podsteward.kube.errors import Forbidden
 from podsteward.kube.resources import LEASES
 from podsteward.manager.features import FEATURES
 from podsteward.ops.feature_status import StatusReader
 from podsteward.runtime.tally import TALLY_LEASE, Tally, tally_on
+from podsteward.workloads.kinds import ROLLING, is_like, workload_of
 
 _CAUSES = {
     "Missed": "made before the opt-in worked, as while podsteward was down or switched off",
     "AwaitsRestart": "waiting for a restart, as a namespace's label covers only new pods",
     "SwitchedOff": "podsteward is switched off",
     "Audit": "in audit mode",
+    "Open": "made with its ports open, so that anybody can dial the app past its proxy",
+    "OpenOnPurpose": "open on purpose, so that anybody can dial the app past its proxy",
 }
-_MAX_COMMANDS = 3
+_MAX_COMMANDS, _MAX_GAINERS = 3, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class Coverage:
     pods: int = 0
     gaps: list[Gap] = field(default_factory=list)
     actions: dict[str, int] = field(default_factory=dict)
+    last_day: dict[str, int] = field(default_factory=dict)
+    last_week: dict[str, int] = field(default_factory=dict)
 
 
 async def read_tally(reader: StatusReader, now: datetime) -> Tally | None:
@@ -78,6 +82,16 @@ def coverage(
         )
         for each in FEATURES
     }
+    if tally:
+        day, week = (tally.lately(days, namespace, now=now) for days in (1, 7))
+        for each in found.values():
+            each.last_day, each.last_week = (
+                {
+                    a: sum(n for (_, action), n in counts.items() if action == a)
+                    for a in each.actions
+                }
+                for counts in (day, week)
+            )
     gaps = defaultdict(list)
     told: dict[tuple[str, str], FeatureStatus] = {}
     for pod in sorted((each for each in reader.pods if each.active), key=lambda each: each.key):
@@ -86,15 +100,27 @@ def coverage(
             found[status.feature].pods += status.state in explainer.covered_states
             left_out = status.state in ("Exempt", "Off") and reader.opts_in(pod, status.feature)
             if left_out or status.state in _CAUSES or explainer.leaves_uncovered(status):
-                gaps[status.feature, status.state].append(pod)
-                told.setdefault((status.feature, status.state), status)
+                cause = status.reason if status.reason in _CAUSES else status.state
+                gaps[status.feature, cause].append(pod)
+                told.setdefault((status.feature, cause), status)
     for (feature, state), pods in gaps.items():
         status = told[feature, state]
-        remedy = _replacing(pods) if state in ("Missed", "AwaitsRestart") else status.advice
+        remedy = _replacing(pods) if state in ("Missed", "AwaitsRestart", "Open") else status.advice
         names = ["/".join(pod.key) for pod in pods]
         why = _CAUSES.get(state, status.summary)
         found[feature].gaps.append(Gap(state, names, why, remedy or "see `podsteward explain`"))
     return [each for each in found.values() if reader.config.features[each.feature].on or each.gaps]
+
+
+def gained_most(tally: Tally | None, namespace: str, now: datetime) -> dict[str, dict[str, int]]:
+    """Return the workloads for which the most was done in the last week."""
+    by_workload: dict[str, dict[str, int]] = defaultdict(dict)
+    for (workload, action), number in (
+        tally.lately(7, namespace, now=now) if tally else {}
+    ).items():
+        by_workload[workload][action] = number
+    by_workload.pop("", None)
+    return dict(sorted(by_workload.items(), key=lambda each: -sum(each[1].values()))[:_MAX_GAINERS])
 
 
 def _replacing(pods: Sequence[Pod]) -> str:
@@ -102,7 +128,7 @@ def _replacing(pods: Sequence[Pod]) -> str:
     by_namespace: dict[str, dict[str, None]] = defaultdict(dict)
     others = 0
     for pod in pods:
-        if (owner := workload_of(pod)) and owner.kind in ("Deployment", "StatefulSet", "DaemonSet"):
+        if (owner := workload_of(pod)) and is_like(owner, *ROLLING):
             by_namespace[pod.namespace][f"{owner.kind.lower()}/{owner.name}"] = None
         else:
             others += 1

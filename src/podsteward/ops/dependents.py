@@ -11,18 +11,12 @@ from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
-from podsteward.kube.resources import (
-    CRON_JOBS,
-    DAEMON_SETS,
-    DEPLOYMENTS,
-    JOBS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-)
+from podsteward.kube.resources import CRON_JOBS, resource_of
 from podsteward.runtime import clock
 from podsteward.runtime.feature import Cleanup
+from podsteward.workloads.kinds import ROLLING, WATCHED, kind_of, lineage
 
-_ROLLS = {each.kind.lower(): each for each in (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS)}
+_ROLLS = {each.name.lower(): resource_of(each) for each in ROLLING}
 
 
 @dataclass(slots=True)
@@ -50,27 +44,28 @@ async def list_dependents(
     client: Client, pods: Iterable[Pod], cleanups: Collection[Cleanup]
 ) -> list[Dependent]:
     by_kind = {
-        kind.kind.lower(): await client.list_all(kind.at(), Workload)
-        for kind in (*_ROLLS.values(), REPLICA_SETS, JOBS)
+        kind.name.lower(): await client.list_all(resource_of(kind).at(), Workload)
+        for kind in WATCHED
     }
     workloads = {each.uid: each for listed in by_kind.values() for each in listed}
+
+    def owner_of(child: Object) -> Workload | None:
+        return workloads.get(child.controller.uid) if child.controller else None
+
     found = {
         key: Dependent(*key, can_roll=False, would_lose=losses)
         for key, template in await _templates(client, by_kind)
         if (losses := [each.loss for each in cleanups if each.is_needed_by_template(template)])
     }
     for pod in pods:
-        owner = pod.controller
-        if owner and (nearest := workloads.get(owner.uid)) and owner.kind == "ReplicaSet":
-            owner = nearest.controller or owner
-        top = workloads.get(owner.uid) if owner else None
+        owner, top = [(None, None), *lineage(pod, owner_of)][-1]
+        kind, name = (owner.kind.lower(), owner.name) if owner else ("pod", pod.name)
+        key = (pod.namespace, kind, name)
         template = _template_of(top or Workload())
         if not (needed := [each for each in cleanups if each.is_needed_by(pod, template)]):
             continue
-        kind, name = (owner.kind.lower(), owner.name) if owner else ("pod", pod.name)
-        key = (pod.namespace, kind, name)
-        rolls = top is not None and kind in _ROLLS and _rolls(top)
-        can_roll = rolls and all(each.mended_by_rollout for each in needed)
+        is_rolled = top is not None and kind in _ROLLS and rolls(top)
+        can_roll = is_rolled and all(each.mended_by_rollout for each in needed)
         dependent = found.setdefault(key, Dependent(*key, can_roll))
         dependent.pods += 1
         dependent.would_lose = sorted({*dependent.would_lose, *(each.loss for each in needed)})
@@ -98,10 +93,10 @@ def _template_of(workload: Workload) -> Pod:
 
 def _is_stamped_out(workload: Workload) -> bool:
     """Return whether a Deployment or a CronJob made this workload, and so is listed in its place."""
-    return (owner := workload.controller) is not None and owner.kind in ("Deployment", "CronJob")
+    return (kind := kind_of(workload.controller)) is not None and kind.makes is not None
 
 
-def _rolls(workload: Workload) -> bool:
+def rolls(workload: Workload) -> bool:
     """Return whether a change to its template would replace every pod."""
     strategy = workload.spec.update_strategy
     return not (

@@ -1,6 +1,6 @@
 """Why a pod, a workload or one of a feature's own objects is where it is."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -12,7 +12,6 @@ from podsteward.core.objects import Json, Object
 from podsteward.core.pod import Pod
 from podsteward.core.review import KeptDraft
 from podsteward.core.status import FeatureStatus
-from podsteward.core.text import is_object_name, nearest, quoted
 from podsteward.core.workload import Workload
 from podsteward.kube import resources
 from podsteward.kube.client import Client
@@ -22,20 +21,12 @@ from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
 from podsteward.manager.near_misses import near_misses, on_namespace
 from podsteward.ops.feature_status import SWITCHED_OFF, StatusReader
-from podsteward.ops.owned import CHILDREN, Owner, children_of, pods_under
+from podsteward.ops.owned import CHILDREN, Owner, children_of, descendants_of, pods_under
 from podsteward.ops.preview import preview
+from podsteward.ops.subjects import GROUPS, WORKLOADS
 from podsteward.ops.timeline import Moment, timeline
 from podsteward.runtime.cluster import ListedCluster
 from podsteward.runtime.feature import Detail, Explainer, GroupStatus
-
-_WORKLOADS = {
-    resources.DEPLOYMENTS: "deploy",
-    resources.REPLICA_SETS: "rs",
-    resources.STATEFUL_SETS: "sts",
-    resources.DAEMON_SETS: "ds",
-    resources.JOBS: "job",
-    resources.CRON_JOBS: "cj",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,31 +45,6 @@ class Explanation:
     details: list[Detail] = field(default_factory=list)
 
 
-def parse_subject(
-    words: list[str], *, verb: str = "explain", among: Container[Resource] = ()
-) -> tuple[Resource, str]:
-    """Parse KIND/NAME, KIND NAME or a pod's bare name, as kubectl takes them."""
-    kind, _, name = "/".join(words).rpartition("/")
-    kind = kind.lower().partition(".")[0] or "pod"
-    groups = {each: short for feature in FEATURES for each, short in feature.group_kinds.items()}
-    own = {each: kind.short_name for f in FEATURES for each, kind in f.own_kinds.items()}
-    short_names = {PODS: "po"} | groups | own | _WORKLOADS
-    short_names = {k: short for k, short in short_names.items() if k in among} or short_names
-    kinds = {
-        spelling: each
-        for each, short in short_names.items()
-        for spelling in (each.kind.lower(), each.plural, short)
-    }
-    if kind not in kinds:
-        close = nearest(kind, (each.kind.lower() for each in short_names))
-        known = ", ".join(each.kind.lower() for each in short_names)
-        hint = f"did you mean {close}?" if close else f"the kinds are {known}"
-        raise Problem(f"cannot {verb} a {quoted(kind)}; {hint}")
-    if not is_object_name(name):
-        raise Problem(f"{quoted(name)} is not an object's name; write pod/NAME")
-    return kinds[kind], name
-
-
 async def explain(
     client: Client,
     config: Config,
@@ -91,7 +57,7 @@ async def explain(
 ) -> Explanation:
     subject = f"{kind.kind.lower()}/{name}"
     if not kind.namespaced:
-        return await _explain_own_kind(client, config, kind, name, now)
+        return await _explain_own_kind(client, config, kind, name, now, switched_off)
     whole = await client.find(kind.at(namespace, name), dict)
     if whole is None:
         raise Problem(f"there is no {subject} in the namespace {namespace}; name another with -n")
@@ -107,8 +73,10 @@ async def explain(
     if kind == PODS:
         groups = _groups_of(reader, pods)
         warnings += near_misses(pods[0].metadata, None)
-    elif kind not in _WORKLOADS:
+    elif kind in GROUPS:
         groups = [each for each in _keeper(reader, kind).groups() if each.object.uid == target.uid]
+    elif kind not in WORKLOADS:  # We cannot tell how it makes its pods, so we preview none.
+        groups = _groups_of(reader, pods)
     else:
         groups = _groups_of(reader, owners)
         defaults = {"name": namespace, "labels": home.labels, "annotations": home.annotations}
@@ -131,6 +99,7 @@ async def explain(
     related += [*(each.object for each in groups), *pods]
     moments = await timeline(client, namespace, related, detailed=kind == PODS)
     warnings = [SWITCHED_OFF, *warnings] if switched_off else warnings
+    warnings += [f"{each.message}; to mend that: {each.remedy}" for each in await reader.remarks()]
     details = [d for each in reader.explainers.values() for d in await each.details(pods)]
     return Explanation(namespace, subject, findings, warnings, moments, details)
 
@@ -141,12 +110,16 @@ async def _members(
     """Return the workloads that an object stands for, from the top down, and their pods."""
     if kind == PODS:
         return [], [msgspec.json.decode(msgspec.json.encode(whole), type=KeptDraft)]
-    if kind not in _WORKLOADS:  # A pod names its group in an annotation, which nothing can select.
+    if kind in GROUPS:  # A pod names its group in an annotation, which nothing can select.
         group, explainer = msgspec.convert(whole, Object), _keeper(reader, kind)
         pages = client.pages(PODS.at(group.namespace), KeptDraft)
         return [], [
             p async for page in pages for p in page if explainer.group_name(p) == group.name
         ]
+    if kind not in WORKLOADS:
+        top = Workload(msgspec.convert(whole, Object).metadata)
+        below, pods = await descendants_of(client, top, KeptDraft)
+        return [top, *below], pods
     owner, children = msgspec.convert(whole, Owner), []
     try:
         children = await children_of(client, kind, owner)
@@ -161,14 +134,15 @@ def _keeper(reader: StatusReader, group_kind: Resource) -> Explainer:
 
 
 async def _explain_own_kind(
-    client: Client, config: Config, kind: Resource, name: str, now: datetime
+    client: Client, config: Config, kind: Resource, name: str, now: datetime, switched_off: bool
 ) -> Explanation:
     subject, feature = (
         f"{kind.kind.lower()}/{name}",
         next(f for f in FEATURES if kind in f.own_kinds),
     )
     cluster = ListedCluster(client)
-    statuses = feature.own_kinds[kind].explainer(config.context(feature, cluster))
+    context = replace(config.context(feature, cluster), switched_on=not switched_off)
+    statuses = feature.own_kinds[kind].explainer(context)
     await cluster.read()
     findings = [Finding(each) for each in statuses(name, now)]
     if not findings:

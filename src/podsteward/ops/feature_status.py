@@ -15,7 +15,7 @@ from podsteward.kube.resources import NAMESPACES, PODS
 from podsteward.manager.config import Config, inheritance
 from podsteward.manager.features import FEATURES
 from podsteward.runtime.cluster import ListedCluster
-from podsteward.runtime.feature import Explainer, GroupStatus
+from podsteward.runtime.feature import Explainer, Finding, GroupStatus
 from podsteward.runtime.store import Store
 
 _LABEL_LAG = timedelta(seconds=2)  # Times are cut to seconds, and a label takes a moment to count.
@@ -104,6 +104,10 @@ class StatusReader:
             for explainer in self.explainers.values()
             if (status := explainer.status(pod, now))
         ]
+
+    async def remarks(self) -> list[Finding]:
+        pods = list(self.pods)
+        return [found for each in self.explainers.values() for found in await each.remarks(pods)]
 
     def opts_in(self, pod: Pod, feature: str) -> bool:
         values = ((key.use, getattr(pod, key.section).get(key.name)) for key in self._keys[feature])

@@ -55,13 +55,24 @@ class Item:
                     )
 
     @property
+    def place(self) -> tuple[str, int]:
+        """Return its file, and the line on which it begins."""
+        return self.document.source, self.document.lines.get(self.path, 1)
+
+    @property
     def kind(self) -> tuple[str, str]:
         """Return the API group and the kind. The fields that we read are alike in every version."""
         return (self.value["apiVersion"].rpartition("/")[0], self.value["kind"])
 
 
 def items_of(documents: Iterable[Document]) -> list[Item]:
-    return [item for each in documents for item in _flatten(each, (), each.value)]
+    manifests = (each for each in documents if not _is_helms_remark(each.value))
+    return [item for each in manifests for item in _flatten(each, (), each.value)]
+
+
+def _is_helms_remark(value: Any) -> bool:
+    """Return whether this is what Helm 4 prints before the manifests of a chart that it has pulled."""
+    return isinstance(value, dict) and bool(value) and value.keys() <= {"Pulled", "Digest"}
 
 
 def cluster_of(items: Sequence[Item], namespace: str) -> Cluster:
@@ -74,7 +85,7 @@ def _store(items: Sequence[Item], namespace: str, selection: Selection[Any]) -> 
     store: Store[Any] = Store()
     resource = selection.resource
     for item in () if selection.labels or selection.fields else items:
-        if item.kind == (resource.api_version.rpartition("/")[0], resource.kind):
+        if item.kind == (resource.group, resource.kind):
             found = item.decode(item.value, selection.view)
             home = found.namespace or namespace if resource.namespaced else ""
             name = found.name or found.metadata.generate_name

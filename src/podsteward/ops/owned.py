@@ -1,6 +1,7 @@
 """Lists what one workload owns, by its selector, so that the rest of its namespace is not read."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -10,12 +11,14 @@ from podsteward.core.pod import Pod
 from podsteward.core.selector import LabelSelector, Requirement
 from podsteward.core.workload import Workload
 from podsteward.kube.client import Client
-from podsteward.kube.resources import CRON_JOBS, DEPLOYMENTS, JOBS, PODS, REPLICA_SETS, Resource
+from podsteward.kube.errors import Forbidden
+from podsteward.kube.resources import CRON_JOBS, PODS, Resource, resource_of
+from podsteward.workloads.kinds import KINDS, WATCHED
 
 T = TypeVar("T", bound=Object)
 P = TypeVar("P", bound=Pod)
 
-CHILDREN = {DEPLOYMENTS: REPLICA_SETS, CRON_JOBS: JOBS}
+CHILDREN = {resource_of(each): resource_of(each.makes) for each in KINDS.values() if each.makes}
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 
 
@@ -45,6 +48,22 @@ async def pods_under(
     if kind == CRON_JOBS:
         selector = LabelSelector({}, (Requirement(_JOB_UID, "In", tuple(sorted(uids))),))
     return await _controlled(client, PODS.at(owner.namespace), view, selector, uids)
+
+
+async def descendants_of(
+    client: Client, top: Object, view: type[P]
+) -> tuple[list[Workload], list[P]]:
+    """Return the built-in workloads and the pods below an object of any kind.
+
+    We know no selector of such a kind, so this reads its whole namespace.
+    """
+    uids, below = {top.uid}, []
+    for kind in sorted(WATCHED, key=lambda each: each.makes is None):  # Owners come first.
+        with suppress(Forbidden):
+            listed = await client.list_all(resource_of(kind).at(top.namespace), Workload)
+            below += [each for each in listed if each.controller and each.controller.uid in uids]
+            uids.update(each.uid for each in below)
+    return below, await _controlled(client, PODS.at(top.namespace), view, LabelSelector(), uids)
 
 
 async def _controlled(

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from podsteward.core.documents import Document, Path
-from podsteward.core.objects import Json, Object, View
+from podsteward.core.objects import Json, Metadata, Object, View
 from podsteward.core.patch import apply_patch
 from podsteward.core.pod import Named, Pod
 from podsteward.core.review import Draft, GroupResource, Request
@@ -20,20 +22,20 @@ from podsteward.manager.near_misses import misplaced
 from podsteward.ops.files import Item, cluster_of, items_of
 from podsteward.runtime.feature import Inherited
 from podsteward.runtime.pipeline import Pipeline
+from podsteward.workloads.kinds import KINDS, Kind
 
-_TEMPLATE = ("spec", "template")
 # By API group and kind: where the pod is, and what kind its controller will be.
-_PODS: dict[tuple[str, str], tuple[Path, str]] = {
-    ("", "Pod"): ((), ""),
-    ("", "PodTemplate"): (("template",), ""),
-    ("", "ReplicationController"): (_TEMPLATE, "v1 ReplicationController"),
-    ("apps", "Deployment"): (_TEMPLATE, "apps/v1 ReplicaSet"),
-    ("apps", "ReplicaSet"): (_TEMPLATE, "apps/v1 ReplicaSet"),
-    ("apps", "StatefulSet"): (_TEMPLATE, "apps/v1 StatefulSet"),
-    ("apps", "DaemonSet"): (_TEMPLATE, "apps/v1 DaemonSet"),
-    ("batch", "Job"): (_TEMPLATE, "batch/v1 Job"),
-    ("batch", "CronJob"): (("spec", "jobTemplate", *_TEMPLATE), "batch/v1 Job"),
+_PODS: dict[tuple[str, str], tuple[Path, Kind | None]] = {
+    ("", "Pod"): ((), None),
+    ("", "PodTemplate"): (("template",), None),
+    **{name: (kind.template, kind.makes or kind) for name, kind in KINDS.items()},
 }
+_READ = (
+    *_PODS,
+    ("", "Service"),
+    ("policy", "PodDisruptionBudget"),
+    ("autoscaling", "HorizontalPodAutoscaler"),
+)
 
 
 class _ContainerLists(View, frozen=True):
@@ -120,7 +122,9 @@ async def _admit(
         result.warnings += feature.preview_warnings(config.of(feature), written)
     if (namespace := outer.namespace or namespace) in config.exempt:
         result.warnings.append(f"namespace {namespace} is excluded from podsteward")
-    elif kind[0] != "batch":  # A Job's pods are neither drained nor restarted in place.
+    elif not (
+        controller and controller.ends
+    ):  # A Job's pods are neither drained nor restarted in place.
         labels = sorted(inherited(Pod(written), namespace).labels.keys() - written.labels.keys())
         result.notes += [f"it opts in by its namespace's label {label}" for label in labels]
     for phase in ("mutate", "validate"):
@@ -147,22 +151,22 @@ async def _admit(
 
 
 def check_spelling(item: Item) -> None:
-    """Refuse a kind that is a built-in workload's, misspelt.
+    """Refuse a kind that is a built-in one that we read, misspelt.
 
-    Custom kinds have a dot in their group, and may well be called Job.
+    Custom kinds have a dot in their group, and may well be called Job or Service.
     """
     group, kind = item.kind
-    for known_group, known in _PODS if "." not in group and item.kind not in _PODS else ():
+    is_custom = "." in group and group != "policy.k8s.io"
+    for known_group, known in () if is_custom or item.kind in _READ else _READ:
         if nearest(unicodedata.normalize("NFKC", kind), [known], cutoff=0.85):
-            version = f"{known_group}/v1".lstrip("/")
+            version = f"{known_group}/{'v2' if known_group == 'autoscaling' else 'v1'}".lstrip("/")
             raise item.document.problem(
                 (*item.path, "kind"), f"write apiVersion: {version}, kind: {known}"
             )
 
 
-def _as_created(template: Json, controller: str) -> Json:
+def _as_created(template: Json, controller: Kind | None) -> Json:
     if not controller:
         return template
-    api_version, kind = controller.split()
-    owner = {"apiVersion": api_version, "kind": kind, "uid": "of-the-owner", "controller": True}
+    owner = msgspec.to_builtins(controller.reference(Object(Metadata(uid="of-the-owner"))))
     return template | {"metadata": template.get("metadata", {}) | {"ownerReferences": [owner]}}

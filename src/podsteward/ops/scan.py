@@ -1,43 +1,31 @@
 """What stock Kubernetes will do to these workloads. Each feature supplies its own risks."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from podsteward.core.details import DetailedPod, DetailedWorkload
 from podsteward.core.documents import Document
-from podsteward.core.objects import Object, OwnerReference, View
-from podsteward.core.pod import Pod
-from podsteward.core.risks import WAIVER, Exposure, Risk, Scanned
+from podsteward.core.objects import Object
 from podsteward.core.text import counted, nearest, quoted, some_of
-from podsteward.core.workload import WorkloadName, workload_of
-from podsteward.kube import resources
 from podsteward.kube.client import Client
-from podsteward.manager.config import Config, inheritance
+from podsteward.manager.config import Config
 from podsteward.manager.features import FEATURES
-from podsteward.ops.files import cluster_of, items_of
+from podsteward.ops.files import Item, cluster_of, items_of
 from podsteward.ops.installed_config import InstalledConfig
 from podsteward.ops.preview import check_spelling
+from podsteward.ops.scanned import Gatherer
 from podsteward.runtime.cluster import Cluster, ListedCluster
-from podsteward.runtime.feature import Inherited
+from podsteward.workloads.kinds import (
+    DEPLOYMENT,
+    KINDS,
+    WATCHED,
+    WorkloadName,
+)
+from podsteward.workloads.risks import NOT_SCANNED, WAIVER, Exposure, Risk, Scanned
 
-KINDS = (resources.DEPLOYMENTS, resources.STATEFUL_SETS, resources.DAEMON_SETS, resources.JOBS)
-
-
-class _AutoscalerSpec(View, frozen=True):
-    scale_target_ref: OwnerReference = OwnerReference()
-    min_replicas: int = 1
-
-
-class _Autoscaler(Object, frozen=True):
-    spec: _AutoscalerSpec = _AutoscalerSpec()
-
-    @property
-    def target(self) -> WorkloadName:
-        reference = self.spec.scale_target_ref
-        return WorkloadName(self.namespace, reference.kind, reference.name)
+_MAX_COMMANDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +40,13 @@ class ScanReport:
     findings: list[ScanFinding] = field(default_factory=list)  # The most pressing first.
     waived: int = 0
     notes: list[str] = field(default_factory=list)
+    places: dict[WorkloadName, tuple[str, int]] = field(default_factory=dict)  # Files and lines.
+
+    @property
+    def commands(self) -> list[tuple[str, int]]:
+        """Return the few commands that mend the most, each with how many findings that is."""
+        counts = Counter(each.exposure.remedy for each in self.findings if each.exposure.remedy)
+        return [each for each in counts.most_common(_MAX_COMMANDS) if each[1] > 1]
 
     @property
     def by_risk(self) -> Counter[Risk]:
@@ -59,7 +54,9 @@ class ScanReport:
 
     @property
     def summary(self) -> str:
-        exposed = len({id(each.workload) for each in self.findings})
+        exposed = len(
+            {id(each.workload) for each in self.findings if each.workload.template.spec.containers}
+        )
         waived = f", and {self.waived:,} waived" if self.waived else ""
         scanned = counted(self.workloads, "workload")
         where = f"{exposed:,} of {scanned}" if exposed else scanned
@@ -67,7 +64,8 @@ class ScanReport:
 
 
 def risks() -> list[Risk]:
-    return sorted((risk for each in FEATURES for risk in each.risks), key=lambda risk: risk.rank)
+    known = (NOT_SCANNED, *(risk for each in FEATURES for risk in each.risks))
+    return sorted(known, key=lambda risk: risk.rank)
 
 
 def unknown_risk(name: str, *others: str) -> str:
@@ -84,56 +82,30 @@ class Scan:
     """Scan asks for its stores when it is made, and reports once the cluster has been read."""
 
     def __init__(self, config: Config, cluster: Cluster) -> None:
-        self._workloads = {kind.kind: cluster.store(kind, DetailedWorkload) for kind in KINDS}
-        self._pods = cluster.store(resources.PODS, Pod)
-        self._autoscalers = cluster.store(resources.AUTOSCALERS, _Autoscaler)
-        self._inherited = Inherited(inheritance(), cluster.store(resources.NAMESPACES, Object))
+        self.gatherer = Gatherer(cluster)
+        self.unreadable: list[Scanned] = []
         self._scanners = [feature.scanner(config.context(feature, cluster)) for feature in FEATURES]
 
     def report(self, *, skipped: Container[str] = (), running: bool | None = None) -> ScanReport:
         """Report on all but the `skipped` namespaces. `running` says whether podsteward runs here."""
-        workloads = [each for each in self._gather(running) if each.namespace not in skipped]
+        workloads = [
+            each for each in self.gatherer.gather(running) if each.namespace not in skipped
+        ]
         report = ScanReport(len(workloads))
         waivers = {id(each): self._waived(each, report.notes) for each in workloads}
-        for workload, exposure in (
-            each for scanner in self._scanners for each in scanner.scan(workloads)
-        ):
-            if waivers[id(workload)] & {exposure.risk.name, "all"}:
+        found = [each for scanner in self._scanners for each in scanner.scan(workloads)]
+        found += [(each, _not_scanned(each)) for each in self.unreadable]
+        for subject, exposure in (each for each in found if each[0].namespace not in skipped):
+            waived = waivers.get(id(subject)) or self._waived(subject, report.notes)
+            if waived & {exposure.risk.name, "all"}:
                 report.waived += 1
             else:
-                report.findings.append(ScanFinding(workload, exposure))
+                report.findings.append(ScanFinding(subject, exposure))
         report.findings.sort(key=_urgency)
         return report
 
-    def _gather(self, running_here: bool | None) -> Iterator[Scanned]:
-        running = defaultdict(list)
-        for pod in self._pods:
-            if pod.active and pod.spec.node_name:
-                running[workload_of(pod)].append(pod)
-        autoscalers = {each.target: each for each in self._autoscalers}
-        for kind, store in self._workloads.items():
-            for workload in (each for each in store if not each.terminating):
-                name, template = (
-                    WorkloadName(workload.namespace, kind, workload.name),
-                    workload.spec.template,
-                )
-                metadata = replace(template.metadata, namespace=workload.namespace)
-                pod = self._inherited(DetailedPod(metadata, template.spec), workload.namespace)
-                pod = _without_opt_ins(pod) if running_here is False else pod
-                autoscaler = autoscalers.get(name, _Autoscaler())
-                replicas = _replicas(kind, workload, autoscaler.spec.min_replicas)
-                yield Scanned(
-                    kind,
-                    workload,
-                    pod,
-                    replicas,
-                    running[name],
-                    bool(running_here),
-                    autoscaler.name,
-                )
-
     def _waived(self, workload: Scanned, notes: list[str]) -> set[str]:
-        namespace = self._inherited.namespaces.get(("", workload.namespace)) or Object()
+        namespace = self.gatherer.inherited.namespaces.get(("", workload.namespace)) or Object()
         holders = {
             f"{workload.namespace}/{workload.subject}": workload.object,
             f"namespace {namespace.name}": namespace,
@@ -149,27 +121,6 @@ class Scan:
         return waived
 
 
-def _without_opt_ins(pod: DetailedPod) -> DetailedPod:
-    names = {key.name for each in FEATURES for key in each.keys if key.use in ("switch", "opt-in")}
-    labels, annotations = (
-        {k: v for k, v in each.items() if k not in names} for each in (pod.labels, pod.annotations)
-    )
-    return replace(pod, metadata=replace(pod.metadata, labels=labels, annotations=annotations))
-
-
-def _replicas(kind: str, workload: DetailedWorkload, autoscaled: int) -> int | None:
-    if kind == "DaemonSet":
-        return (
-            workload.status.desired_number_scheduled
-            if workload.status.observed_generation
-            else None
-        )
-    if kind == "Job":
-        return workload.spec.parallelism
-    # An autoscaler leaves a workload at 0, and raises any other to its minimum.
-    return 0 if workload.spec.replicas == 0 else max(workload.spec.replicas or 1, autoscaled)
-
-
 def _urgency(finding: ScanFinding) -> tuple[int, int, str, str]:
     workload = finding.workload
     return (
@@ -180,24 +131,74 @@ def _urgency(finding: ScanFinding) -> tuple[int, int, str, str]:
     )
 
 
-def scan_files(documents: Iterable[Document], config: Config, namespace: str) -> ScanReport:
-    """Scan manifests. An opt-in among them is taken to work."""
+def _not_scanned(subject: Scanned) -> Exposure:
+    waiver = f"{WAIVER}: {NOT_SCANNED.name}  # Among its annotations, to accept that."
+    why = "it has a pod's template in a form that we do not know; scan the cluster to see its pods"
+    return Exposure(NOT_SCANNED, why, stock_remedy=waiver)
+
+
+def scan_files(documents: Iterable[Document], config: Config, namespace: str | None) -> ScanReport:
+    """Scan manifests. An opt-in among them is taken to work.
+
+    `namespace` is for those that name none. By default it is the one that the others agree on.
+    """
     items = items_of(documents)
-    for item in items:
+    for item in {each.kind: each for each in reversed(items)}.values():
         check_spelling(item)
-    report = Scan(config, cluster_of(items, namespace)).report()
-    known = {each.kind for each in KINDS}
-    kinds = {
-        item.kind[1]
-        for item in items
-        if isinstance(spec := item.value.get("spec"), dict)
-        and spec.keys() & {"template", "jobTemplate"}
-    }
-    if others := sorted(kinds - known):
-        report.notes.append(
-            f"only Deployments, StatefulSets, DaemonSets and Jobs are scanned, and no {some_of(others)}"
-        )
+    objects = [item.decode({"metadata": item.value.get("metadata", {})}, Object) for item in items]
+    pairs, notes = list(zip(items, objects, strict=True)), []
+    named = {each.namespace for item, each in pairs if _bears_on_pods(item)}
+    if not namespace and "" in named and len(named) == 2:
+        notes.append(f"objects with no namespace are taken to be in {max(named)}; -n changes that")
+    namespace = namespace or (max(named) if len(named - {""}) == 1 else "default")
+    scan, skipped = Scan(config, cluster_of(items, namespace)), set()
+    places: dict[WorkloadName, tuple[str, int]] = {}
+    seen: dict[tuple[object, ...], Item] = {}
+    for item, found in pairs:
+        (group, kind), home = item.kind, found.namespace or namespace
+        first = seen.setdefault((item.kind, home, found.name), item)
+        if first.value != item.value and found.name and _bears_on_pods(item):
+            raise item.document.problem(
+                item.path,
+                f"{kind.lower()}/{found.name} is also in {first.place[0]}, line {first.place[1]}; "
+                "scan one environment at a time, and render patches first",
+            )
+        places[WorkloadName(home, kind, found.name)] = item.place
+        is_built_in = "." not in group or group.endswith(".k8s.io")
+        if item.kind in KINDS or kind in ("Pod", "PodTemplate", "ScaledObject"):
+            continue
+        if not is_built_in and scan.gatherer.add_from_file(item, namespace):
+            continue
+        is_data = kind in ("CustomResourceDefinition", "ControllerRevision")
+        if not is_data and (
+            _has_containers(item.value) or "workloadRef" in str(item.value.get("spec"))
+        ):
+            placed = Object(replace(found.metadata, namespace=home))
+            scan.unreadable.append(Scanned.other(item.value["apiVersion"], kind, placed))
+        elif kind == "Kustomization":
+            notes.append("a Kustomization is not rendered; scan the output of `kubectl kustomize`")
+        elif not is_built_in:
+            skipped.add(kind)
+    report = scan.report()
+    report.places, report.notes = places, [*report.notes, *dict.fromkeys(notes)]
+    if skipped:
+        report.notes.append(f"these kinds were not scanned: {some_of(sorted(skipped), 10)}")
+    if not report.workloads:
+        report.notes.append("there is no workload in these files")
     return report
+
+
+def _bears_on_pods(item: Item) -> bool:
+    selects = item.kind in (("", "Service"), ("policy", "PodDisruptionBudget"))
+    return selects or item.kind in KINDS or _has_containers(item.value.get("spec"))
+
+
+def _has_containers(value: object) -> bool:
+    if isinstance(value, dict):
+        return isinstance(value.get("containers"), list) or any(
+            map(_has_containers, value.values())
+        )
+    return isinstance(value, list) and any(map(_has_containers, value))
 
 
 async def scan_cluster(
@@ -207,11 +208,13 @@ async def scan_cluster(
     cluster = ListedCluster(client, namespace, progress=progress)
     scan = Scan(home.config, cluster)
     await cluster.read()
-    if not any(map(cluster.may_list, KINDS)):
-        raise cluster.forbidden[KINDS[0].plural]
+    if all(each.plural in cluster.forbidden for each in WATCHED):
+        raise cluster.forbidden[DEPLOYMENT.plural]
+    await scan.gatherer.read_custom(client)
     report = scan.report(skipped=() if namespace else home.config.exempt, running=home.switched_on)
     report.notes += [
-        f"you may not list {each}, so this may be incomplete" for each in sorted(cluster.forbidden)
+        f"you may not list {each}, so this may be incomplete"
+        for each in sorted(cluster.forbidden.keys() - {"scaledobjects"})  # KEDA makes HPAs too.
     ]
     if home.switched_on is False and report.findings:
         note = (

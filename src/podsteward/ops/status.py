@@ -1,6 +1,7 @@
 """What is being held, drained or deferred now."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from podsteward.core.objects import EPOCH
@@ -8,6 +9,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
 from podsteward.ops.coverage import Coverage
 from podsteward.ops.feature_status import StatusReader
+from podsteward.runtime.feature import Finding
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Overview:
         datetime | None
     )  # When the counting of actions began. None if this user may not read them.
     no_leader: bool = False
+    remarks: Sequence[Finding] = ()
+    gained_most: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # By workload.
 
 
 def waits(reader: StatusReader, now: datetime) -> list[Wait]:

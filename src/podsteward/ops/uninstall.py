@@ -42,6 +42,10 @@ class Report:
     failures: list[str] = field(default_factory=list)
 
 
+def unfinished(work: str) -> str:
+    return f"{work}; run this again when it has ended, or cut it short with --force"
+
+
 async def hook_is_forced(client: Client, home: InstalledConfig) -> bool:
     said = home.record.annotations.get(FORCE) if home.record else None
     if said != _WHILE_OFF:
@@ -78,6 +82,25 @@ class Uninstall:
             f"delete {kind.kind} {name}" for kind, name in await self._needless_guards(staying)
         ]
         return Report(steps, dependents)
+
+    async def wait_for_work(self) -> list[str]:
+        """Give the work that is under way now some time to end, and describe what is left of it.
+
+        This comes before any change: once our webhooks are gone, a caller's retry deletes a busy pod.
+        """
+        if self._force:
+            return []
+        led = await self._led()
+        left = self._under_way(await self._cleanups.read(), led=led)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while left:
+                    await asyncio.sleep(1)
+                    left = self._under_way(await self._cleanups.read(), led=led)
+        return left
+
+    def _under_way(self, pods: list[Pod], *, led: bool = True) -> list[str]:
+        return [text for each in self._each for text in each.under_way(pods, led=led)]
 
     async def carry_out(self, *, roll_seconds: float | None, last_word: bool) -> Report:
         """Uninstall, and report what was done.
@@ -198,6 +221,7 @@ class Uninstall:
                 return
             if (late_passes := late_passes + overdue) > 10:
                 self._report.failures += [f"cannot {c}{refusals.get(str(c), '')}" for c in due]
+                self._report.failures += map(unfinished, self._under_way(pods))
                 return
             for step in due:
                 await advance(step)

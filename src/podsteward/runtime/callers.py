@@ -1,4 +1,4 @@
-"""Tells the API server's reviews from anybody else's, by the secret in their path.
+"""Tells the API server's reviews from anybody else's, by the secret in their path and by their address.
 
 The secrets are read from the ValidatingWebhookConfigurations themselves. So a replica needs no
 copy of its own, and cannot disagree with the API server for longer than one read.
@@ -9,13 +9,13 @@ import hashlib
 from collections.abc import Iterable
 
 from podsteward.core import secret_path
-from podsteward.core.pod import Pod
 from podsteward.core.trust import Webhooks
 from podsteward.kube.client import Client
-from podsteward.kube.resources import PODS, VALIDATING_WEBHOOKS
+from podsteward.kube.resources import VALIDATING_WEBHOOKS
 from podsteward.runtime.fresh import SharedRead
 from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Caller
+from podsteward.runtime.pod_addresses import PodAddresses
 from podsteward.runtime.store import Store
 
 RETIRED_SECONDS = 30  # How long a replaced secret is still taken, for an API server that lags.
@@ -35,26 +35,33 @@ class Callers:
         self._current: set[bytes] = set()
         self._retired: dict[bytes, float] = {}
         self._charts_paths: set[str] = set()
-        self._older_replicas = False
         self._unproven_until = self._warned = float("-inf")
         self._read = SharedRead(self._read_live, interval=0.1)
+        self._addresses = PodAddresses(client.unthrottled(), home=home)
         configurations.subscribe(lambda *_: self._observe(configurations))
 
-    async def identify(self, path: str) -> Caller:
+    async def identify(self, path: str, peer: str) -> Caller:
+        caller = await self._identify_by(path)
+        if caller == "trusted":  # Many tools may read webhook configurations, and so the secret.
+            is_pod = await self._addresses.is_ordinary_pod(peer)
+            caller = "unproven" if is_pod is None else "untrusted" if is_pod else caller
+        now = asyncio.get_running_loop().time()
+        if caller == "untrusted" and now > self._warned + 60:
+            self._warned = now
+            log.warning(
+                "a review has no effect, as it lacks the path's secret or comes from a pod; "
+                "see docs/security.md",
+                peer=peer,
+            )
+        return caller
+
+    async def _identify_by(self, path: str) -> Caller:
         if not self._is_known(path):
             await self._read.wait(2 * _READ_SECONDS)  # The API server may be ahead of our watch.
         if self._is_known(path):
             return "trusted"
-        now = asyncio.get_running_loop().time()
-        if path == secret_path.PLAIN:
-            if self._older_replicas:  # The path cannot change yet, and they trust anybody anyway.
-                return "trusted"
-            if now < self._unproven_until:
-                return "unproven"
-        if now > self._warned + 60:
-            self._warned = now
-            log.warning("a review without the path's secret has no effect; see docs/security.md")
-        return "untrusted"
+        is_expected = asyncio.get_running_loop().time() < self._unproven_until
+        return "unproven" if path == secret_path.PLAIN and is_expected else "untrusted"
 
     def _is_known(self, path: str) -> bool:
         digest, now = _digest(path), asyncio.get_running_loop().time()
@@ -62,12 +69,6 @@ class Callers:
 
     async def _read_live(self) -> None:
         self._observe(await self._client.list_all(VALIDATING_WEBHOOKS.at(), Webhooks))
-        plain = secret_path.PLAIN in self._charts_paths
-        pods = await self._client.list_all(PODS.at(self._home), Pod) if plain else []
-        older = any(not p.finished and secret_path.is_older_replica(p.metadata) for p in pods)
-        if plain and self._older_replicas and not older:
-            self._expect_plain_reviews(REPAIR_SECONDS)
-        self._older_replicas = older
 
     def _observe(self, configurations: Iterable[Webhooks]) -> None:
         now, configurations = asyncio.get_running_loop().time(), list(configurations)
@@ -83,7 +84,6 @@ class Callers:
         elif self._charts_paths and charts != self._charts_paths:
             self._expect_plain_reviews(SETTLE_SECONDS)
         self._charts_paths = charts
-        self._older_replicas &= secret_path.PLAIN in charts
 
     def _expect_plain_reviews(self, seconds: float) -> None:
         self._unproven_until = asyncio.get_running_loop().time() + seconds

@@ -27,6 +27,7 @@ class Call(NamedTuple):
     target: bytes
     body: bytearray
     keep_alive: bool
+    connection: "Connection"
 
 
 class Reply(NamedTuple):
@@ -101,6 +102,15 @@ class Connection(asyncio.Protocol):
         return bool(self._waiting) or (self._arriving and not self._refused)
 
     @property
+    def lost(self) -> bool:
+        return self._lost
+
+    @property
+    def peer(self) -> str:
+        """Return the address from which the caller connected."""
+        return self._peer
+
+    @property
     def in_flight(self) -> bool:
         return self.busy and not self._refused
 
@@ -130,6 +140,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._peer = str((transport.get_extra_info("peername") or ("",))[0])
         task = self._server.connections[self] = asyncio.create_task(self._serve())
         task.add_done_callback(lambda _: self._leave())
 
@@ -206,7 +217,9 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if not self._refused:
             parser = self._parser
-            call = Call(parser.get_method(), self._target, self._body, parser.should_keep_alive())
+            call = Call(
+                parser.get_method(), self._target, self._body, parser.should_keep_alive(), self
+            )
             self._waiting.append(call)
             self._wake()
         self._headers.clear()

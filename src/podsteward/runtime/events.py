@@ -130,6 +130,15 @@ class Recorder:
             except (ApiError, Problem) as error:
                 self._give_up(pending, error)
 
+    async def flush(self) -> None:
+        """Send what is queued now, once. This is for a review, which has no task to `run` us."""
+        while not self._outbox.empty():
+            pending = self._outbox.get_nowait()
+            try:
+                await self._send(pending.event)
+            except (ApiError, Problem) as error:
+                self._give_up(pending, error)
+
     def _retry(self, pending: _Pending, error: Exception) -> None:
         if self._outbox.full():
             self._give_up(pending, error)

@@ -32,7 +32,7 @@ async def change(client: Client, path: str, patch: Json, kind: PatchType = "merg
 
     No watch event follows such a write, so nothing else would bring its key back.
     """
-    after = await client.patched(path, patch, kind)
+    after = await client.patched(path, patch, kind, view=Object)
     if after.metadata.resource_version == patch["metadata"]["resourceVersion"]:
         raise NoEffect("the write changed nothing; see whether a webhook undoes it")
 

@@ -19,7 +19,6 @@ from podsteward.core.hooks import Guard, Hook
 from podsteward.core.inheritance import Inheritance
 from podsteward.core.objects import Json, Metadata, Object
 from podsteward.core.pod import Pod
-from podsteward.core.risks import Exposure, Risk, Scanned
 from podsteward.core.settings import FeatureSettings
 from podsteward.core.status import FeatureStatus
 from podsteward.core.workload import Workload
@@ -30,6 +29,7 @@ from podsteward.runtime.cluster import Cluster, Names
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.pipeline import Stage
 from podsteward.runtime.store import Store
+from podsteward.workloads.risks import Exposure, Risk, Scanned
 
 S = TypeVar("S", bound=FeatureSettings)
 P = TypeVar("P", bound=Pod)
@@ -52,6 +52,7 @@ class Context(Generic[S]):
     leads: bool = False  # This process runs the controllers too.
     withdraws_in: Callable[[str], bool] = lambda namespace: True  # For pods that have no gate.
     inheritance: Inheritance = field(default_factory=Inheritance)
+    switched_on: bool = True  # False for a command in a cluster whose API server does not call us.
 
     def inheriting(self, pods: Store[P]) -> Store[P]:
         """Return a store's pods with the opt-ins and settings of their namespaces."""
@@ -132,6 +133,10 @@ class Explainer:
         """Return what takes requests of its own. Only `explain` asks."""
         return []
 
+    async def remarks(self, pods: Sequence[Pod]) -> "list[Finding]":
+        """Return what is amiss beyond any one pod's status. `status` and `explain` ask."""
+        return []
+
     def groups(self) -> Iterable[GroupStatus]:
         return ()
 
@@ -196,6 +201,10 @@ class Cleanup:
     ) -> list[CleanupStep]:
         """List what is due. Once `overdue`, no step may wait for anything."""
         return []
+
+    def under_way(self, pods: Sequence[Pod], *, led: bool) -> Iterable[str]:
+        """Describe the work that leaving would cut short. Unless `led`, none that `steps` will end."""
+        return ()
 
     def is_needed_by(self, pod: Pod, template: Pod) -> bool:
         return False

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from podsteward import __version__
+from podsteward.core.text import one_line
 
 M = TypeVar("M", Counter, Histogram)
 
@@ -117,7 +118,7 @@ class GaugeTable(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
         for labels, value in self._read():
-            family.add_metric(labels, value)
+            family.add_metric([*map(one_line, labels)], value)  # Users name a Queue's resources.
         yield family
 
 

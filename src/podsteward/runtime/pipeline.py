@@ -16,7 +16,7 @@ from podsteward.runtime.logs import Log
 
 Phase: TypeAlias = Literal["mutate", "validate"]
 
-# "unproven" may be the API server, at a moment when its path has lost the secret.
+# "unproven" may be the API server: its path has just lost the secret, or its address is unchecked.
 Caller: TypeAlias = Literal["trusted", "unproven", "untrusted"]
 
 MAX_WARNINGS = 50  # For each stage. The API server shows 4,096 characters of them in all.
@@ -26,6 +26,21 @@ CANARY = "podsteward-canary"
 CANARY_REFUSAL = "podsteward saw the canary"
 
 log = Log(__name__)
+
+
+class Wait:
+    """Wait is the API server's wait for our answer. This one, as in `preview`, has no time."""
+
+    held = False  # A stage sets it. The review's time then says nothing of our speed.
+
+    @property
+    def seconds_left(self) -> float:
+        return 0
+
+    @property
+    def abandoned(self) -> bool:
+        """Return whether nobody waits any longer, as when the user has pressed Ctrl-C."""
+        return False
 
 
 class Stage:
@@ -47,7 +62,7 @@ class Stage:
         """Answer for an object that is not a pod. `request.resource` says what it is."""
         return PASS
 
-    async def validate(self, request: Request, *, act: bool) -> Verdict:
+    async def validate(self, request: Request, wait: Wait, *, act: bool) -> Verdict:
         """Write to the cluster only if `act`, which is false in audit mode and in a dry run."""
         return PASS
 
@@ -85,7 +100,12 @@ class Pipeline:
         self._exempt = frozenset(exempt)
 
     async def review(
-        self, phase: Phase, request: Request, *, caller: Caller = "trusted"
+        self,
+        phase: Phase,
+        request: Request,
+        *,
+        caller: Caller = "trusted",
+        wait: Wait | None = None,
     ) -> Outcome:
         """Run each stage. One that crashes is left out, unless it fails closed or all crash."""
         outcome = Outcome()
@@ -105,7 +125,9 @@ class Pipeline:
                 elif other:
                     verdict = await stage.mutate_other(other, request)
                 else:
-                    verdict = await _validate(stage, request, caller, enforcing=enforcing)
+                    verdict = await _validate(
+                        stage, request, wait or Wait(), caller, enforcing=enforcing
+                    )
             except Exception:
                 crashes += 1
                 closed = (
@@ -146,21 +168,23 @@ class Pipeline:
         )
 
 
-async def _validate(stage: Stage, request: Request, caller: Caller, *, enforcing: bool) -> Verdict:
+async def _validate(
+    stage: Stage, request: Request, wait: Wait, caller: Caller, *, enforcing: bool
+) -> Verdict:
     """Ask a stage for its verdict.
 
     Anybody may hear a verdict. Only the API server's review makes a stage write.
     """
     act = enforcing and not request.is_dry_run
-    verdict = await stage.validate(request, act=act and caller == "trusted")
+    verdict = await stage.validate(request, wait, act=act and caller == "trusted")
     if caller == "trusted" or not (act and isinstance(verdict, Allow) and verdict.change):
         return verdict
     if caller == "unproven":
-        message = "podsteward is renewing the secret in its webhook's path; retry"
+        message = "podsteward cannot tell yet that this review comes from the API server; retry"
         return Deny("UnprovenCaller", message, code=429, retry_after=1)
     warning = (
         f"podsteward did not {verdict.change}: this review lacks the secret in the webhook's "
-        "path; see docs/security.md"
+        "path, or comes from a pod's address; see docs/security.md"
     )
     return Allow("UntrustedCaller", warnings=(warning,))
 

@@ -1,6 +1,7 @@
 """The HTTPS server that the API server calls."""
 
 import asyncio
+import re
 import socket
 import ssl
 import time
@@ -14,13 +15,16 @@ from podsteward.core.review import Review, decode_review
 from podsteward.runtime import metrics
 from podsteward.runtime.acceptor import Acceptor
 from podsteward.runtime.callers import Callers
-from podsteward.runtime.connection import BODY_SECONDS as BODY_SECONDS
-from podsteward.runtime.connection import IDLE_SECONDS as IDLE_SECONDS
-from podsteward.runtime.connection import MAX_BODY_BYTES as MAX_BODY_BYTES
-from podsteward.runtime.connection import MAX_IN_FLIGHT as MAX_IN_FLIGHT
-from podsteward.runtime.connection import Call, Connection, Reply, ServerState, refusal
+from podsteward.runtime.connection import (
+    BODY_SECONDS,
+    Call,
+    Connection,
+    Reply,
+    ServerState,
+    refusal,
+)
 from podsteward.runtime.logs import Log
-from podsteward.runtime.pipeline import Caller, Outcome, Phase, Pipeline
+from podsteward.runtime.pipeline import Caller, Outcome, Phase, Pipeline, Wait
 
 MAX_OBJECTS = 250_000  # Three bytes of JSON make an object that takes fifty times that to hold.
 
@@ -28,7 +32,29 @@ _LAST_HANDSHAKE_SECONDS = 3
 _PHASES: dict[bytes, Phase] = {b"/mutate": "mutate", b"/validate": "validate"}
 _STATUS_REASONS = {404: "NotFound", 429: "TooManyRequests"}  # kubectl drain looks at these.
 
+_TIMEOUT = re.compile(rb"[?&]timeout=([0-9]{1,2})s")
+
 log = Log(__name__)
+
+
+class _CallWait(Wait):
+    """_CallWait is the wait for one call.
+
+    The API server names the time that is left of the webhook's timeout and of the user's request.
+    """
+
+    def __init__(self, call: Call, server: ServerState) -> None:
+        named = _TIMEOUT.search(call.target)
+        self._ends = time.monotonic() + (int(named[1]) if named else 0)
+        self._connection, self._server = call.connection, server
+
+    @property
+    def seconds_left(self) -> float:
+        return 0 if self._server.closing else self._ends - time.monotonic()
+
+    @property
+    def abandoned(self) -> bool:
+        return self._connection.lost
 
 
 class AdmissionServer(ServerState):
@@ -105,10 +131,14 @@ class AdmissionServer(ServerState):
             return refusal(400, f"not an AdmissionReview: {str(error)[:200]}")
         request = review.request
         caller: Caller = "trusted"
-        if self._callers and phase == "validate" and request.new_pod is None:
-            caller = await self._callers.identify(target.decode(errors="replace"))
-        body = _encode_reply(review, await self._pipeline.review(phase, request, caller=caller))
-        metrics.BATCH.add(self._seconds[phase].observe, time.perf_counter() - started)
+        wait = _CallWait(call, self) if phase == "validate" else None
+        if self._callers and wait and request.new_pod is None:
+            path = target.decode(errors="replace")
+            caller = await self._callers.identify(path, call.connection.peer)
+        outcome = await self._pipeline.review(phase, request, caller=caller, wait=wait)
+        body = _encode_reply(review, outcome)
+        if not (wait and wait.held):
+            metrics.BATCH.add(self._seconds[phase].observe, time.perf_counter() - started)
         return Reply(200, body)
 
 
@@ -118,8 +148,9 @@ def _encode_reply(review: Review, outcome: Outcome) -> bytes:
         response["status"] = {"code": denial.code, "message": denial.message}
         if denial.code in _STATUS_REASONS:
             response["status"]["reason"] = _STATUS_REASONS[denial.code]
-        if denial.retry_after:
-            response["status"]["details"] = {"retryAfterSeconds": denial.retry_after}
+        details: Json = {"retryAfterSeconds": denial.retry_after} if denial.retry_after else {}
+        details |= {"causes": [{"reason": denial.cause}]} if denial.cause else {}
+        response["status"] |= {"details": details} if details else {}
     elif outcome.patch:  # msgspec writes bytes as base64.
         response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(outcome.patch)}
     if outcome.warnings:

@@ -1,12 +1,14 @@
-"""Counts what the features have done in each namespace, for `status` and as a metric.
+"""Counts what the features have done for each namespace and workload, for `status` and as a metric.
 
 The totals are kept on a Lease, so that they outlast a leader.
 """
 
 import asyncio
 import collections
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import TypeAlias
 
 import msgspec
 from prometheus_client import Counter
@@ -16,41 +18,93 @@ from podsteward.kube.client import Client
 from podsteward.kube.resources import LEASES
 from podsteward.runtime import clock, metrics
 from podsteward.runtime.queue import WorkQueue
+from podsteward.workloads.kinds import workload_of
 
 TALLY_LEASE, TALLY = "podsteward-tally", "podsteward.io/tally"
-MAX_NAMESPACES = 1000  # The least active beyond these are added up under "".
+_LIFETIME_BYTES = 100_000  # Enough for 1,000 namespaces.
 _FLUSH_SECONDS = 2  # A leader that is killed loses so much.
 
 _ACTIONS = metrics.Bounded(
     Counter("podsteward_actions_total", "What was done.", ["namespace", "action"])
 )
-_unsaved = collections.Counter[tuple[str, str]]()
+_DAY, _WEEK = timedelta(days=1), timedelta(days=7)
+_PERIOD_BYTES = 4000  # There are up to 33 periods, and an object's annotations may take 256 KiB.
+
+Counts: TypeAlias = collections.Counter[tuple[str, str]]  # By NAMESPACE/KIND/NAME, and action.
+_unsaved: Counts = collections.Counter()
 
 
-class Tally(View, frozen=True):
+class Period(View, frozen=True):
+    """Period is an hour of the last day, or a day of the last week."""
+
+    began: Time
+    workloads: dict[str, dict[str, int]] = {}  # The least active are added up under "".
+
+
+class Tally(View, frozen=True, omit_defaults=True):
     since: Time
     namespaces: dict[str, dict[str, int]] = {}
+    periods: tuple[Period, ...] = ()
 
     def total(self, action: str, namespace: str = "") -> int:
         """Return the count in one namespace, or in all."""
         chosen = [self.namespaces.get(namespace, {})] if namespace else self.namespaces.values()
         return sum(each.get(action, 0) for each in chosen)
 
-    def plus(self, counts: collections.Counter[tuple[str, str]]) -> "Tally":
-        sums = {name: collections.Counter(each) for name, each in self.namespaces.items()}
-        for (namespace, action), number in counts.items():
-            sums.setdefault(namespace, collections.Counter())[action] += number
-        rest = sums.pop("", collections.Counter())
-        for name in sorted(sums, key=lambda each: -sums[each].total())[MAX_NAMESPACES:]:
-            rest += sums.pop(name)
-        return Tally(
-            self.since, {name: dict(each) for name, each in (sums | {"": rest}).items() if each}
+    def lately(self, days: int, namespace: str = "", *, now: datetime) -> Counts:
+        """Return the counts of the last day or week, to the hour or to the day."""
+        periods = (each for each in self.periods if each.began > now - days * _DAY)
+        found = sum((_flat(each.workloads) for each in periods), collections.Counter())
+        return collections.Counter(
+            {
+                key: n
+                for key, n in found.items()
+                if key[0].startswith(f"{namespace}/") or not namespace
+            }
         )
 
+    def plus(self, counts: Counts, *, now: datetime) -> "Tally":
+        lifetime = _flat(self.namespaces)
+        for (workload, action), number in counts.items():
+            lifetime[workload.partition("/")[0], action] += number
+        periods: dict[datetime, Counts] = collections.defaultdict(collections.Counter)
+        for began, some in (
+            *((each.began, _flat(each.workloads)) for each in self.periods),
+            (now, counts),
+        ):
+            began = began.replace(minute=0, second=0, microsecond=0)
+            periods[began if began > now - _DAY else began.replace(hour=0)].update(some)
+        recent = (
+            Period(began, _most_active(some, _PERIOD_BYTES))
+            for began, some in sorted(periods.items())
+            if began > now - _WEEK
+        )
+        return Tally(self.since, _most_active(lifetime, _LIFETIME_BYTES), tuple(recent))
 
-def count(namespace: str, action: str) -> None:
-    _ACTIONS.labels(namespace, action).inc()
-    _unsaved[namespace, action] += 1
+
+def _flat(nested: Mapping[str, Mapping[str, int]]) -> Counts:
+    return collections.Counter(
+        {(name, action): n for name, actions in nested.items() for action, n in actions.items()}
+    )
+
+
+def _most_active(counts: Counts, size: int) -> dict[str, dict[str, int]]:
+    """Nest the counts by name. Those that do not fit in about `size` bytes are added up under ""."""
+    sums: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for (name, action), number in counts.items():
+        sums[name][action] += number
+    rest = sums.pop("", collections.Counter())
+    for name in sorted(sums, key=lambda each: -sums[each].total()):
+        if (size := size - len(name) - len(str(dict(sums[name])))) < 0:
+            rest += sums.pop(name)
+    return {name: dict(each) for name, each in (sums | {"": rest}).items() if each}
+
+
+def count(subject: Object, action: str, *, workload: str = "") -> None:
+    """Count an action for the workload of a pod, or for one that is given as KIND/NAME."""
+    _, kind, name = workload_of(subject) or ("", type(subject).__name__, subject.name)
+    _ACTIONS.labels(subject.namespace, action).inc()
+    _unsaved[f"{subject.namespace}/{workload or f'{kind.lower()}/{name}'}", action] += 1
 
 
 def tally_on(lease: Object | None) -> Tally | None:
@@ -75,7 +129,7 @@ class TallyKeeper:
             await asyncio.sleep(_FLUSH_SECONDS)
         path, counts = LEASES.at(self._home, TALLY_LEASE), _unsaved.copy()
         lease = await self._client.find(path, Object)
-        tally = (tally_on(lease) or Tally(clock.now())).plus(counts)
+        tally = (tally_on(lease) or Tally(clock.now())).plus(counts, now=clock.now())
         notes = {"annotations": {TALLY: msgspec.json.encode(tally).decode()}}
         if lease:
             await self._client.patch(path, {"metadata": lease.preconditions | notes})

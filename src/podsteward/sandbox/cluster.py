@@ -218,7 +218,9 @@ class Sandbox:
         boxes = list(enumerate(map(self.box, self.layout.node_names), 1))
         for number, box in boxes:
             nodes.start_runtime(self.layout, number, box, self.box("hub"), self.daemons)
-        for archive in images.build_images(self.layout.state / "images"):
+        for archive in images.build_images(
+            self.layout.state / "images", etcd=Path(self.layout.programs["etcd"])
+        ):
             self.load_image(archive)
         for number, box in boxes:
             nodes.start_kubelet(self.layout, number, box, self.daemons)

@@ -19,6 +19,7 @@ from podsteward.core.objects import Json
 PAUSE_IMAGE = "local.test/pause:1"
 BUSYBOX_IMAGE = "local.test/busybox:1"
 WEB_IMAGE = "local.test/web:1"  # busybox, this Python, and the demo's server.
+ETCD_IMAGE = "local.test/etcd:1"  # busybox, and the etcd that the control plane runs.
 WEB_COMMAND = ("python3", "/app/web.py")
 ENV = ("PATH=/usr/local/bin:/bin", "LD_LIBRARY_PATH=/usr/lib")
 WEB_SCRIPT = Path(__file__).with_name("web.py")
@@ -118,7 +119,7 @@ class Layer:
             put("oci-layout", b'{"imageLayoutVersion": "1.0.0"}')
 
 
-def build_images(folder: Path) -> list[Path]:
+def build_images(folder: Path, *, etcd: Path) -> list[Path]:
     folder.mkdir()
     Layer().write(folder / "pause.tar", PAUSE_IMAGE, {"Cmd": ["sleep", "2147483647"]})
     Layer().write(folder / "busybox.tar", BUSYBOX_IMAGE, {"Cmd": ["sh"]})
@@ -126,4 +127,9 @@ def build_images(folder: Path) -> list[Path]:
     web.add_python()
     web.add(WEB_SCRIPT, WEB_COMMAND[1].lstrip("/"))
     web.write(folder / "web.tar", WEB_IMAGE, {"Cmd": WEB_COMMAND})
+    database = Layer()
+    database.add(etcd, "bin/etcd")
+    for library in sorted(libraries(etcd)):
+        database.add(Path(library), library.lstrip("/"))
+    database.write(folder / "etcd.tar", ETCD_IMAGE, {})
     return sorted(folder.iterdir())

@@ -13,6 +13,7 @@ from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, NotFound, TooManyRequests
 from podsteward.kube.resources import (
     DEPLOYMENTS,
+    JOBS,
     NAMESPACES,
     NODES,
     PODS,
@@ -83,7 +84,7 @@ class Lab:
     ) -> None:
         labels = template["metadata"].get("labels", {}) | {"app": name}
         template = template | {"metadata": template["metadata"] | {"labels": labels}}
-        selector = {} if kind.kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
+        selector = {} if kind == JOBS else {"selector": {"matchLabels": {"app": name}}}
         await self.create(kind, name, spec={"template": template, **selector, **spec})
 
     async def expose(self, app: str, **spec: object) -> None:

@@ -16,7 +16,7 @@ IMAGE = "localhost/podsteward:dev"
 
 _PACKAGES = f"usr/local/lib/python3.{sys.version_info.minor}/site-packages"
 _EXTENSIONS = ("usr/lib/*/xtables/*.so", "usr/lib*/xtables/*.so")
-_SCRIPT = "#!/usr/local/bin/python3\nfrom podsteward.cli.main import main\n\nmain()\n"
+_SCRIPT = "#!/usr/local/bin/python3\nfrom podsteward.__main__ import main\n\nmain()\n"
 
 
 def _requirements(name: str, seen: set[str]) -> Iterator[importlib.metadata.Distribution]:

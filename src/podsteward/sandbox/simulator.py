@@ -10,6 +10,7 @@ import itertools
 import os
 import sys
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import msgspec
@@ -47,6 +48,7 @@ class SimulatedNode:
         self._queue: WorkQueue[Key] = WorkQueue(name, self._reconcile, workers=4)
         self._containers: dict[str, list[SimulatedContainer]] = {}
         self._ips: dict[str, str] = {}
+        self._stops: dict[str, datetime] = {}
         # The process ID keeps two sandboxes' servers from meeting on one address.
         first = ipaddress.ip_address(f"127.{1 + os.getpid() % 250}.{number * 16}.1")
         self._host = str(first + 4001)  # Past every pod's.
@@ -99,21 +101,36 @@ class SimulatedNode:
 
     def _end(self, uid: str) -> None:
         self._ips.pop(uid, None)
+        self._stops.pop(uid, None)
         for container in self._containers.pop(uid, ()):
             container.task.cancel()
 
-    async def _reconcile(self, key: Key) -> None:
+    def _end_of(self, pod: _WholePod) -> datetime | None:
+        """Return when the pod's containers stop: after its preStop sleep, or at its deadline."""
+        if pod.terminating and pod.uid in self._containers:
+            hooks = (
+                each.get("lifecycle", {}).get("preStop", {}) for each in pod.spec["containers"]
+            )
+            seconds = min(hook.get("sleep", {}).get("seconds", 0) for hook in hooks)
+            return self._stops.setdefault(pod.uid, clock.now() + timedelta(seconds=seconds))
+        seconds = pod.spec.get("activeDeadlineSeconds")
+        return (
+            clock.now() if pod.terminating else seconds and pod.created + timedelta(seconds=seconds)
+        )
+
+    async def _reconcile(self, key: Key) -> datetime | None:
         if (pod := self._pods.get(key)) is None:
-            return
-        finished = pod.status.get("phase") in ("Succeeded", "Failed")
-        if pod.terminating or finished:
+            return None
+        finished, end = pod.status.get("phase") in ("Succeeded", "Failed"), self._end_of(pod)
+        if finished or (end and end <= clock.now()):
             self._end(pod.uid)
             if not finished:
-                await self._report(pod, {"phase": "Succeeded"}, {"Ready": False})
+                phase = "Succeeded" if pod.terminating else "Failed"
+                await self._report(pod, {"phase": phase}, {"Ready": False})
             elif pod.terminating:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
                 await self._client.delete(PODS.at(*key), options)
-            return
+            return None
         if pod.uid not in self._containers:
             listable = LISTABLE in pod.annotations
             ip = self._ips[pod.uid] = next(self._listable if listable else self._addresses)
@@ -136,6 +153,7 @@ class SimulatedNode:
             "containerStatuses": without_nulls([container.status() for container in containers]),
         }
         await self._report(pod, status, {"ContainersReady": up, "Ready": up and gates_open})
+        return end
 
     async def _report(self, pod: _WholePod, status: Json, conditions: dict[str, bool]) -> None:
         news = {name: value for name, value in status.items() if pod.status.get(name) != value}

@@ -2,6 +2,7 @@
 
 /live fails while the dependency named by the first argument (HOST:PORT) takes no connection.
 /via/NAME:PORT answers as that server does. With no name, it is on the pod's loopback.
+/work/SECONDS begins a task of that length, during which /busy passes and /idle fails.
 With START_SECONDS in its environment, it takes so long to listen.
 It runs as a bare script, and so imports only the standard library.
 """
@@ -34,6 +35,8 @@ def _upstream_answers(host: str, port: int) -> bool:
 
 
 class _Handler(socketserver.StreamRequestHandler):
+    busy_until = 0.0
+
     def handle(self) -> None:
         request = self.rfile.readline()
         while self.rfile.readline().strip():
@@ -41,7 +44,10 @@ class _Handler(socketserver.StreamRequestHandler):
         broken = b" /live" in request and len(sys.argv) > 1 and not _dependency_up()
         if via := re.match(rb"GET /via/(?:([a-z][-.a-z0-9]{0,200}):)?([0-9]{1,4}) ", request):
             broken = not _upstream_answers((via[1] or b"127.0.0.1").decode(), int(via[2]))
-        status = b"503 Dependency Down" if broken else b"200 OK"
+        if task := re.match(rb"GET /work/([0-9]{1,5}) ", request):
+            _Handler.busy_until = time.monotonic() + int(task[1])
+        broken |= (b" /idle " if time.monotonic() < self.busy_until else b" /busy ") in request
+        status = b"503 Service Unavailable" if broken else b"200 OK"
         if request:
             self.wfile.write(b"HTTP/1.0 " + status + b"\r\nContent-Length: 0\r\n\r\n")
 

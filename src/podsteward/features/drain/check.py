@@ -1,4 +1,4 @@
-"""Asks a draining pod whether it may stop."""
+"""Asks a pod whether it may stop, or wants to be stopped last."""
 
 from ipaddress import ip_address
 
@@ -7,8 +7,8 @@ from yarl import URL
 
 from podsteward.core import probe_relay
 from podsteward.core.pod import Pod
-from podsteward.features.drain.rules.probes import CHECK_USER_AGENT
-from podsteward.features.drain.rules.tuning import Check
+from podsteward.features.drain.rules.pod.tuning import Check
+from podsteward.features.drain.rules.traffic.packets import CHECK_USER_AGENT
 
 TIMEOUT_SECONDS = 3
 

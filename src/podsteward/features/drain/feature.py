@@ -4,30 +4,28 @@ from functools import partial
 
 from podsteward.core.details import DetailedPod
 from podsteward.core.node import Node
-from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
+from podsteward.core.settings import Unenforced
 from podsteward.features.drain import declarations, hooks, keys
-from podsteward.features.drain.budgets import BudgetKeeper
-from podsteward.features.drain.controller import DrainController
-from podsteward.features.drain.kusionstack import (
-    kusionstack_webhooks,
-)
+from podsteward.features.drain.agent.reporter import Reporter
+from podsteward.features.drain.controller.autoscalers import Vouching
+from podsteward.features.drain.controller.budgets import BudgetKeeper
+from podsteward.features.drain.controller.loop import DrainController
+from podsteward.features.drain.forecaster import node_explainer
 from podsteward.features.drain.ops import DrainCleanup, DrainExplainer, sample
-from podsteward.features.drain.reporter import Reporter
-from podsteward.features.drain.rules.mark import labelled
+from podsteward.features.drain.rules.admission.other_webhooks import WebhookConfiguration
+from podsteward.features.drain.rules.pod.records import labelled
 from podsteward.features.drain.scanner import DrainScanner
 from podsteward.features.drain.settings import DrainSettings
-from podsteward.features.drain.stage import DrainStage
-from podsteward.kube.resources import (
-    NAMESPACES,
-    NODES,
-    PODS,
-)
+from podsteward.features.drain.webhook.removals import Removals
+from podsteward.features.drain.webhook.stage import DrainStage
+from podsteward.kube.resources import DISRUPTION_BUDGETS, NODES, PODS, VALIDATING_WEBHOOKS
 from podsteward.runtime.cluster import Cluster
-from podsteward.runtime.feature import Context, Controller, Feature
+from podsteward.runtime.feature import Context, Controller, Feature, OwnKind
 from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
+from podsteward.workloads.budgets import DisruptionBudget
 
 
 def opted_in_pods(cluster: Cluster, *, evictions: bool = True) -> list[Store[Pod]]:
@@ -43,18 +41,24 @@ def opted_in_pods(cluster: Cluster, *, evictions: bool = True) -> list[Store[Pod
 
 def _stage(context: Context[DrainSettings]) -> DrainStage:
     cluster, client = context.cluster, context.cluster.client
+    settings, inherited = context.settings, context.inherited()
+    if client is None:
+        return DrainStage(settings, inherited=inherited, webhooks=(), leader=None, removals=None)
     leader = None
-    if client and not context.leads:
+    if not context.leads:
         leader = LeaderWatch(cluster, client, home=context.home, controller="drain")
-    return DrainStage(
-        context.settings,
+    webhooks = cluster.store(VALIDATING_WEBHOOKS, WebhookConfiguration)
+    removals = Removals(
+        settings,
         client=client,
-        pods=opted_in_pods(cluster, evictions=context.settings.evictions) if client else [],
-        namespaces=cluster.store(NAMESPACES, Object),
-        kusionstack=kusionstack_webhooks(cluster) if client else (),
-        home=context.home,
+        pods=opted_in_pods(cluster, evictions=settings.evictions),
+        webhooks=webhooks,
+        inherited=inherited,
         leader=leader,
-        inherited=context.inherited(),
+        home=context.home,
+    )
+    return DrainStage(
+        settings, inherited=inherited, webhooks=webhooks, leader=leader, removals=removals
     )
 
 
@@ -69,13 +73,22 @@ def _controllers(context: Context[DrainSettings]) -> dict[str, Controller]:
         nodes=cluster.store(NODES, Node),
         exempt=context.exempt,
         workloads=Workloads(cluster),
-        kusionstack=kusionstack_webhooks(cluster),
+        webhooks=cluster.store(VALIDATING_WEBHOOKS, WebhookConfiguration),
     )
     reporter = partial(Reporter, context.settings, client=client, pods=pods, exempt=context.exempt)
+    vouching = partial(
+        Vouching,
+        context.settings,
+        client=client,
+        pods=pods,
+        budgets=cluster.store(DISRUPTION_BUDGETS, DisruptionBudget),
+        unenforced=Unenforced(context.settings, context.exempt),
+    )
     return {
         "drain": lambda events: build(events=events).run(),
         "drain-budgets": lambda _: BudgetKeeper(client=client, pods=pods).run(),
         "drain-reports": lambda events: reporter(events=events).run(),
+        "drain-autoscaler": lambda _: vouching().run(),
     }
 
 
@@ -105,6 +118,7 @@ FEATURE = Feature(
     rights=declarations.RIGHTS,
     risks=declarations.RISKS,
     actions=declarations.ACTIONS,
+    own_kinds={NODES: OwnKind("no", node_explainer)},
     hooks=hooks.hooks,
     guards=lambda settings: [hooks.guard(settings)],
     stage=_stage,
@@ -114,5 +128,5 @@ FEATURE = Feature(
     explainer=DrainExplainer,
     scanner=DrainScanner,
     sample=sample,
-    cleanup=lambda context, _: DrainCleanup(context),
+    cleanup=lambda context, force: DrainCleanup(context, force=force),
 )

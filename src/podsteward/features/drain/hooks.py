@@ -15,15 +15,21 @@ from podsteward.core.hooks import (
     untouched,
 )
 from podsteward.features.drain import keys
+from podsteward.features.drain.rules.admission.callers import BUILT_IN
 from podsteward.features.drain.settings import DrainSettings
 
 # Longer than for a creation: a big scale-down sends hundreds of DELETEs at once, and each one
 # that times out is a pod that goes undrained.
 TIMEOUT_SECONDS = 10
+HELD_SECONDS = 30  # The most that Kubernetes allows.
 
+# Its name sorts after that of MUTATE, which a pod with a label of its own takes.
+_MUTATE_IN_NAMESPACE = Hook("pods-namespace-drain", "/mutate", namespace_label=keys.OPT_IN)
+# Kubernetes' own controllers get the short timeout, so that a webhook which hangs does not keep
+# their workers for as long as anybody else's review may be held.
 _DELETE = Hook("drain", "/validate", "DELETE", writes=True, timeout_seconds=TIMEOUT_SECONDS)
-_DELETE_IN_NAMESPACE = replace(_DELETE, name="drain-namespace", namespace_label=keys.OPT_IN)
-_EVICT = Hook("evict", "/validate", "CREATE", "pods/eviction", True, TIMEOUT_SECONDS)
+_HELD_DELETE = replace(_DELETE, name="drain-held", timeout_seconds=HELD_SECONDS)
+_EVICT = Hook("evict", "/validate", "CREATE", "pods/eviction", True, HELD_SECONDS)
 
 # Short, as each of these holds one of the few workers that all Services share.
 _SLICES = Hook(
@@ -49,11 +55,22 @@ def hooks(settings: DrainSettings) -> list[tuple[Hook, str]]:
     )
     # A drain that has begun goes on when the opt-in is taken away.
     marked = has_key("annotations", keys.MARK, of="oldObject")
-    own_word = (has_key("labels", key, of="oldObject") for key in keys.OPT_INS)
+
+    def own_word(pod: str) -> str:
+        return " || ".join(has_key("labels", key, of=pod) for key in keys.OPT_INS)
+
+    built_in = f"request.userInfo.username.matches({cel(BUILT_IN.pattern)})"
+    deletes = []
+    for hook, caller in ((_DELETE, built_in), (_HELD_DELETE, f"!{built_in}")):
+        in_namespace = replace(hook, name=f"{hook.name}-namespace", namespace_label=keys.OPT_IN)
+        deletes += [
+            (hook, f"{caller} && ({opted_in('oldObject')} || {marked})"),
+            (in_namespace, f"{caller} && !({own_word('oldObject')} || {marked})"),
+        ]
     return [
         (MUTATE, f"{opted_in('object')} || {gated}"),
-        (_DELETE, f"{opted_in('oldObject')} || {marked}"),
-        (_DELETE_IN_NAMESPACE, f"!({' || '.join((*own_word, marked))})"),
+        (_MUTATE_IN_NAMESPACE, f"!({own_word('object')})"),
+        *deletes,
         *evictions,
         *((hook, has_key("annotations", keys.TERMINATING)) for hook in (_SLICES, _ENDPOINTS)),
     ]
@@ -64,6 +81,8 @@ def guard(settings: DrainSettings) -> Guard:
         keys.MARK,
         keys.RETRY,
         keys.REPLACEMENT,
+        keys.LAPSE,
+        keys.TURN,
         traffic.WITHDRAW_PREFIX,
         traffic.HOLD_PREFIX,
     )

@@ -9,6 +9,7 @@ class DrainSettings(FeatureSettings, frozen=True):
     seconds: Seconds = 5
     deadline_seconds: PositiveSeconds = 90  # cluster-autoscaler abandons a node after 120 s.
     restart_deadline_seconds: Seconds = 15
+    pre_stop_sleep: Switch = True
     evictions: Switch = True
     hand_off_seconds: Seconds = 15  # kubectl drain retries every 5 s, cluster-autoscaler every 10.
 

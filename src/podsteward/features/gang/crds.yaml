@@ -58,6 +58,7 @@
           - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
           - {name: Queue, type: string, jsonPath: .spec.queue}
           - {name: Workload, type: string, jsonPath: '.metadata.annotations.podsteward\.io/workload'}
+          - {name: Starts, type: string, jsonPath: '.metadata.annotations.podsteward\.io/starts'}
           - {name: Waiting for, type: string, jsonPath: '.status.conditions[?(@.type=="Unschedulable")].message'}
           - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Unschedulable")].reason', priority: 1}
 

@@ -1,8 +1,9 @@
 """Gang's labels and annotations, its Events, and the rights that it needs."""
 
-from podsteward.core.declarations import MetadataKey, Reason, Right
+from podsteward.core.declarations import MetadataKey, Reason, Right, Role
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import GROUP
+from podsteward.scheduling.steering import NODE_LABEL
 
 KEYS = (
     MetadataKey(
@@ -22,6 +23,42 @@ KEYS = (
     ),
     MetadataKey(keys.MIN_AVAILABLE, "annotations", "Volcano's budget. We only validate it"),
     MetadataKey(keys.MAX_UNAVAILABLE, "annotations", "Volcano's budget. We only validate it"),
+    MetadataKey(
+        keys.PREEMPTABLE,
+        "annotations",
+        '`"false"` keeps its gang from being preempted',
+        on="Pod, PodGroup",
+    ),
+    MetadataKey(
+        keys.COOLDOWN,
+        "annotations",
+        "The same for a time after its start, such as `10m`",
+        on="Pod, PodGroup",
+    ),
+    MetadataKey(
+        keys.QUEUE,
+        "labels",
+        "It uses only this Queue, and its plain pods count too",
+        on="Namespace",
+    ),
+    MetadataKey(
+        keys.MAX_RUNTIME,
+        "annotations",
+        "How long a gang may run, from its admission",
+        on="Pod, PodGroup, Queue",
+    ),
+    MetadataKey(
+        keys.MIN_RUNTIME,
+        "annotations",
+        "How long its gangs run before they may be preempted",
+        on="Queue",
+    ),
+    MetadataKey(keys.STARTS, "annotations", "When it will have its room", "record", on="PodGroup"),
+    MetadataKey(keys.USAGE, "labels", "The day whose use it holds", "record", on="ConfigMap"),
+    MetadataKey(keys.NODE_GROUP, "labels", "Its group, for a Queue's `affinity`", on="Node"),
+    MetadataKey(NODE_LABEL, "labels", "Its UID, by which steering names it", "record", on="Node"),
+    MetadataKey(keys.ROOM_FOR, "labels", "The PodGroup for which it asks for room", "record"),
+    MetadataKey(keys.POD_SET, "labels", "Which of that group's placeholders are alike", "record"),
     MetadataKey(keys.FIT, "annotations", "`capability` skips the check against nodes", on="Queue"),
     MetadataKey(
         keys.ROLL_BACK_BARE_PODS,
@@ -72,7 +109,16 @@ _OF_GROUPS = {
     "Unwritable": "It is left out for a while, as our writes to it fail",
     "MembersLost": "A group that has started is short of members",
     "PartialGang": "Some bare pods were placed and others were not",
-    "GroupReused": "New pods passed a finished group unchecked",
+    "Shrunk": "It gives members beyond its minimum to the gang that the Event names",
+    "QueueForbidden": "Its namespace may not use its Queue, or that has children",
+    "BadQueueTree": "Its Queue's parents go round in a circle, or one is missing or has too little",
+    "ClaimNotReady": "A claim on a device or a volume is missing, unbound or in use",
+    "BadSelector": "A device selector has no value for some device",
+    "BadTimeLimit": "Its time limit is no number of seconds, or is more than its Queue allows",
+    "TimeLimitNear": "It will soon be stopped",
+    "TimeLimitExceeded": "It is stopped at its time limit",
+    "WaitingForNodes": "An autoscaler has been asked for its room",
+    "NodesDidNotCome": "It has given up asking for a while",
 }
 ON_GROUPS_ALONE = ("Admitted", "Placed", "Completed", "Requeued")  # A workload shows as much.
 EVENTS = (
@@ -81,6 +127,10 @@ EVENTS = (
         for name, meaning in _OF_GROUPS.items()
     ),
     Reason("TemplateEdited", "Waiting pods of an older template are replaced", on="Workload"),
+    Reason("RolloutMadeRoom", "Its Queue is full, so an old pod goes first", on="Workload"),
+    Reason(
+        "NotObeyed", "It has a field or a key of Volcano's that does nothing", on="PodGroup, Queue"
+    ),
     Reason("GroupWriteRefused", "A write for the group failed", on="PodGroup, Workload"),
     Reason("GroupNotFound", "The pod waits for a PodGroup that does not exist"),
     Reason("MisplacedMinMember", "The annotation belongs in the template", on="Workload"),
@@ -88,11 +138,21 @@ EVENTS = (
 
 HELD = "gangs held"
 
+_READERS: tuple[Role, ...] = ("webhook", "controller")
+_ASKERS: tuple[tuple[Role, str, str], ...] = (
+    ("controller", "list watch create delete", "Asks for nodes"),
+    ("uninstall", "list delete", "Takes back what asks for nodes"),
+)
 _CRDS = ("apiextensions.k8s.io", "customresourcedefinitions")
 RIGHTS = (
     Right(
         "webhook", GROUP, "podgroups", "get list watch", "Sees whether a pod's group is admitted"
     ),
+    Right(
+        "webhook", GROUP, "queues", "list watch", "Sees which resources a namespace's Queue names"
+    ),
+    Right("webhook", "", "namespaces", "list watch", "Sees which Queue a namespace uses"),
+    Right("controller", "policy", "poddisruptionbudgets", "list watch", "Spares victims"),
     Right("webhook", "apps", "deployments", "list watch", "Looks for Volcano's scheduler"),
     Right("webhook", *_CRDS, "list watch", "Sees whose the CRD is", f"podgroups.{GROUP}"),
     Right(
@@ -111,10 +171,49 @@ RIGHTS = (
     ),
     Right(
         "controller",
-        "resource.k8s.io",
-        "deviceclasses",
+        "storage.k8s.io",
+        "csinodes storageclasses",
         "list watch",
-        "Sees which resources device claims supply",
+        "Sees where new ones go",
+    ),
+    Right(
+        "controller",
+        "resource.k8s.io",
+        "deviceclasses resourceclaims resourceclaimtemplates resourceslices",
+        "list watch",
+        "Counts devices",
+    ),
+    *(
+        Right(
+            role, "scheduling.k8s.io", "podgroups", "list watch", "Knows the scheduler's own gangs"
+        )
+        for role in _READERS
+    ),
+    Right(
+        "controller",
+        "",
+        "configmaps",
+        "list watch",
+        "Looks for cluster-autoscaler",
+        "cluster-autoscaler-status",
+    ),
+    Right(
+        "controller",
+        *_CRDS,
+        "list watch",
+        "Looks for autoscalers",
+        "nodepools.karpenter.sh provisioningrequests.autoscaling.x-k8s.io",
+    ),
+    Right("controller", "", "nodes", "patch", "Labels them for steering, where Karpenter runs"),
+    Right("uninstall", "", "nodes", "list patch", "Takes that label off"),
+    *(
+        Right(role, group, kind, verbs, why, own_namespace=True)
+        for role, verbs, why in _ASKERS
+        for group, kind in (
+            ("", "pods podtemplates"),
+            ("resource.k8s.io", "resourceclaimtemplates"),
+            ("autoscaling.x-k8s.io", "provisioningrequests"),
+        )
     ),
     Right("controller", "scheduling.k8s.io", "priorityclasses", "list watch", "Orders the groups"),
     Right(
@@ -122,7 +221,7 @@ RIGHTS = (
         "apps",
         "daemonsets replicasets statefulsets",
         "patch",
-        "Wakes a refused owner, and lets an edit reach a waiting gang",
+        "Wakes a refused owner, lets an edit reach a waiting gang, and makes room for a rollout",
     ),
     Right(
         "controller", "batch", "jobs", "patch", "Wakes a Job, and suspends one that was not placed"
@@ -133,6 +232,21 @@ RIGHTS = (
         "podgroups",
         "list watch create patch delete",
         "Admits groups, and keeps automatic ones",
+    ),
+    Right(
+        "controller",
+        "batch",
+        "jobs/status",
+        "patch",
+        "Fails a Job at its time limit, and stops its clock",
+    ),
+    Right(
+        "controller",
+        "",
+        "configmaps",
+        "list create patch delete",
+        "Records each day's use",
+        own_namespace=True,
     ),
     Right("controller", GROUP, "queues", "list watch", "Reads the limits"),
     Right("controller", GROUP, "queues/status", "patch", "Reports their use"),

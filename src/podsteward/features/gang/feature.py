@@ -4,15 +4,17 @@ from functools import partial
 
 from podsteward.core.pod import Pod
 from podsteward.features.gang import declarations, hooks
-from podsteward.features.gang.controller import GangController
+from podsteward.features.gang.controller.autoscalers import Autoscalers
+from podsteward.features.gang.controller.capacity import Capacity
+from podsteward.features.gang.controller.loop import GangController
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
 from podsteward.features.gang.ops import GangCleanup, GangExplainer, GangScanner, check_crds
 from podsteward.features.gang.queues import QueueReader
-from podsteward.features.gang.rules.objects import PodGroup
-from podsteward.features.gang.rules.risks import PARTIAL_START
+from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.rules.group.risks import PARTIAL_START
 from podsteward.features.gang.settings import GangSettings
-from podsteward.features.gang.snapshots import Capacity
 from podsteward.features.gang.stage import GangStage
+from podsteward.features.gang.tenants import Tenants
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.resources import (
     PODS,
@@ -33,6 +35,7 @@ def _stage(context: Context[GangSettings]) -> GangStage:
         client=cluster.client,
         groups=cluster.store(POD_GROUPS, PodGroup, optional=True),
         volcano=VolcanoDetector(context.settings, cluster) if cluster.client else None,
+        tenants=Tenants(context.settings, cluster),
     )
 
 
@@ -45,7 +48,9 @@ def _controllers(context: Context[GangSettings]) -> dict[str, Controller]:
         pods=cluster.store(PODS, Pod),
         groups=cluster.store(POD_GROUPS, PodGroup, optional=True),
         workloads=Workloads(cluster),
-        capacity=Capacity.of(cluster),
+        capacity=Capacity.of(cluster, preempts=context.settings.preemption),
+        tenants=Tenants(context.settings, cluster),
+        autoscalers=Autoscalers.of(cluster, context.home),
         volcano=VolcanoDetector(context.settings, cluster),
         exempt=context.exempt,
     )

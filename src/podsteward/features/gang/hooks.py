@@ -4,6 +4,8 @@ from podsteward.core.hooks import MUTATE, VALIDATE, Hook, cel, cel_list, has_key
 from podsteward.features.gang import keys
 from podsteward.features.gang.settings import GangSettings
 
+_IN_NAMESPACE = Hook("pods-queue", "/mutate", namespace_label=keys.QUEUE, namespace_value=None)
+
 
 def hooks(settings: GangSettings) -> list[tuple[Hook, str]]:
     scheduler = 'object.spec.?schedulerName.orValue("")'
@@ -15,4 +17,5 @@ def hooks(settings: GangSettings) -> list[tuple[Hook, str]]:
         f"{scheduler} == {cel(keys.VOLCANO)}",
         *(has_key("annotations", key) for key in opt_ins),
     ]
-    return [(MUTATE, f"{ours} && ({' || '.join(asks)})")]
+    any_of = f"({' || '.join(asks)})"
+    return [(MUTATE, f"{ours} && {any_of}"), (_IN_NAMESPACE, f"{ours} && !{any_of}")]

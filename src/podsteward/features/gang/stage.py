@@ -12,20 +12,21 @@ from podsteward.core.text import is_object_name
 from podsteward.core.verdict import PASS, Deny, Verdict
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS
-from podsteward.features.gang.rules.hold import (
+from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.rules.group.hold import (
     admit_member,
     admit_strictly,
     budget_refusal,
     leave_group,
     standing_in,
 )
-from podsteward.features.gang.rules.membership import generated_name, group_of
-from podsteward.features.gang.rules.objects import PodGroup
+from podsteward.features.gang.rules.group.membership import generated_name, group_of
 from podsteward.features.gang.settings import GangSettings
+from podsteward.features.gang.tenants import Tenants
 from podsteward.features.gang.volcano import VolcanoDetector
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Unreachable
-from podsteward.runtime.pipeline import Stage
+from podsteward.runtime.pipeline import Stage, Wait
 from podsteward.runtime.store import Store
 
 
@@ -41,9 +42,11 @@ class GangStage(Stage):
         client: Client | None,
         groups: Store[PodGroup],
         volcano: VolcanoDetector | None,
+        tenants: Tenants,
     ) -> None:
         """With no `client`, as in `preview`, `groups` is all that there is."""
         self._settings, self._groups, self._volcano = settings, groups, volcano
+        self._tenants = tenants
         self._client = client.unthrottled() if client else None
 
     async def mutate(self, pod: Draft, request: Request) -> Verdict:
@@ -63,6 +66,8 @@ class GangStage(Stage):
         return self._volcano.admitter_active if self._volcano else self._settings.admitter != "off"
 
     async def _hold(self, pod: Draft, request: Request) -> Verdict:
+        if self._admitter_active:
+            pod = self._tenants.pod(pod, request.namespace)
         name = group_of(pod, self._settings)
         if name is None or self._settings.hold == "strict":
             return PASS
@@ -87,7 +92,7 @@ class GangStage(Stage):
             return verdict
         return admit_member(pod, name, group, self._settings, admitter_active=active)
 
-    async def validate(self, request: Request, *, act: bool) -> Verdict:
+    async def validate(self, request: Request, wait: Wait, *, act: bool) -> Verdict:
         pod = request.new_pod
         if pod is None or self._settings.hold != "strict":
             return PASS

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from podsteward.core import traffic
@@ -11,6 +11,7 @@ from podsteward.core.objects import Object, OwnerReference
 from podsteward.core.pod import Pod
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.agents import Agents
+from podsteward.features.liveness.disruptions import Disruptions
 from podsteward.features.liveness.failures import Failing, FailureReporter
 from podsteward.features.liveness.replacer import Replacer
 from podsteward.features.liveness.rules.budget import BudgetPlan, involved, outcomes, plan_budget
@@ -26,6 +27,7 @@ from podsteward.runtime.expectations import Expectations, WriteBackoff
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
+from podsteward.workloads.kinds import REPLICA_SET
 
 _RESTARTING = metrics.GaugeByNamespace(
     "podsteward_restarting_containers", "Containers that hold a restart slot."
@@ -38,6 +40,7 @@ _OUTAGES = metrics.GaugeByNamespace(
 )
 # The pods of an outage reach their threshold within a period. Until then, one may look alone.
 _OUTAGE_SHOWS_SECONDS = 2
+_ASK_AGAIN = timedelta(seconds=1)  # A disruption budget, which we do not watch.
 
 
 class BudgetController:
@@ -71,7 +74,7 @@ class BudgetController:
                 o.uid if has_stored_probes(pod) and pod.active and (o := pod.controller) else None
             )
         )
-        self._replica_sets = workloads.stores["ReplicaSet"].index(
+        self._replica_sets = workloads.stores[REPLICA_SET].index(
             lambda each: each.controller.uid if each.controller and each.spec.replicas else None
         )
         self._expectations = Expectations(
@@ -79,6 +82,8 @@ class BudgetController:
         )
         self._unwritable = WriteBackoff("liveness-writes")
         self._counts: dict[str, tuple[int, int]] = {}
+        self._disruptions = Disruptions(client)
+        self._by_namespace = pods.index(lambda pod: pod.namespace)
         self._failures = FailureReporter(events)
         self._replacer = Replacer(
             client=client, events=events, pods=pods, workloads=workloads, wake=self._queue.add
@@ -104,9 +109,10 @@ class BudgetController:
                 tasks.create_task(self._replacer.run())
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._disruptions.observe(old, new)
         if old and new and old.uid == new.uid and involved(old):
             for action in outcomes(old, new):
-                tally.count(new.namespace, action)
+                tally.count(new, action)
         for pod in (old, new):
             if pod and involved(pod):
                 self._queue.add(pod.namespace)
@@ -119,10 +125,13 @@ class BudgetController:
             self._queue.add(namespace)
 
     async def _reconcile(self, namespace: str) -> datetime | None:
+        await self._disruptions.give_back(namespace)
+        for pod in {pod.controller: pod for pod in self._involved[namespace]}.values():
+            await self._workloads.read_scale(pod)
         retry_at = self._unwritable.expire(clock.now())
         workloads: dict[str, list[Pod]] = defaultdict(list)
         for pod in self._involved[namespace]:
-            top = [pod.uid, *(reference.uid for reference, _ in self._workloads.lineage(pod))][-1]
+            top = (self._workloads.top(pod)[0] or pod).uid
             workloads[top].append(pod)
 
         plans, moments = [], [retry_at]
@@ -130,11 +139,15 @@ class BudgetController:
         self._failures.report(namespace, failing.values())
         for top, pods in workloads.items():
             moments.append(self._replace(failing[top]) if top in failing else None)
-            plans.append(plan := self._plan(pods))
-            moments += (plan.wake_at, *self._tell(plan, failing.get(top)))
+            refusals: dict[str, str] = {}
+            plan = self._plan(pods, refusals)
             # Until the cache shows our last write, the same slot could be given twice.
-            if not any(ledger.pod in self._expectations for ledger in plan.ledgers):
+            if not any(pod in self._expectations for pod in pods):
+                plan = await self._within_disruption_limits(plan, pods, refusals)
                 self._stage(plan)
+            plans.append(plan)
+            moments += (plan.wake_at, *self._tell(plan, failing.get(top)))
+            moments += [clock.now() + _ASK_AGAIN] if any(refusals.values()) else []
         self._counts[namespace] = (sum(p.restarting for p in plans), sum(p.deferred for p in plans))
         if not plans:
             del self._counts[namespace]
@@ -143,11 +156,27 @@ class BudgetController:
         )
         return min(filter(None, moments), default=None) if plans else None
 
+    async def _within_disruption_limits(
+        self, plan: BudgetPlan, pods: list[Pod], refusals: dict[str, str]
+    ) -> BudgetPlan:
+        """Plan again, until each healthy pod that would be restarted has an eviction's slot."""
+        while due := [e.pod for e in plan.ledgers if e.disrupts and e.pod.uid not in refusals]:
+            reference = self._workloads.top(due[0])[0]
+            siblings = [
+                each
+                for each in self._by_namespace[due[0].namespace]
+                if each.uid == due[0].uid
+                or (reference and self._workloads.top(each)[0] == reference)
+            ]
+            why = await self._disruptions.take(due[0], siblings, *self._workloads.sized(due[0]))
+            refusals[due[0].uid] = why
+            plan = self._plan(pods, refusals)
+        return plan
+
     def _failing(self, pods: list[Pod]) -> Failing | None:
-        failed, lineage = list(filter(failure_of, pods)), list(self._workloads.lineage(pods[0]))
-        if not failed:
+        if not (failed := list(filter(failure_of, pods))):
             return None
-        top = lineage[-1][0] if lineage else OwnerReference(kind="Pod", name=pods[0].name)
+        top = self._workloads.top(pods[0])[0] or OwnerReference(kind="Pod", name=pods[0].name)
         return Failing(top, failed, self._replicas(pods))
 
     def _replace(self, failing: Failing) -> datetime | None:
@@ -191,7 +220,7 @@ class BudgetController:
             if ledger.changes and ledger.pod.key not in self._unwritable:
                 self._expectations.stage(ledger.pod, {"metadata": {"annotations": ledger.changes}})
 
-    def _plan(self, pods: list[Pod]) -> BudgetPlan:
+    def _plan(self, pods: list[Pod], refusals: Mapping[str, str]) -> BudgetPlan:
         now = clock.now()
         drains = any(map(traffic.has_gate, pods)) or self._withdraws_in(pods[0].namespace)
         return plan_budget(
@@ -204,6 +233,7 @@ class BudgetController:
                 if self._replacer.replaces(pod)
                 else self._obstacle(pod, now)
             ),
+            refusals=refusals,
             now=now,
         )
 
@@ -211,9 +241,9 @@ class BudgetController:
         """Return what the workload asks for, if we can tell: a rollout's surge must not raise the
         budget.
         """
-        for _, owner in list(self._workloads.lineage(pods[0]))[-1:]:
-            if owner and (size := owner.spec.replicas or owner.status.desired_number_scheduled):
-                return size
+        kind, top = self._workloads.sized(pods[0])
+        if top and kind and not kind.ends and (size := kind.size(top)):
+            return size
         owners = {pod.controller.uid for pod in pods if pod.controller}
         return max(1, sum(len(self._by_owner[uid]) for uid in owners))
 

@@ -55,7 +55,10 @@ class CoverageController:
             for pod in pods:
                 self._told.pop(pod.uid, None)
             return until
-        note = f"Nothing runs this pod's liveness probes: start `podsteward agent` on node {node}"
+        note = (
+            "Only the kubelet's backstop, if any, runs this pod's liveness probes: "
+            f"start `podsteward agent` on node {node}"
+        )
         for pod in pods:
             if pod.uid not in self._told:
                 self._told[pod.uid] = pod.namespace

@@ -2,8 +2,8 @@
 
 from podsteward.core.declarations import MetadataKey, Reason, Right
 from podsteward.core.lease import LEADER_LEASE
-from podsteward.core.risks import Risk
 from podsteward.features.liveness import keys
+from podsteward.workloads.risks import Risk
 
 KEYS = (
     MetadataKey(
@@ -91,7 +91,7 @@ EVENTS = (
 )
 
 RESTART_STORM = Risk(
-    "RestartStorm", 4, "Several replicas whose liveness probe is also their readiness probe"
+    "RestartStorm", 9, "Several replicas whose liveness probe is also their readiness probe"
 )
 RESTARTS, SPARED, REPLACEMENTS = ACTIONS = ("restarts", "restarts spared", "replacements")
 
@@ -108,6 +108,8 @@ RIGHTS = (
         "write",
         "Passes the guards on grants and claims",
     ),
+    Right("controller", "policy", "poddisruptionbudgets", "list", "Finds a restarted pod's budget"),
+    Right("controller", "policy", "poddisruptionbudgets/status", "patch", "Takes a slot in it"),
     Right("controller", "", "pods/eviction", "create", "Replaces a pod that restarts do not mend"),
     Right(
         "controller",

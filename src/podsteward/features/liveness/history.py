@@ -11,9 +11,9 @@ from podsteward.features.liveness.rules.replacement import Replaced, asked_resta
 from podsteward.features.liveness.rules.restart import Failure, RestartHistory
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, Forbidden, NotFound
-from podsteward.kube.resources import PODS
+from podsteward.kube.resources import PODS, resource_of
 from podsteward.runtime.feature import Detail
-from podsteward.runtime.workloads import KINDS
+from podsteward.workloads.kinds import kind_of
 
 MAX_RESTARTS_SHOWN, MAX_LINES_SHOWN = 3, 40
 # The app may say much as it stops, after the evidence.
@@ -36,11 +36,11 @@ async def last_restarts(client: Client, pods: Sequence[Pod]) -> AsyncIterator[De
 async def last_replacements(client: Client, pods: Sequence[Pod]) -> AsyncIterator[Detail]:
     """Yield what these pods' owners keep of a sibling that restarts did not mend."""
     owners = {o.uid: (pod, o) for pod in pods if asked_restarts(pod) and (o := pod.controller)}
-    for pod, reference in (each for each in owners.values() if each[1].kind in KINDS):
+    for pod, reference in owners.values():
+        if (kind := kind_of(reference)) is None:
+            continue
         with suppress(Forbidden, NotFound):
-            owner = await client.get(
-                KINDS[reference.kind].at(pod.namespace, reference.name), Object
-            )
+            owner = await client.get(resource_of(kind).at(pod.namespace, reference.name), Object)
             if last := Replaced.read(owner, keys.REPLACED):
                 title = f"Replacement of pod/{last.name} at {timestamp(last.at)}"
                 if keys.BEFORE_RESTART in pod.annotations:

@@ -7,7 +7,6 @@ from podsteward.core.lease import Lease
 from podsteward.core.node import Node
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
-from podsteward.core.risks import Exposure, Scanned
 from podsteward.core.settings import Unenforced
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import some_of
@@ -36,6 +35,7 @@ from podsteward.runtime.feature import (
     Scanner,
     logs_command,
 )
+from podsteward.workloads.risks import Exposure, Scanned
 
 
 class LivenessExplainer(Explainer):

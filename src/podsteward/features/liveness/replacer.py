@@ -16,24 +16,25 @@ from podsteward.features.liveness import keys
 from podsteward.features.liveness.declarations import REPLACEMENTS
 from podsteward.features.liveness.rules.replacement import (
     Replaced,
+    asked_restarts,
     next_replacement,
     replacement_fault,
     unmended,
     why_kept,
 )
-from podsteward.features.liveness.rules.restart import RestartHistory, RestartRequest
+from podsteward.features.liveness.rules.restart import RestartHistory, RestartRequest, failure_of
 from podsteward.kube.client import Client
 from podsteward.kube.errors import ApiError, NotFound
-from podsteward.kube.resources import PODS, Resource
+from podsteward.kube.resources import PODS, Resource, resource_of
 from podsteward.runtime import clock, tally
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.queue import WorkQueue
 from podsteward.runtime.store import Store
-from podsteward.runtime.workloads import KINDS, Workloads
+from podsteward.runtime.workloads import Workloads
+from podsteward.workloads.kinds import kind_of
 
 _RETRY = timedelta(seconds=5)  # As kubectl drain does.
 _LONGEST_PERIOD_SECONDS = 3600
-_TAKEN_ON = (traffic.UNDER_WAY, traffic.AWAITS_REPLACEMENT)  # In a 429 from our own drain.
 
 
 @dataclass(slots=True)
@@ -68,7 +69,9 @@ class Replacer:
         await self._queue.run()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and not (new and new.uid == old.uid and new.active and unmended(new)):
+        if old and not (
+            new and new.uid == old.uid and new.active and unmended(new, now=clock.now())
+        ):
             self._chosen.pop(old.key, None)
 
     def replaces(self, pod: Pod) -> bool:
@@ -88,12 +91,16 @@ class Replacer:
         for pod in sorted(failing, key=lambda pod: (pod.key not in self._chosen, pod.created)):
             if fault := replacement_fault(pod):
                 self._tell(pod, "NotReplaced", fault)
-            if (request := unmended(pod)) is None:
+            if (request := unmended(pod, now=now)) is None:
+                # A restart that brings nothing back changes nothing, so only time tells of it.
+                waits |= bool(
+                    asked_restarts(pod) and (last := failure_of(pod)) and last.stopping_until
+                )
                 continue
             owner, waits = self._workloads.owner(pod), True
-            # A pod that is replaced first has left its ReplicaSet for its Deployment.
-            is_released = pod.controller is not None and pod.controller.kind == "Deployment"
-            if is_released or ((choice := self._chosen.get(pod.key)) and choice.accepted):
+            if traffic.is_marked(pod) or (
+                (choice := self._chosen.get(pod.key)) and choice.accepted
+            ):
                 one_goes = True
                 continue
             why = obstacle(pod) or why_kept(pod, owner, siblings(), replicas)
@@ -115,20 +122,26 @@ class Replacer:
     async def _evict(self, key: Key) -> datetime | None:
         choice, pod, now = self._chosen.get(key), self._pods.get(key), clock.now()
         owner = self._workloads.owner(pod) if pod else None
-        if not (choice and pod and pod.controller and owner and (request := unmended(pod))):
+        if not (
+            choice
+            and pod
+            and (kind := kind_of(pod.controller))
+            and owner
+            and (request := unmended(pod, now=now))
+        ):
             return None
         if now < choice.due:
             return choice.due
         try:
-            await self._client.create(PODS.at(*key, "eviction"), _eviction(pod))
+            await self._client.create(PODS.at(*key, "eviction"), _eviction(pod), traffic.NO_HOLD)
             refused = False
         except NotFound:
             return None
         except ApiError as error:
-            if refused := not any(each in str(error) for each in _TAKEN_ON):
+            if refused := traffic.DELETION_UNDER_WAY not in error.causes:
                 self._tell(pod, "NotReplaced", f"Its eviction is refused, and retried: {error}")
         if not (refused or choice.accepted):
-            await self._record(pod, KINDS[pod.controller.kind], owner, request)
+            await self._record(pod, resource_of(kind), owner, request)
         choice.accepted = not refused
         if choice.refused != refused:
             choice.refused = refused
@@ -147,7 +160,7 @@ class Replacer:
         record = replace(record, name=pod.name, failures=last.failures if last else ())
         metadata = {"uid": owner.uid, "annotations": {keys.REPLACED: record.encode()}}
         await self._client.patch(kind.at(*owner.key), {"metadata": metadata})
-        tally.count(pod.namespace, REPLACEMENTS)
+        tally.count(pod, REPLACEMENTS)
         note = (
             f"Pod {pod.name} on {pod.spec.node_name} is evicted, as "
             f"{counted(request.restarts, 'restart')} did not mend it: {request.failure}"

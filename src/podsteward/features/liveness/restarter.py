@@ -115,7 +115,7 @@ class Restarter:
                 return self._say(f"{subject}: restarted{', and Ready' if pod.ready else ''}")
             step = progress_of(pod, name, order, now=now)
             if not stopped and (not stands or (now > order.until and step != "stops")):
-                hint = "see `podsteward status`" if told == WAITING else "run `podsteward check`"
+                hint = "see `podsteward explain`" if told == WAITING else "run `podsteward check`"
                 raise RestartFailed(
                     f"{subject} was not restarted, as it still {told or step}; {hint}"
                 )

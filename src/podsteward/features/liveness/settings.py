@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from podsteward.core.settings import FeatureSettings, PositiveSeconds, Seconds, Switch
+from podsteward.core.settings import FeatureSettings, OptionalSeconds, PositiveSeconds, Switch
 from podsteward.core.verdict import Mode
 
 _Amount = Annotated[
@@ -16,7 +16,9 @@ _Amount = Annotated[
 class LivenessSettings(FeatureSettings, frozen=True):
     mode: Mode = "enforce"
     max_restarting: _Amount = "20%"
-    require_agent: Switch = False
+    # Unless these two are set, a pod that opts in by Kruise's annotation gets Kruise's result.
+    require_agent: Annotated[bool | None, Meta(description="true or false")] = None
+    backstop_seconds: OptionalSeconds = None  # 0: the kubelet keeps no probe.
     annotation: Literal[
         "apps.kruise.io/container-probe-context", "apps.kruise.io/livenessprobe-context"
     ] = "apps.kruise.io/container-probe-context"
@@ -25,4 +27,3 @@ class LivenessSettings(FeatureSettings, frozen=True):
     heartbeat_seconds: PositiveSeconds = 30  # A third of the rate of the kubelets' own Leases.
     paused: Switch = False
     before_restart_seconds: PositiveSeconds = 30
-    backstop_seconds: Seconds = 0  # 0: the kubelet keeps no probe.

@@ -73,6 +73,7 @@ class ConnectInit:
                 f"-proxy-id={proxy.id}" if nearest is not servers else f"-service={service.service}"
             )
             self._write(self._named("proxy-args"), json.dumps([own, *access]))
+            self._write(self._named("upstreams"), json.dumps(proxy.upstream_names))
         elif settings.proxy == "envoy":
             await self._bootstrap(proxy, nearest.url, [*access, *bootstrap_args])
         self._say(f"registered as {service.id}")

@@ -9,12 +9,14 @@ from prometheus_client import Gauge
 from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
-from podsteward.features.mesh import keys
+from podsteward.features.mesh import images
 from podsteward.features.mesh.backends import Site, site_at
-from podsteward.features.mesh.consul import Consul, ConsulError
+from podsteward.features.mesh.consul import Consul, ConsulError, route
+from podsteward.features.mesh.names import Names
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
 from podsteward.features.mesh.registrar import PartialFailure, Registrar, is_denial
 from podsteward.features.mesh.report import Report
+from podsteward.features.mesh.rules.entries import Server
 from podsteward.features.mesh.rules.health import awaits_release, health_of
 from podsteward.features.mesh.rules.naming import Service, registered
 from podsteward.features.mesh.rules.registration import belongs
@@ -50,14 +52,13 @@ class MeshController:
         events: Recorder,
         pods: Store[Pod],
         services: Store[Service],
+        names: Names,
     ) -> None:
         self._settings, self._events, self._pods, self._services = settings, events, pods, services
         self._by_site = pods.index(self._place)
         self._by_namespace = pods.index(lambda pod: pod.namespace if self._place(pod) else None)
         self._serving = pods.index(self._serves_as)
-        self._serving_in = pods.index(
-            lambda p: (name := self._serves_as(p)) and f"{p.namespace}/{name}"
-        )
+        self._names, self._consul = names, consul
         self._lookup = PodLookup(settings, client, pods)
         self._orphans = OrphanCollector(consul, cluster, self._lookup.is_gone)
         self._report = Report(client, home, every=settings.sweep_seconds)
@@ -70,6 +71,7 @@ class MeshController:
             services=services.index(lambda service: service.namespace),
             serving=self._serving,
             orphans=self._orphans,
+            names=names,
         )
         self._sites: WorkQueue[Site] = WorkQueue("mesh", self._reconcile, workers=WORKERS)
         self._sweeps: WorkQueue[Literal["entries", "tokens"]] = WorkQueue(
@@ -82,6 +84,8 @@ class MeshController:
     async def run(self) -> None:
         self._pods.subscribe(self._pod_changed)
         self._services.subscribe(self._service_changed)
+        self._names.leases.subscribe(self._name_may_be_free)
+        self._names.namespaces.subscribe(self._name_may_be_free)
         self._sweeps.add("entries")
         gauges = {
             _PODS: lambda: (p.namespace for place in self._by_site for p in self._by_site[place]),
@@ -111,19 +115,17 @@ class MeshController:
             self._with_orphans.add(self._site(old))
             self._sites.add(self._site(old))
             self._sweeps.add_after("tokens", _TOKEN_DELAY_SECONDS)
+            self._name_may_be_free()
         if new and stays and (old is None or _facts(old) != _facts(new)):
             self._news.setdefault(self._site(new), set()).add(new.key)
             self._sites.add(self._site(new))
-        if new and (name := self._serves_as(new)) and not (old and self._serves_as(old)):
-            self._warn_if_shared(new, name)
 
-    def _warn_if_shared(self, pod: Pod, name: str) -> None:
-        if len(self._serving[name]) > len(self._serving_in[f"{pod.namespace}/{name}"]):
-            note = (
-                f"Pods of another namespace are {name} in Consul too, so calls are split between "
-                f"the namespaces; give one of them another name by {keys.PREFIX}connect-service"
-            )
-            self._events.record(PODS, pod, Notice("NameShared", note, warning=True), once=True)
+    def _name_may_be_free(self, *_: object) -> None:
+        for key in list(self._registrar.kept_out):
+            if (pod := self._pods.get(key)) and self._place(pod):
+                self._sites.add(self._site(pod))
+            else:
+                self._registrar.kept_out.discard(key)
 
     def _is_ready_agent(self, pod: Pod) -> bool:
         return (
@@ -171,12 +173,14 @@ class MeshController:
         earlier = set(self._with_orphans)
         try:
             listed = await self._orphans.survey()
+            servers = await self._consul.get(route("catalog/service/consul"), list[Server])
         except ConsulError as error:
             await self._report.tell(str(error))
             raise
         # A token with no rights is shown an empty Consul, and only its writes are refused.
         denials = (str(error) for error in self._failing.values() if is_denial(error))
-        await self._report.tell("" if listed else next(denials, ""))
+        version = images.oldest((each.service_meta or {}).get("version", "") for each in servers)
+        await self._report.tell("" if listed else next(denials, ""), version)
         with_orphans = {
             site
             for site, entries in listed.items()

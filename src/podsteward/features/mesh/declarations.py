@@ -19,7 +19,10 @@ KEYS = (
         "setting",
     ),
     MetadataKey(
-        keys.INBOUND, "annotations", "`closed` lets only the proxy and the probes in", "setting"
+        keys.INBOUND,
+        "annotations",
+        "`open` lets callers past the proxy. The default is `closed`",
+        "setting",
     ),
     MetadataKey(
         f"{keys.PREFIX}*", "annotations", "The rest of [consul-k8s's](mesh.md) tune the proxy"
@@ -45,13 +48,23 @@ KEYS = (
     MetadataKey(
         keys.FAULT, "annotations", "Why the leader cannot read Consul", "record", on="Lease"
     ),
+    MetadataKey(
+        keys.VERSION, "annotations", "The version of Consul's servers", "record", on="Lease"
+    ),
+    MetadataKey(
+        keys.NAME_LABEL,
+        "labels",
+        "It keeps a name, given in the annotation, for a namespace",
+        "record",
+        on="Lease",
+    ),
 )
 
 EVENTS = (
     Reason("NotRegistered", "The pod has no name in Consul, and the note says why"),
     Reason("NotRenamed", "The pod keeps the name that its proxy started with"),
     Reason("NotClosed", "The pod asks to be closed, but it started open"),
-    Reason("NameShared", "Pods of another namespace have its name in Consul, and share its calls"),
+    Reason("NameTaken", "A name that the pod has or dials is kept for another namespace"),
     Reason("SeveralServices", "More than one Service selects the pod, and one was chosen"),
     Reason("BadConsulAnnotation", "An edit is not valid, so Consul is not updated"),
     Reason("ConsulUnavailable", "Consul did not answer, or with 429 or 5xx; the write is retried"),
@@ -70,16 +83,15 @@ RIGHTS = (
     ),
     Right("controller", "podsteward.io", "drains", "write", "Passes the guard on holds"),
     Right("controller", "", "namespaces services", "list watch", "Names the cluster and the pods"),
-    Right("controller", _LEASES, "leases", "create", "Reports on Consul", own_namespace=True),
     Right(
         "controller",
         _LEASES,
         "leases",
-        "patch",
-        "Reports on Consul",
-        keys.LEASE,
+        "list watch create patch",
+        "Reports on Consul, and keeps each name for its namespace",
         own_namespace=True,
     ),
+    Right("webhook", _LEASES, "leases", "list watch", "Reads Consul's version", own_namespace=True),
     Right("uninstall", "", "pods", "get", "Sees whether an entry's pod is gone"),
     Right("uninstall", "", "namespaces", "get", "Names the cluster", "kube-system"),
 )

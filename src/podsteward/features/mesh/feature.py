@@ -5,6 +5,7 @@ from podsteward.core.pod import Pod
 from podsteward.features.mesh import declarations, hooks
 from podsteward.features.mesh.consul import Consul
 from podsteward.features.mesh.controller import MeshController
+from podsteward.features.mesh.names import Names, name_leases
 from podsteward.features.mesh.ops import (
     MeshCleanup,
     MeshExplainer,
@@ -12,6 +13,7 @@ from podsteward.features.mesh.ops import (
     preview_warnings,
     sample,
 )
+from podsteward.features.mesh.report import reports
 from podsteward.features.mesh.rules.naming import Service
 from podsteward.features.mesh.settings import MeshSettings
 from podsteward.features.mesh.stage import MeshStage
@@ -24,7 +26,12 @@ from podsteward.runtime.feature import Context, Controller, Feature
 
 def _stage(context: Context[MeshSettings]) -> MeshStage:
     namespaces = context.cluster.store(NAMESPACES, Object)
-    return MeshStage(context.settings, client=context.cluster.client, namespaces=namespaces)
+    return MeshStage(
+        context.settings,
+        client=context.cluster.client,
+        namespaces=namespaces,
+        reports=reports(context.cluster, context.home),
+    )
 
 
 def _controllers(context: Context[MeshSettings]) -> dict[str, Controller]:
@@ -37,6 +44,7 @@ def _controllers(context: Context[MeshSettings]) -> dict[str, Controller]:
         return controllers
     namespaces = context.cluster.store(NAMESPACES, Object)
     services = context.cluster.store(SERVICES, Service)
+    leases = name_leases(context.cluster, context.home)
 
     async def register(events: Recorder) -> None:
         async with Consul(settings) as consul:
@@ -49,6 +57,9 @@ def _controllers(context: Context[MeshSettings]) -> dict[str, Controller]:
                 events=events,
                 pods=pods,
                 services=services,
+                names=Names(
+                    settings, home=context.home, leases=leases, namespaces=namespaces, pods=pods
+                ),
             ).run()
 
     return controllers | {"mesh": register}

@@ -1,9 +1,11 @@
 """Mesh's labels, annotations and fixed names. Those of consul-k8s keep their meaning."""
 
+from podsteward.core import traffic
+
 PREFIX = "consul.hashicorp.com/"
 
 INJECT = f"{PREFIX}connect-inject"
-STATUS = f"{PREFIX}connect-inject-status"  # Both a label and an annotation.
+STATUS = traffic.MESH_LABEL  # Both a label and an annotation.
 MANAGED_BY = f"{PREFIX}connect-inject-managed-by"
 PORT = f"{PREFIX}connect-service-port"
 TRANSPARENT_PROXY = f"{PREFIX}transparent-proxy"  # On a pod, or as a label on its namespace.
@@ -16,7 +18,9 @@ US = "podsteward"  # Not consul-k8s's value, so that the two controllers leave e
 HOLD = "hold.podsteward.io/consul"
 REGISTERED = "podsteward.io/consul-service"  # The name and the ID that the pod's proxy was given.
 LEASE = "podsteward-mesh"  # Where the leader says whether it reaches Consul,
-FAULT = "podsteward.io/consul-fault"  # and if not, why.
+FAULT = "podsteward.io/consul-fault"  # and if not, why,
+VERSION = "podsteward.io/consul-version"  # and which version the servers report.
+NAME_LABEL = "podsteward.io/mesh-name"  # On the Lease that gives a name to a namespace.
 
 VOLUME = "consul-connect-inject-data"
 FOLDER = "/consul/connect-inject"

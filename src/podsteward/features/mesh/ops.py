@@ -8,10 +8,11 @@ from podsteward.core.lease import Lease
 from podsteward.core.objects import Key, Metadata, Object, timestamp
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus
-from podsteward.features.mesh import keys
+from podsteward.features.mesh import keys, names
 from podsteward.features.mesh.backends import open_registry
 from podsteward.features.mesh.consul import Consul, ConsulError, users_token
 from podsteward.features.mesh.orphans import OrphanCollector, PodLookup
+from podsteward.features.mesh.report import reports
 from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.features.mesh.rules.member import injected_by_us, namespace_allowed
 from podsteward.features.mesh.rules.naming import Service
@@ -40,20 +41,44 @@ class MeshExplainer(Explainer):
         self._settings, self._report = context.settings, (context.home, keys.LEASE)
         self._all_services = context.cluster.store(SERVICES, Service)
         self._services = self._all_services.index(lambda each: each.namespace)
-        named = f"metadata.name={keys.LEASE}"
-        self._leases = context.cluster.store(LEASES, Lease, namespace=context.home, fields=named)
+        cluster, home = context.cluster, context.home
+        self._leases = reports(cluster, home)
+        self._names = names.Names(
+            context.settings,
+            home=home,
+            leases=names.name_leases(cluster, home),
+            namespaces=cluster.store(NAMESPACES, Object),
+            pods=Store(),
+        )
+
+    def leaves_uncovered(self, status: FeatureStatus) -> bool:
+        return status.reason in ("Open", "OpenOnPurpose") or super().leaves_uncovered(status)
 
     def needs(self, pods: Sequence[Pod], groups: Collection[str]) -> Names:
-        return {} if any(map(injected_by_us, pods)) else {self._all_services: (), self._leases: ()}
+        return (
+            {}
+            if any(map(injected_by_us, pods))
+            else dict.fromkeys((self._all_services, self._leases, self._names.leases), ())
+        )
 
     def status(self, pod: Pod, now: datetime) -> FeatureStatus:
         fault = (self._leases.get(self._report) or Lease()).annotations.get(keys.FAULT, "")
-        return status_of(pod, self._services[pod.namespace], self._settings, fault=fault)
+        return status_of(
+            pod,
+            self._services[pod.namespace],
+            self._settings,
+            fault=fault,
+            holder_of=self._names.holder,
+        )
 
 
 def sample(settings: MeshSettings, namespace: str) -> Sample:
     return Sample(
-        annotations={keys.INJECT: str(settings.on).lower(), keys.TRANSPARENT_PROXY: "false"},
+        annotations={
+            keys.INJECT: str(settings.on).lower(),
+            keys.TRANSPARENT_PROXY: "false",
+            keys.INBOUND: "open",
+        },  # PodSecurity may forbid closing here.
         container={"image": settings.init_image},  # A policy on images is sure to allow it.
         worked=lambda pod, _: injected_by_us(pod) or not namespace_allowed(namespace, settings),
     )

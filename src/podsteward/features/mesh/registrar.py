@@ -4,10 +4,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
+from podsteward.core.objects import Key
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.mesh.backends import Registry, Site, open_registry
 from podsteward.features.mesh.consul import Consul, ConsulError, route
+from podsteward.features.mesh.names import Names
 from podsteward.features.mesh.orphans import OrphanCollector
 from podsteward.features.mesh.rules.entries import DIGEST_META, Entry, Listing, Registrations
 from podsteward.features.mesh.rules.health import (
@@ -52,16 +54,13 @@ class Registrar:
         services: Index[Service],
         serving: Index[Pod],
         orphans: OrphanCollector,
+        names: Names,
     ) -> None:
         """`services` are by namespace, and the pods that are `serving` by their name in Consul."""
         self._settings, self._cluster, self._consul = settings, cluster, consul
-        self._serving = serving
-        self._client, self._events, self._services, self._orphans = (
-            client,
-            events,
-            services,
-            orphans,
-        )
+        self._client, self._events, self._orphans = client, events, orphans
+        self._services, self._serving, self._names = services, serving, names
+        self.kept_out: set[Key] = set()  # Pods that have or dial a name of another namespace.
 
     async def sync(self, site: Site, pods: Collection[Pod]) -> bool:
         """Update a site, and return whether a drain still waits for the servers to hear of it."""
@@ -100,7 +99,13 @@ class Registrar:
         if await self._stays_passing(pod, held):
             return
         services = self._services[pod.namespace]
-        plan = plan_entries(pod, services, held, self._settings, cluster=self._cluster)
+        plan = plan_entries(
+            pod, services, held, self._settings, cluster=self._cluster, holder_of=self._names.holder
+        )
+        is_kept_out = plan.notice is not None and plan.notice.reason == "NameTaken"
+        (self.kept_out.add if is_kept_out else self.kept_out.discard)(pod.key)
+        for pair in plan.pairs:
+            await self._names.record(self._client, pair.name, pod.namespace)
         if plan.notice and pod.active:
             self._events.record(PODS, pod, plan.notice, once=True)
         for entry in plan.remove:

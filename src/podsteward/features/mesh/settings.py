@@ -1,10 +1,10 @@
 """Mesh's section of the configuration."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from msgspec import Meta
-from msgspec.structs import force_setattr
+from msgspec.structs import replace
 
 from podsteward.core.objects import Object, View
 from podsteward.core.settings import FeatureSettings, NamespaceName, PositiveSeconds, Switch
@@ -39,7 +39,7 @@ _Name = Annotated[
 _Image = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9][-._:/@A-Za-z0-9]*\Z", description="an image's name")
 ]
-_MatchedImage = Annotated[  # Empty: one that suits the proxy and the backend.
+_MatchedImage = Annotated[  # Empty: one that suits the version that the servers report.
     str, Meta(pattern=r"^([A-Za-z0-9][-._:/@A-Za-z0-9]*)?\Z", description="an image's name")
 ]
 _Domain = Annotated[
@@ -71,25 +71,41 @@ _Namespaces = Annotated[
     Meta(description='a list of namespace names, or ["*"]'),
 ]
 _Denied = Annotated[tuple[NamespaceName, ...], Meta(description="a list of namespace names")]
+_SharedNames = Annotated[
+    tuple[Annotated[str, Meta(pattern=r"^(\*|[A-Za-z0-9][-._A-Za-z0-9]{0,252})\Z")], ...],
+    Meta(description='a list of names of services, or ["*"]'),
+]
 _Labels = Annotated[dict[str, str], Meta(description="a mapping of labels")]
 _Choice = Annotated[bool | None, Meta(description="true or false")]
 
 
-class ProxyResources(View, frozen=True):
+class Resources(View, frozen=True):
     cpu_request: _Quantity = ""
     cpu_limit: _Quantity = ""
     memory_request: _Quantity = ""
     memory_limit: _Quantity = ""
 
 
-class InitResources(ProxyResources, frozen=True):
+# The requests are what `make bench BENCH=injected` measures, rounded up.
+class ProxyResources(Resources, frozen=True):
+    cpu_request: _Quantity = "10m"
+    memory_request: _Quantity = "64Mi"
+
+
+class RelayResources(Resources, frozen=True):
+    cpu_request: _Quantity = "5m"
+    memory_request: _Quantity = "20Mi"
+    memory_limit: _Quantity = "150Mi"
+
+
+class InitResources(Resources, frozen=True):
     """InitResources holds the resources of mesh's init containers.
 
     consul-k8s also limits the CPU to 50m, under which Python would take seconds to start.
     """
 
     cpu_request: _Quantity = "50m"
-    memory_request: _Quantity = "25Mi"
+    memory_request: _Quantity = "64Mi"
     memory_limit: _Quantity = "150Mi"
 
 
@@ -121,28 +137,36 @@ class MeshSettings(FeatureSettings, frozen=True):
     deny_namespaces: _Denied = ()
     transparent_proxy: _Choice = None
     enterprise: Switch = False
+    inbound: Literal["closed", "open"] = "closed"
+    shared_names: _SharedNames = ()
 
     init_image: _Image = "localhost/podsteward:dev"
     consul_image: _MatchedImage = ""
     envoy_image: _MatchedImage = ""
-    dataplane_image: _Image = "hashicorp/consul-dataplane:1.6"
+    dataplane_image: _MatchedImage = ""
     init_seconds: PositiveSeconds = 120
     envoy_extra_args: _Text = ""
     init_resources: InitResources = InitResources()
+    relay_resources: RelayResources = RelayResources()
     proxy_resources: ProxyResources = ProxyResources()
     metrics: Metrics = Metrics()
     cluster_domain: _Domain = "cluster.local"
 
-    def __post_init__(self) -> None:
-        if not self.consul_image:
-            agentless = (self.proxy, self.backend) == ("envoy", "catalog")
-            consul = images.AGENTLESS_CONSUL if agentless else images.TESTED_CONSUL
-            force_setattr(self, "consul_image", consul)
-        if not self.envoy_image:
-            recent = images.speaks_xds_v3(self.consul_image)
-            force_setattr(
-                self, "envoy_image", images.AGENTLESS_ENVOY if recent else images.ITS_ENVOY
-            )
+    def for_servers(self, version: str) -> Self:
+        """Return these settings with each image that is unset chosen for this version of Consul."""
+        chosen = images.suiting(version, self.consul_image)
+        return replace(
+            self,
+            consul_image=self.consul_image or chosen.consul,
+            envoy_image=self.envoy_image or chosen.envoy,
+            dataplane_image=self.dataplane_image or chosen.dataplane,
+        )
+
+    @property
+    def needs_version(self) -> bool:
+        """Return whether an image that the proxy takes is left to the servers' version."""
+        used = {"builtin": [self.consul_image], "envoy": [self.consul_image, self.envoy_image]}
+        return not all(used.get(self.proxy, [self.dataplane_image]))
 
     def conflict(self) -> tuple[str, str] | None:
         if self.proxy == "envoy":

@@ -1,11 +1,13 @@
 """Mesh in the admission pipeline. It never calls Consul."""
 
 import asyncio
+from dataclasses import replace
 
-from podsteward.core.objects import Object
+from podsteward.core.lease import Lease
+from podsteward.core.objects import Metadata, Object
 from podsteward.core.review import Draft, Request
 from podsteward.core.text import is_object_name
-from podsteward.core.verdict import Verdict
+from podsteward.core.verdict import Allow, Verdict
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.hooks import INJECT
 from podsteward.features.mesh.rules.annotations import FALSE
@@ -24,10 +26,21 @@ class MeshStage(Stage):
     name = "mesh"
 
     def __init__(
-        self, settings: MeshSettings, *, client: Client | None, namespaces: Store[Object]
+        self,
+        settings: MeshSettings,
+        *,
+        client: Client | None,
+        namespaces: Store[Object],
+        reports: Store[Lease],
     ) -> None:
-        self._injector, self._namespaces = Injector(settings), namespaces
+        self._settings, self._namespaces, self._version = settings, namespaces, ""
+        self._injector = Injector(settings.for_servers(""))
+        reports.subscribe(self._report_changed)
         self._client = client.unthrottled() if client else None
+
+    def _report_changed(self, _: Lease | None, report: Lease | None) -> None:
+        if report and (version := report.annotations.get(keys.VERSION, "")) != self._version:
+            self._version, self._injector = version, Injector(self._settings.for_servers(version))
 
     def fails_closed(self, pod: Draft, request: Request) -> bool:
         declined = pod.annotations.get(keys.INJECT) in FALSE
@@ -45,4 +58,11 @@ class MeshStage(Stage):
             # It is newer than our cache. If this read fails, so does the review: mesh fails closed.
             async with asyncio.timeout(INJECT.timeout_seconds - 1):
                 namespace = await self._client.find(NAMESPACES.at(name=request.namespace), Object)
-        return self._injector.admit(pod, namespace.labels if namespace else {}, request.namespace)
+        verdict = self._injector.admit(pod, namespace or Object(Metadata(request.namespace)))
+        guessed = self._client and self._settings.needs_version and not self._version
+        if guessed and isinstance(verdict, Allow) and verdict.reason == "Injected":
+            warning = (
+                "no controller has read Consul's version yet, so this pod gets the newest images"
+            )
+            return replace(verdict, warnings=(*verdict.warnings, warning))
+        return verdict

@@ -16,7 +16,7 @@ from podsteward.sandbox.layout import Layout
 from podsteward.sandbox.load import answers
 
 UPSTREAM_PORT = 1234
-DIAL, CLOSED = "podsteward.io/mesh-dial", {"podsteward.io/mesh-inbound": "closed"}
+DIAL, OPEN = "podsteward.io/mesh-dial", {"podsteward.io/mesh-inbound": "open"}
 _PROXY_PORT = 20000
 
 
@@ -59,8 +59,8 @@ async def _play(lab: Lab, layout: Layout) -> Finding:
     if not layout.consul_address:
         return Finding("not measured", "there is no Consul here", passed=False)
     await lab.deploy("stock", template(web()))
-    await lab.deploy("api", meshed(web(), "api", annotations=CLOSED))
-    await lab.deploy("shop", meshed(web(), "shop", annotations={DIAL: "api:8080"}))
+    await lab.deploy("api", meshed(web(), "api"))
+    await lab.deploy("shop", meshed(web(), "shop", annotations=OPEN | {DIAL: "api:8080"}))
     (stock,), (api,), (shop,) = await asyncio.gather(
         *(lab.ready(app, 1) for app in ("stock", "api", "shop"))
     )

@@ -10,11 +10,11 @@ from podsteward.kube.errors import ApiError
 from podsteward.sandbox import stewards
 from podsteward.sandbox.cluster import Sandbox, temporary_sandbox
 from podsteward.sandbox.consul import mesh_config
-from podsteward.sandbox.demo import drain, gang, liveness, mesh, queues
+from podsteward.sandbox.demo import drain, gang, liveness, mesh, order, queues
 from podsteward.sandbox.demo.scene import Finding, Scene
 from podsteward.sandbox.lab import Lab
 
-SCENES = (gang.SCENE, queues.SCENE, mesh.SCENE, liveness.SCENE, drain.SCENE)
+SCENES = (gang.SCENE, queues.SCENE, mesh.SCENE, liveness.SCENE, drain.SCENE, order.SCENE)
 
 
 def play(

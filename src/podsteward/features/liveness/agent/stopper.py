@@ -73,7 +73,7 @@ class Stopper:
 
     async def _keep_evidence(self, pod: NodePod, container_id: str) -> None:
         output, ending = await self._run_command(container_id)
-        entries = log_entries(container_id, output, ending, now=clock.now())
+        entries = log_entries(container_id, output, ending, now=clock.on_this_node())
         try:
             _append(await self._runtime.log_file(container_id), entries)
         except (CriError, OSError) as error:

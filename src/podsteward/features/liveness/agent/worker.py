@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from prometheus_client import Counter
 
@@ -71,6 +72,7 @@ class Worker:
         self._stopper = services.stopper(pod, target)
         self._slot = Slot(services.client, target, more_seconds=self._stopper.evidence_seconds)
         self._container_id = ""
+        self._first_seen = ("", 0.0)  # The last container that ran, and when we first saw it.
         self._failures = 0
         self._missing_since: float | None = None
         self._stopped = False  # The kubelet's hold: no probing until there is a new container.
@@ -150,8 +152,7 @@ class Worker:
         return RestartOrder.read(self._pod, keys.ORDER_PREFIX + self._target.name) is not None
 
     async def _due_container(self) -> str | None:
-        now = clock.now()
-        due = due_container(self._pod, self._target, now=now)
+        due = due_container(self._pod, self._target, self._age)
         if not self._services.cut_off():
             return due
         # The status is stale, but the runtime knows what runs. Nothing says whether a new container
@@ -159,9 +160,17 @@ class Worker:
         with suppress(CriError):
             running = await self._services.runtime.running(self._pod.uid, self._target.name)
             if running and running.id != bare_id(due or ""):
-                age = (now - running.created).total_seconds()
+                age = self._age(running.id, running.created)
                 return running.id if age >= self._target.startup_seconds else None
         return due
+
+    def _age(self, container_id: str, started: datetime) -> float:
+        """Return how long a container has run at least, whichever clock is wrong."""
+        now = asyncio.get_running_loop().time()
+        if self._first_seen[0] != bare_id(container_id):
+            self._first_seen = (bare_id(container_id), now)
+        by_stamp = (min(clock.now(), clock.on_this_node()) - started).total_seconds()
+        return max(by_stamp, now - self._first_seen[1])
 
     def _unless_exited(self, result: Result | None) -> Result | None:
         """Drop the result for a container that has exited, unless that lasts.

@@ -1,6 +1,6 @@
 """The restart budget of one workload."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -12,7 +12,13 @@ from podsteward.core.verdict import Notice
 from podsteward.core.workload import int_or_percent
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.declarations import RESTARTS, SPARED
-from podsteward.features.liveness.rules.restart import RestartGrant, RestartRequest, limit_fault
+from podsteward.features.liveness.rules.replacement import is_shared_outage
+from podsteward.features.liveness.rules.restart import (
+    RestartGrant,
+    RestartRequest,
+    failure_of,
+    limit_fault,
+)
 from podsteward.features.liveness.settings import LivenessSettings
 
 WITHDRAWAL = f"{traffic.WITHDRAW_PREFIX}liveness"
@@ -29,6 +35,7 @@ class Ledger:
     changes: dict[str, str | None] = field(default_factory=dict)  # Annotations to write.
     notices: list[Notice] = field(default_factory=list)
     lacks_slot: bool = False  # A failed container waits for nothing but the budget.
+    disrupts: bool = False  # A new grant would take a healthy pod out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,34 +84,43 @@ def plan_budget(
     replicas: int,
     drain_seconds: int,
     obstacle: Callable[[Pod], str | None],
+    refusals: Mapping[str, str],
     now: datetime,
 ) -> BudgetPlan:
     """Plan one workload's grants.
 
     `pods` are the involved ones. `obstacle` says why a pod may not restart now, if it may not.
+    `refusals` say, by UID, why a pod could not be evicted now, which holds back a restart on request.
 
     Readiness plays no part: in a shared outage every replica is unready.
     """
     ledgers = [_open_ledger(pod, now) for pod in pods]
+    _free_spent_slots(ledgers, replicas, now)
     slots = [until for ledger in ledgers for until in _slots(ledger, now).values()]
     allowed, deferred = limit(pods, settings, replicas=replicas), 0
-    causes: dict[str, str] = {}
+    notes: dict[str, str] = {}
     line = sorted(
         ((ledger, name) for ledger in ledgers for name in _waiting(ledger, now)),
         key=lambda each: (each[0].requests[each[1]].since, each[0].pod.name, each[1]),
     )
     for ledger, name in line:
-        cause = obstacle(ledger.pod)
+        ordered = ledger.requests[name].ordered
+        cause = obstacle(ledger.pod) or (ordered and refusals.get(ledger.pod.uid)) or None
         if cause is None and len(slots) < allowed:
             slots.append(_grant(ledger, name, settings, drain_seconds, now))
+            ledger.disrupts |= ordered and ledger.pod.ready
             continue
         deferred += 1
-        if not ledger.requests[name].ordered:  # Whoever ordered it is told by the command.
+        if not ordered:
             ledger.lacks_slot = cause is None
-            causes[ledger.pod.uid] = cause or f"its workload may restart only {allowed} at a time"
+            cause = cause or f"its workload may restart only {allowed} at a time"
+            notes[ledger.pod.uid] = (
+                f"A container failed its liveness probe, and its restart waits because {cause}"
+            )
+        elif cause:  # Of a wait for a slot, the command tells whoever ordered it.
+            notes[ledger.pod.uid] = f"A restart on request waits because {cause}"
     for ledger in ledgers:
-        if cause := causes.get(ledger.pod.uid):
-            note = f"A container failed its liveness probe, and its restart waits because {cause}"
+        if note := notes.get(ledger.pod.uid):
             ledger.notices.append(Notice("RestartDeferred", note, warning=True))
         _keep_withdrawal(ledger)
     return BudgetPlan(ledgers, len(slots), deferred, min(slots, default=None))
@@ -130,6 +146,25 @@ def _open_ledger(pod: Pod, now: datetime) -> Ledger:
             ledger.requests[name] = replace(request, since=now)
             ledger.changes[keys.REQUEST_PREFIX + name] = ledger.requests[name].encode()
     return ledger
+
+
+def _free_spent_slots(ledgers: Sequence[Ledger], replicas: int, now: datetime) -> None:
+    """Take back the slot of each container that has been restarted and has failed again.
+
+    That slot is kept only to slow an outage down, so it is kept only while others fail too.
+    """
+    failing = sum(failure_of(each.pod) is not None for each in ledgers)
+    waiting = {
+        each.pod.uid
+        for each in ledgers
+        if any(not each.requests[name].ordered for name in _waiting(each, now))
+    }
+    for ledger in () if is_shared_outage(failing, replicas) else ledgers:
+        for name, grant in list(ledger.grants.items()) if waiting <= {ledger.pod.uid} else ():
+            again = ledger.requests[name].container_id
+            if grant.container_id != again == ledger.pod.running_id(name):
+                del ledger.grants[name]
+                ledger.changes[keys.GRANT_PREFIX + name] = None
 
 
 def _slots(ledger: Ledger, now: datetime) -> dict[str, datetime]:

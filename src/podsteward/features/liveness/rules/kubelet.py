@@ -1,7 +1,7 @@
 """The kubelet's rules for when to probe a container and how to stop it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -10,8 +10,7 @@ import msgspec
 
 from podsteward.core.copies import ManagedMetadata
 from podsteward.core.objects import View
-from podsteward.core.pod import Container, Pod, PodSpec
-from podsteward.core.pod import Port as Port
+from podsteward.core.pod import Container, Lifecycle, Pod, PodSpec, Sleep, StopHook
 from podsteward.core.text import quoted, whole_number
 from podsteward.features.liveness.rules.move import always_restarts, has_copied_probes
 from podsteward.features.liveness.rules.probe import BadProbe, Probe, parse_probe, stored_probes
@@ -26,11 +25,10 @@ class NameValue(View, frozen=True):
     value: str = ""
 
 
-class Action(View, frozen=True):
+class Action(Sleep, frozen=True):
     """Action is any handler of a lifecycle hook. The API server has validated it."""
 
     command: tuple[str, ...] = ()
-    seconds: int = 0
     path: str = "/"
     port: int | str = 0
     host: str = ""
@@ -38,13 +36,13 @@ class Action(View, frozen=True):
     http_headers: tuple[NameValue, ...] = ()
 
 
-class Handler(View, frozen=True):
+class Handler(StopHook, frozen=True):
     exec: Action | None = None
     http_get: Action | None = None
     sleep: Action | None = None
 
 
-class Lifecycle(View, frozen=True):
+class _Lifecycle(Lifecycle, frozen=True):
     pre_stop: Handler | None = None
 
 
@@ -57,7 +55,7 @@ class NativeProbe(View, frozen=True):
 
 class NodeContainer(Container, frozen=True):
     env: tuple[NameValue, ...] = ()
-    lifecycle: Lifecycle = Lifecycle()
+    lifecycle: _Lifecycle = _Lifecycle()
     startup_probe: NativeProbe | None = None
     liveness_probe: NativeProbe | None = None
     readiness_probe: NativeProbe | None = None
@@ -161,15 +159,16 @@ def unprobed_target(pod: NodePod, name: str) -> Target:
     return Target(next(each for each in containers if each.name == name), Probe(), sidecar)
 
 
-def due_container(pod: Pod, target: Target, *, now: datetime) -> str | None:
-    """Return the ID of the container to probe on this tick, or None to skip the tick."""
+def due_container(pod: Pod, target: Target, age: Callable[[str, datetime], float]) -> str | None:
+    """Return the ID of the container to probe on this tick, or None to skip the tick.
+
+    `age` gives the seconds for which a container has run, from its ID and its start.
+    """
     status = pod.container_status(target.name)
     if not pod.active or status is None or status.state.running is None or not status.started:
         return None
-    age = (now - (status.state.running.started_at or now)).total_seconds()
-    return (
-        status.container_id or None if max(age, 0) >= target.probe.initial_delay_seconds else None
-    )
+    seconds = age(status.container_id, status.state.running.started_at or pod.created)
+    return status.container_id or None if seconds >= target.probe.initial_delay_seconds else None
 
 
 def stop_timeout(grace: int, *, hook_seconds: float) -> int:

@@ -27,6 +27,7 @@ from podsteward.features.liveness.settings import LivenessSettings
 MAX_ANNOTATION_BYTES = 256 << 10  # The API server's limit for all of an object's together.
 _HEADROOM = 4 << 10  # For restart requests and marks, which must still fit later.
 _TUNING = frozenset((keys.MAX_RESTARTING, keys.BEFORE_RESTART, keys.REPLACE_AFTER))
+_BACKSTOP_SECONDS = 900
 _LINKERD_MODES = ("enabled", "ingress")
 
 
@@ -35,6 +36,21 @@ def opted_in(pod: Pod) -> bool:
         pod.metadata.labels.get(keys.OPT_IN_LABEL),
         pod.metadata.annotations.get(keys.OPT_IN_ANNOTATION),
     )
+
+
+def requires_agent(pod: Pod, settings: LivenessSettings) -> bool:
+    return _has_our_label(pod) if settings.require_agent is None else settings.require_agent
+
+
+def backstop_seconds(pod: Pod, settings: LivenessSettings) -> int:
+    """Return after how long a failure the kubelet restarts a container itself. 0 for never."""
+    if settings.backstop_seconds is None:
+        return _BACKSTOP_SECONDS if _has_our_label(pod) else 0
+    return settings.backstop_seconds
+
+
+def _has_our_label(pod: Pod) -> bool:
+    return pod.metadata.labels.get(keys.OPT_IN_LABEL) == "true"
 
 
 def always_restarts(pod: Pod, container: Container, *, init: bool) -> bool:
@@ -67,16 +83,17 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
         return _unmoved("Linkerd", [], why)
     moved: dict[str, Probe] = {}
     edits: list[Edit] = []
+    backstop = backstop_seconds(pod, settings)
     for field, index, container in pod.spec.placed_containers():
         if len(container.liveness_probe) <= len(b"null"):  # Absent, null or `{}`.
             continue
         try:
             probe = _movable(pod, container, init=field == "initContainers")
-            if settings.backstop_seconds and _is_our_backstop(pod, container.name, probe, settings):
+            if backstop and _is_our_backstop(pod, container.name, probe, backstop):
                 continue  # This is a second call.
             moved[container.name], path = probe, f"/spec/{field}/{index}/livenessProbe"
-            if settings.backstop_seconds:
-                edits.append(SetField(f"{path}/failureThreshold", _backstop(probe, settings)))
+            if backstop:
+                edits.append(SetField(f"{path}/failureThreshold", _backstop(probe, backstop)))
             else:
                 edits.append(Remove(path))
         except BadProbe as cause:
@@ -84,7 +101,7 @@ def move_probes(pod: Draft, settings: LivenessSettings, *, agent_known: bool) ->
 
     if not moved:
         return Allow("NothingToMove", warnings=tuple(warnings))
-    if not agent_known and settings.require_agent:
+    if not agent_known and requires_agent(pod, settings):
         return _unmoved("NoAgent", warnings, "no podsteward agent is known")
     value = encode_probes(_merged(pod, moved, warnings) if has_stored_probes(pod) else {**moved})
     if _size_with(pod, settings.annotation, value) > MAX_ANNOTATION_BYTES - _HEADROOM:
@@ -108,20 +125,20 @@ def _tuning_faults(pod: Pod) -> list[str]:
     return list(filter(None, (limit_fault(pod), read_commands(pod)[1], replacement_fault(pod))))
 
 
-def _backstop(probe: Probe, settings: LivenessSettings) -> int:
-    """Return the threshold that the kubelet reaches only after `backstopSeconds` of failures."""
-    periods = math.ceil(settings.backstop_seconds / probe.period_seconds)
+def _backstop(probe: Probe, seconds: int) -> int:
+    """Return the threshold that the kubelet reaches only after so many seconds of failures."""
+    periods = math.ceil(seconds / probe.period_seconds)
     return min(max(periods, probe.failure_threshold) + 1, 2**31 - 1)
 
 
-def _is_our_backstop(pod: Pod, name: str, probe: Probe, settings: LivenessSettings) -> bool:
+def _is_our_backstop(pod: Pod, name: str, probe: Probe, seconds: int) -> bool:
     try:
         raw = stored_probes(pod).get(name)
         stored = parse_probe(raw) if raw else None
     except BadProbe:
         return False
     return stored is not None and probe == replace(
-        stored, failure_threshold=_backstop(stored, settings)
+        stored, failure_threshold=_backstop(stored, seconds)
     )
 
 

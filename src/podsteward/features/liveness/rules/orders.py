@@ -1,16 +1,43 @@
 """Restarts that a user has ordered: which containers can have one, and how far each has come."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from podsteward.core import traffic
 from podsteward.core.pod import Pod
-from podsteward.core.text import quoted
+from podsteward.core.text import counted, quoted
+from podsteward.core.workload import Workload
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.rules.move import always_restarts
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartOrder, RestartRequest
+from podsteward.workloads.availability import State, count_out, eviction_cap
+from podsteward.workloads.kinds import Kind
 
-WAITING = "waits for a slot in its workload's restart budget"
+WAITING = "waits for a slot in its workload's restart budget, and in any disruption budget"
+
+
+def is_ordered(pod: Pod) -> bool:
+    return any(key.startswith(keys.ORDER_PREFIX) for key in pod.annotations)
+
+
+def why_too_many_are_out(
+    pods: Collection[Pod], kind: Kind | None, workload: Workload | None, *, now: datetime
+) -> str:
+    """Say why a workload that has no disruption budget cannot spare a healthy pod. Empty if it can.
+
+    Pods that fail or restart are the restart budget's to count.
+    """
+    size = kind.size(workload) if kind and workload else len(pods)
+    others = [pod for pod in pods if not _restarts(pod)]
+    excused = (State.FAILED, State.WITHDRAWN)
+    out = count_out(size - (len(pods) - len(others)), others, excusing=excused, now=now)
+    too_many = out >= eviction_cap(kind, workload)
+    return f"{counted(out, 'pod')} of its workload would be out beside it" if too_many else ""
+
+
+def _restarts(pod: Pod) -> bool:
+    stays = pod.active and not traffic.is_marked(pod)
+    return stays and bool(RestartRequest.read_all(pod, keys.REQUEST_PREFIX))
 
 
 def why_never_restartable(pod: Pod, name: str) -> str:

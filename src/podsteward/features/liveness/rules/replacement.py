@@ -10,12 +10,20 @@ from podsteward.core.pod import Pod
 from podsteward.core.text import quoted, whole_number
 from podsteward.core.workload import Workload
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.rules.restart import Failure, RestartRequest, failure_of
+from podsteward.features.liveness.rules.restart import (
+    Failure,
+    RestartHistory,
+    RestartRequest,
+    failure_of,
+)
+from podsteward.workloads.kinds import kind_of
 
 FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=5), timedelta(hours=6)
 MAX_RESTARTS = 1000
 
-_RECREATING = ("ReplicaSet", "StatefulSet", "DaemonSet")
+_KUBELET_RETRIES = timedelta(seconds=15)  # About so often, to create a container.
+# The reasons for which a container waits while nothing has failed, or between two of its runs.
+_NOT_FAILED = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 
 
 class Replaced(Record, frozen=True):
@@ -52,34 +60,47 @@ def is_shared_outage(failing: int, replicas: int) -> bool:
     return failing > 1 and 2 * failing > replicas
 
 
-def unmended(pod: Pod) -> RestartRequest | None:
+def unmended(pod: Pod, *, now: datetime) -> RestartRequest | None:
     """Return the request of a container that fails again after as many restarts as the pod allows."""
     most = asked_restarts(pod)
     for name, request in RestartRequest.read_all(pod, keys.REQUEST_PREFIX).items() if most else ():
         waits = request.container_id == pod.running_id(name) and request.stopping_until is None
         if most and waits and request.restarts >= most:
             return request
-        if most and (restarts := _restarts_in_loop(pod, name, request)) >= most:
+        if most and (restarts := _failed_restarts(pod, name, request, now)) >= most:
             return replace(request, restarts=restarts)
     return None
 
 
-def _restarts_in_loop(pod: Pod, name: str, request: RestartRequest) -> int:
-    """Count the restarts of a container whose later runs end before we probe them. Else 0.
+def _failed_restarts(pod: Pod, name: str, request: RestartRequest, now: datetime) -> int:
+    """Count the restarts of a container that our stop has not brought back to be probed. Else 0.
 
-    It crashes, or fails its startup probe, and so never asks for another restart.
+    Such a container never asks for another restart. Its later runs crash or fail their startup
+    probe, and the kubelet counts those. Or it cannot be created, its image cannot be pulled, or it
+    hangs in a hook or in its stop; then nobody counts, so we go by the time.
     """
-    status = pod.container_status(name)
-    if status is None or status.state.running or request.restart_count is None:
+    status, history = (
+        pod.container_status(name),
+        RestartHistory.read(pod, keys.HISTORY_PREFIX + name),
+    )
+    is_back = pod.running_id(name) not in (None, request.container_id)
+    if status is None or is_back or request.ordered:
         return 0
-    later = status.restart_count - request.restart_count
+    counted = 0 if request.restart_count is None else status.restart_count - request.restart_count
+    reason = status.state.waiting.reason if status.state.waiting else ""
+    since = request.stopping_until  # When it should have been back at the latest.
+    if since and reason not in _NOT_FAILED:
+        grace = timedelta(seconds=pod.spec.termination_grace_period_seconds)
+        since = min(since, (history.at if history else request.since) + grace)
+    timed = 1 + (now - since) // _KUBELET_RETRIES if since and since <= now else 0
+    later = counted if counted > 0 and reason in _NOT_FAILED else max(counted, timed)
     return request.restarts + later if later > 0 else 0
 
 
 def why_kept(pod: Pod, owner: Workload | None, siblings: Collection[Pod], replicas: int) -> str:
     """Say why a pod that restarts have not mended stays. Empty if it may be replaced."""
-    kind = pod.controller.kind if pod.controller else ""
-    if owner is None or owner.terminating or kind not in _RECREATING:
+    kind = kind_of(pod.controller)
+    if owner is None or owner.terminating or not (kind and kind.recreates):
         return "no ReplicaSet, StatefulSet or DaemonSet would make it again"
     others = [each for each in siblings if each.uid != pod.uid]
     healthy = sum(each.ready and failure_of(each) is None for each in others)

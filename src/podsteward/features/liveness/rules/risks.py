@@ -4,12 +4,12 @@ import re
 
 from podsteward.core.details import DetailedContainer, Handler
 from podsteward.core.objects import Json
-from podsteward.core.risks import Exposure, Scanned
 from podsteward.core.text import counted, quoted
 from podsteward.features.liveness import keys
 from podsteward.features.liveness.declarations import RESTART_STORM
 from podsteward.features.liveness.rules.move import has_linkerd, opted_in
 from podsteward.features.liveness.rules.probe import has_stored_probes
+from podsteward.workloads.risks import Exposure, Scanned
 
 PATIENT_SECONDS = 300  # A probe that waits so long outlasts most outages.
 # By convention these answer for dependencies too. The last is Spring Boot's sum of all its checks.
@@ -17,13 +17,14 @@ _READINESS_PATH = re.compile(r"/(ready|readyz|readiness|actuator/health)/?\Z")
 
 
 def restart_storm(workload: Scanned, *, enforced: bool) -> Exposure | None:
-    if workload.kind == "Job" or workload.replicas in (0, 1):
+    if workload.kind.ends or workload.replicas in (0, 1):
         return None
     container = next(filter(_fails_with_readiness, workload.template.spec.containers), None)
     if container is None or (probe := container.liveness_probe) is None:
         return None
     pods = f"all {counted(workload.replicas, 'replica')}" if workload.replicas else "all its pods"
-    remedy = restart = workload.kubectl("rollout", "restart", workload.subject)
+    restart = workload.kubectl("rollout", "restart", workload.subject)
+    remedy, then = restart if not workload.kind.custom else "", ""
     windows = (workload.template.spec.node_selector or {}).get("kubernetes.io/os") == "windows"
     enforced &= not (windows or any(map(has_linkerd, (workload.template, *workload.pods))))
     if enforced and opted_in(workload.template):
@@ -32,11 +33,8 @@ def restart_storm(workload: Scanned, *, enforced: bool) -> Exposure | None:
             return None
         pods = f"the {older} pods that are older than its opt-in"
     else:
-        remedy = (
-            f"{workload.opting_in(keys.OPT_IN_LABEL, keys.OPT_IN_ANNOTATION)} && {restart}"
-            if enforced
-            else ""
-        )
+        opting_in = workload.opting_in(keys.OPT_IN_LABEL, keys.OPT_IN_ANNOTATION)
+        remedy, then = (opting_in, remedy) if enforced else ("", "")
     what = "is also its readiness probe" if _is_shared(container) else "asks for readiness"
     return Exposure(
         RESTART_STORM,
@@ -46,6 +44,7 @@ def restart_storm(workload: Scanned, *, enforced: bool) -> Exposure | None:
         workload.patching(
             {"spec": {"containers": [{"name": container.name, "livenessProbe": _milder(probe)}]}}
         ),
+        then,
     )
 
 

@@ -9,7 +9,12 @@ from podsteward.core.review import Draft
 from podsteward.core.status import FeatureStatus, missed
 from podsteward.core.text import counted
 from podsteward.features.liveness import keys
-from podsteward.features.liveness.rules.move import move_probes, opted_in
+from podsteward.features.liveness.rules.move import (
+    backstop_seconds,
+    move_probes,
+    opted_in,
+    requires_agent,
+)
 from podsteward.features.liveness.rules.orders import progress_of
 from podsteward.features.liveness.rules.probe import BadProbe, has_stored_probes, stored_probes
 from podsteward.features.liveness.rules.restart import RestartGrant, RestartOrder, RestartRequest
@@ -51,7 +56,7 @@ def status_of(
         )
     if not agent_live:
         summary, advice = "nothing runs the moved probes", "run `podsteward check`"
-        summary += ", but for any backstop" if settings.backstop_seconds else ""
+        summary += ", but for any backstop" if backstop_seconds(pod, settings) else ""
         return FeatureStatus(
             "liveness", "Unprobed", summary, (f"an agent on {node}",), None, advice
         )
@@ -95,5 +100,5 @@ def _unmoved(pod: Pod, settings: LivenessSettings) -> FeatureStatus:
     if verdict and not verdict.edits:
         why = "; ".join(verdict.warnings) or NO_PROBE
         return FeatureStatus("liveness", "WithKubelet", why)
-    agent = " (as it does while no agent is known)" if settings.require_agent else ""
+    agent = " (as it does while no agent is known)" if requires_agent(pod, settings) else ""
     return missed("liveness", f"the kubelet has its probe{agent}")

@@ -10,6 +10,18 @@ from podsteward.features.mesh import keys
 CLUSTER_META, DIGEST_META = "podsteward-cluster", "podsteward-digest"
 
 
+class Server(msgspec.Struct, frozen=True, rename="pascal"):
+    service_meta: dict[str, str] | None = None
+
+
+class _Destination(msgspec.Struct, frozen=True, rename="pascal"):
+    destination_name: str = ""
+
+
+class _Proxy(msgspec.Struct, frozen=True, rename="pascal"):
+    upstreams: list[_Destination] | None = None
+
+
 class Entry(msgspec.Struct, frozen=True, rename="pascal"):
     """Entry is a service, or its proxy."""
 
@@ -18,6 +30,11 @@ class Entry(msgspec.Struct, frozen=True, rename="pascal"):
     kind: str = ""
     meta: dict[str, str] | None = None
     port: int = 0
+    proxy: _Proxy | None = None
+
+    @property
+    def upstream_names(self) -> list[str]:
+        return [each.destination_name for each in (self.proxy and self.proxy.upstreams) or ()]
 
     def get(self, key: str) -> str:
         return (self.meta or {}).get(key, "")

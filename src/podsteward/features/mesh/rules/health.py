@@ -72,4 +72,4 @@ def releasing(pod: Pod) -> Json:
 
 def _gate_closed(pod: Pod) -> bool:
     gate = pod.condition(traffic.GATE)
-    return gate is not None and gate.status == "False"
+    return gate is not None and (gate.status == "False" or gate.reason == traffic.DRAINED)

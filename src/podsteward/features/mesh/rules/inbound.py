@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from podsteward.core import probe_relay
 from podsteward.core.objects import Json
 from podsteward.core.patch import Edit, SetField
+from podsteward.core.pod import Pod
 from podsteward.core.probe_relay import relay_path
 from podsteward.core.review import Draft, DraftContainer
 from podsteward.features.mesh import keys
@@ -23,11 +24,17 @@ _HANDLERS = ("httpGet", "tcpSocket", "grpc")
 _SCHEME_AND_HOST = re.compile(r"^([A-Za-z][-+.A-Za-z0-9]*:)?//[^/?#]*")  # The kubelet drops them.
 
 
-def is_closed(annotations: Annotations) -> bool:
+def is_closed(annotations: Annotations, *, by_default: bool) -> bool:
     value = annotations.text(keys.INBOUND)
     if value is not None and value.strip() not in ("closed", "open"):
         raise BadAnnotation(keys.INBOUND, value, '"closed" or "open"')
-    return value is not None and value.strip() == "closed"
+    return by_default if value is None else value.strip() == "closed"
+
+
+def was_closed(pod: Pod) -> bool:
+    """Return whether injection closed this pod. It gives each such pod a token, relay or not."""
+    has_rules = any(each.name == keys.NETWORK_CONTAINER for each in pod.spec.init_containers)
+    return has_rules and probe_relay.TOKEN in pod.annotations
 
 
 def excluded_ports(annotations: Annotations) -> list[str]:

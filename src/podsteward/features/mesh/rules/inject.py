@@ -1,11 +1,13 @@
 """What mesh does to a new pod."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import islice
 from secrets import token_hex
 
-from podsteward.core import probe_relay
-from podsteward.core.objects import Json
+from msgspec.structs import replace
+
+from podsteward.core import probe_relay, traffic
+from podsteward.core.objects import Json, Object
 from podsteward.core.patch import MAX_EDITS, Append, Edit, Prepend, SetKey
 from podsteward.core.review import Draft, DraftContainer, names_in
 from podsteward.core.verdict import PASS, Allow, Deny, Verdict
@@ -13,7 +15,7 @@ from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules import support
 from podsteward.features.mesh.rules.annotations import OWN, Annotations, BadAnnotation, Unsupported
 from podsteward.features.mesh.rules.dial import alias_edits, low_port_edits
-from podsteward.features.mesh.rules.inbound import relay_probes
+from podsteward.features.mesh.rules.inbound import relay_probes, was_closed
 from podsteward.features.mesh.rules.member import (
     Member,
     injected_by_us,
@@ -43,16 +45,14 @@ class Injector:
         asks = self._settings.default_inject or keys.INJECT in pod.annotations
         return asks and namespace_allowed(namespace, self._settings)
 
-    def admit(
-        self, pod: Draft, namespace_labels: Mapping[str, str], namespace: str = "default"
-    ) -> Verdict:
+    def admit(self, pod: Draft, namespace: Object) -> Verdict:
         annotations = Annotations(pod)
         try:
             if annotations.text("connect-inject-status") or injected_by_us(pod):
                 return self._again(pod, annotations)
             if not annotations.switch("connect-inject", self._settings.default_inject):
                 return outside_the_mesh(pod)
-            return self._inject(pod, annotations, namespace_labels, namespace)
+            return self._inject(pod, annotations, namespace)
         except BadAnnotation as fault:
             return Deny("BadConsulAnnotation", str(fault))
         except Unsupported as fault:
@@ -66,9 +66,12 @@ class Injector:
         if injected_by_us(pod):
             member = read_member(annotations, self._settings)
             edits, draft = _bounded(_variables(pod, member, self._settings)), None
-            if token := probe_relay.token_of(pod):
+            if was_closed(pod) and (token := pod.annotations[probe_relay.TOKEN]).isalnum():
                 relayed, draft = relay_probes(pod, token, OUR_CONTAINERS)
                 edits += tuple(relayed)
+                if relayed and not probe_relay.token_of(pod):
+                    relay = self._sidecar.relay_container(token)
+                    edits += (Prepend("/spec/initContainers", (relay,), to_empty=False),)
             change = "fit a new container to the mesh" if edits else ""
             return Allow("AlreadyInjected", edits, change, draft=draft)
         containers = (*pod.spec.containers, *pod.spec.init_containers)
@@ -77,16 +80,12 @@ class Injector:
         warning = f"{keys.STATUS} is set, so no proxy is added; take it out of the template"
         return Allow("AlreadyInjected", warnings=(warning,))
 
-    def _inject(
-        self,
-        pod: Draft,
-        annotations: Annotations,
-        namespace_labels: Mapping[str, str],
-        namespace: str,
-    ) -> Allow:
+    def _inject(self, pod: Draft, annotations: Annotations, namespace: Object) -> Allow:
         settings = self._settings
+        if conflict := settings.conflict():  # Only now are the servers' version and images known.
+            raise Unsupported(f"mesh.{conflict[0]} does not suit your Consul: {conflict[1]}")
         support.check_pod(pod, annotations)
-        warnings = support.check_transparency(annotations, namespace_labels, settings)
+        warnings = support.check_transparency(annotations, namespace.labels, settings)
         ports = pod.spec.containers[0].ports if pod.spec.containers else ()
         members = read_members(
             annotations, settings, default_port=ports[0].container_port if ports else 0
@@ -108,14 +107,15 @@ class Injector:
         head: list[Json] = []
         draft = None
         if first.closed or first.redirected:
-            warnings += check_network(pod, first, namespace_labels)
+            warnings += check_network(pod, first, namespace.labels)
             head.append(self._sidecar.network_container(network_args(members, annotations)))
         if first.closed:
-            head.append(self._sidecar.relay_container(token := self._new_token()))
-            relayed, draft = relay_probes(pod, token, OUR_CONTAINERS)
+            relayed, draft = relay_probes(pod, token := self._new_token(), OUR_CONTAINERS)
             edits += [*relayed, SetKey("annotations", probe_relay.TOKEN, token)]
+            has_check = any(each.annotations.keys() & traffic.CHECKS for each in (pod, namespace))
+            head += [self._sidecar.relay_container(token)] if relayed or has_check else []
         if first.dials:
-            edits += alias_edits(pod, first.dials, namespace, settings.cluster_domain)
+            edits += alias_edits(pod, first.dials, namespace.name, settings.cluster_domain)
             edits += () if first.redirected else low_port_edits(pod, first.dials)
             head, proxies = head + proxies, []
         edits += _additions(pod, self._sidecar.volumes(annotations, members), head, proxies)
@@ -127,6 +127,8 @@ class Injector:
             edits += [SetKey("annotations", f"prometheus.io/{k}", v) for k, v in scrape.items()]
             warnings += ["only the first service's proxy has metrics"] if members[1:] else []
         warnings += [*launches[0].warnings, *support.unread_warnings(annotations)]
+        labelled = replace(pod.metadata, labels=pod.labels | {keys.STATUS: "injected"})
+        draft = replace(draft or pod, metadata=labelled)
         return Allow("Injected", tuple(edits), "inject the Consul proxy", tuple(warnings), draft)
 
 

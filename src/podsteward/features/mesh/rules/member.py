@@ -99,7 +99,9 @@ def read_members(
         services = [_one_service(annotations, settings, default_port)]
     scrape_port = _scrape_port(annotations, settings)
     taken = {keys.PROXY_PORT + index: "the proxy" for index in range(len(services))}
-    if closed := is_closed(annotations):
+    # A running pod stays as it was made, whatever the default has become.
+    default = settings.inbound == "closed" and not injected_by_us(pod)
+    if closed := is_closed(annotations, by_default=default):
         taken[probe_relay.PORT] = "the relay for probes"
     if keys.DIAL in annotations.values:
         taken[keys.REDIRECT_PORT] = "the proxy"

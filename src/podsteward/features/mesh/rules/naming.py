@@ -62,6 +62,35 @@ class Naming:
     notice: Notice | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """Holder is the namespace to which a name in Consul belongs."""
+
+    namespace: str
+    release: str = ""  # The command that frees the name. Empty if pods alone hold it.
+    caller: str = ""  # If no service has the name yet: a pod that dials it in that namespace.
+
+
+def name_taken(name: str, holder: Holder, *, dialled_as: str = "") -> Notice:
+    """Return why a pod cannot have a name, or cannot dial it as that of another namespace."""
+    outcome = f"Calls to {dialled_as} fail" if dialled_as else "Not in Consul"
+    release = ""
+    if holder.caller:
+        release = (
+            f" The pod {holder.caller} dials it there; if that is a mistake, mend its {keys.DIAL}."
+        )
+    elif holder.release:
+        release = f" To move the name here, remove its pods there and run `{holder.release}`."
+    if dialled_as:
+        release += " A proxy keeps the listeners that it started with, so then replace this pod."
+    note = (
+        f"{outcome}: Consul cannot tell namespaces apart, and the name {name} is kept for the "
+        f"namespace {holder.namespace}. Give one of the two services another name by "
+        f"{keys.PREFIX}connect-service and dial it by that, or list {name} in mesh.sharedNames.{release}"
+    )
+    return Notice("NameTaken", note, warning=True)
+
+
 def registered(pod: Pod, index: int = 0) -> Registered | None:
     record = Registered.read(pod, keys.numbered(keys.REGISTERED, index))
     return record if record and NAME.fullmatch(record.service) else None

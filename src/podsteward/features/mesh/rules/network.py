@@ -16,10 +16,10 @@ _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 def check_network(pod: Draft, member: Member, namespace_labels: Mapping[str, str]) -> list[str]:
     """Refuse a pod that cannot have the packet rules that it needs, and return any warnings."""
     if member.closed:
-        need = f"{keys.INBOUND}: closed takes an init container with NET_ADMIN"
+        need = "to close the app's ports to callers outside the mesh takes an init container with NET_ADMIN"
         remedy = (
-            f"remove it and admit only port {keys.PROXY_PORT} by a NetworkPolicy (and the next port "
-            "for each further service)"
+            f"set {keys.INBOUND}: open, or mesh.inbound for all pods, and admit only port "
+            f"{keys.PROXY_PORT} by a NetworkPolicy (and the next port for each further service)"
         )
     else:
         assert member.clash
@@ -36,9 +36,17 @@ def check_network(pod: Draft, member: Member, namespace_labels: Mapping[str, str
     if member.closed and any(key in pod.annotations for key in traffic.STORED_PROBES):
         raise Unsupported(
             "this pod's liveness probes were moved into an annotation before it reached us, and "
-            f"could not get into a closed pod; leave them in its spec, or remove {keys.INBOUND}"
+            f"could not get into a closed pod; leave them in its spec, or set {keys.INBOUND}: open"
         )
-    return [] if member.closed else [need]
+    if not member.closed:
+        return [need]
+    port, opened = (
+        pod.annotations.get("prometheus.io/port"),
+        keys.PREFIX + "transparent-proxy-exclude-inbound-ports",
+    )
+    if port and port != str(member.scrape_port) and opened not in pod.annotations:
+        return [f"the pod is closed, so Prometheus cannot scrape it; list the port in {opened}"]
+    return []
 
 
 def network_args(members: Sequence[Member], annotations: Annotations) -> list[str]:

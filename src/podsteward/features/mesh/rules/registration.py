@@ -1,12 +1,11 @@
 """What Consul should hold for a pod."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import msgspec
 
-from podsteward.core import probe_relay
 from podsteward.core.objects import Json
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
@@ -17,21 +16,23 @@ from podsteward.features.mesh.rules.annotations import (
     Unsupported,
 )
 from podsteward.features.mesh.rules.entries import CLUSTER_META, DIGEST_META, Entry, Registrations
+from podsteward.features.mesh.rules.inbound import was_closed
 from podsteward.features.mesh.rules.member import (
     Member,
-    has_init_container,
     injected_by_us,
     namespace_allowed,
     read_members,
 )
 from podsteward.features.mesh.rules.naming import (
     PROXY_SUFFIX,
+    Holder,
     Naming,
     Registered,
     Service,
     choose_id,
     choose_name,
     name_among_several,
+    name_taken,
     proxy_count,
     registered,
 )
@@ -93,6 +94,7 @@ def plan_entries(
     settings: MeshSettings,
     *,
     cluster: str,
+    holder_of: Callable[[str], Holder | None] = lambda _: None,
 ) -> Plan:
     own = [each for each in held.entries.values() if each.uid == pod.uid and each.ours(cluster)]
     try:
@@ -109,11 +111,19 @@ def plan_entries(
         )
         if not naming.name:
             return Plan(proxies_first(own), notice=naming.notice)
-        identity, notice = choose_id(pod, naming.name, own, held, member.index), naming.notice
+        if (holder := holder_of(naming.name)) and holder.namespace != pod.namespace:
+            return Plan(proxies_first(own), notice=name_taken(naming.name, holder))
+        identity = choose_id(pod, naming.name, own, held, member.index)
+        notice = naming.notice or notice
+        for dial in member.dials:  # Its proxy gets no listener, so such a call fails.
+            meant = dial.namespace or pod.namespace
+            if (holder := holder_of(dial.service)) and holder.namespace != meant:
+                member = replace(member, dials=tuple(e for e in member.dials if e is not dial))
+                notice = name_taken(dial.service, holder, dialled_as=f"{dial.service}.{meant}")
         service = next((each for each in services if each.name == naming.kubernetes_service), None)
         virtual = service.address_of(pod, member.port) if service else None
         pairs.append(_define(pod, member, identity, naming, virtual, settings, cluster))
-    if members[0].closed and not has_init_container(pod, probe_relay.CONTAINER):
+    if members[0].closed and injected_by_us(pod) and not was_closed(pod):
         note = f"The pod is open, as it started without {keys.INBOUND}; replace it"
         notice = Notice("NotClosed", note, warning=True)
     wanted = {fields["ID"] for pair in pairs for fields in (pair.service, pair.proxy)}

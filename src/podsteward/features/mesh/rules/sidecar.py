@@ -13,7 +13,7 @@ from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import Annotations, BadAnnotation
 from podsteward.features.mesh.rules.member import Member
 from podsteward.features.mesh.rules.proxies import CONSUL, Launch, login_file
-from podsteward.features.mesh.settings import MeshSettings, ProxyResources
+from podsteward.features.mesh.settings import MeshSettings, Resources
 
 MOUNT = {"name": keys.VOLUME, "mountPath": keys.FOLDER}
 
@@ -54,6 +54,7 @@ class Sidecar:
     def __init__(self, settings: MeshSettings) -> None:
         self._settings = settings
         resources = _resources(_amounts(settings.init_resources))
+        self._relay_resources = _resources(_amounts(settings.relay_resources))
         self._proxy_amounts = _amounts(settings.proxy_resources)
         self._proxy_security = _security(keys.PROXY_USER)
         if settings.proxy == "dataplane":  # Most versions have it as a file capability.
@@ -150,6 +151,7 @@ class Sidecar:
             "command": ["podsteward", "connect-probes"],
             "env": [{"name": probe_relay.TOKEN_VARIABLE, "value": token}],
             "restartPolicy": "Always",
+            "resources": self._relay_resources,
             "startupProbe": listens | {"periodSeconds": 1, "failureThreshold": 120},
         }
 
@@ -181,7 +183,9 @@ class Sidecar:
             request, limit = amounts[f"{resource}-request"], amounts[f"{resource}-limit"]
             if request and limit and 0 < parse_quantity(limit) < parse_quantity(request):
                 name = f"sidecar-proxy-{resource}-request"
-                raise BadAnnotation(name, request, f"no more than the limit of {limit}")
+                if name in annotations.values:
+                    raise BadAnnotation(name, request, f"no more than the limit of {limit}")
+                amounts[f"{resource}-request"] = limit  # The pod's own word wins over a default.
         return _resources(amounts)
 
 
@@ -207,7 +211,7 @@ def _objects(annotations: Annotations, name: str, *required: str) -> list[Json]:
     return found
 
 
-def _amounts(resources: ProxyResources) -> dict[str, str]:
+def _amounts(resources: Resources) -> dict[str, str]:
     return {
         name.replace("_", "-"): str(getattr(resources, name))
         for name in resources.__struct_fields__

@@ -1,26 +1,30 @@
 """Where a pod stands with mesh, as far as Kubernetes can tell."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from podsteward.core import probe_relay
 from podsteward.core.pod import Pod
 from podsteward.core.status import FeatureStatus, missed
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.rules.annotations import TRUE
 from podsteward.features.mesh.rules.entries import Registrations
 from podsteward.features.mesh.rules.health import health_of
+from podsteward.features.mesh.rules.inbound import was_closed
 from podsteward.features.mesh.rules.member import (
-    has_init_container,
     injected_by_us,
     namespace_allowed,
 )
-from podsteward.features.mesh.rules.naming import Service
+from podsteward.features.mesh.rules.naming import Holder, Service
 from podsteward.features.mesh.rules.registration import plan_entries
 from podsteward.features.mesh.settings import MeshSettings
 
 
 def status_of(
-    pod: Pod, services: Iterable[Service], settings: MeshSettings, *, fault: str
+    pod: Pod,
+    services: Iterable[Service],
+    settings: MeshSettings,
+    *,
+    fault: str,
+    holder_of: Callable[[str], Holder | None],
 ) -> FeatureStatus:
     """Say where a pod stands with mesh.
 
@@ -35,7 +39,7 @@ def status_of(
         return FeatureStatus(
             "mesh", "Abandoned", "it has a proxy, but nothing registers it", advice=advice
         )
-    plan = plan_entries(pod, services, Registrations(), settings, cluster="")
+    plan = plan_entries(pod, services, Registrations(), settings, cluster="", holder_of=holder_of)
     if plan.pair is None:
         why = plan.notice.note if plan.notice else ""
         return FeatureStatus("mesh", "Unregistered", why, ("a name in Consul",), pod.created)
@@ -58,11 +62,16 @@ def status_of(
             "mesh", "Registering", summary, ("its registration",), pod.created, advice
         )
     summary = f"in the mesh as {name}, and due to be {health_of(pod).status}"
-    if has_init_container(pod, probe_relay.CONTAINER):
-        summary += "; it is closed to other callers"
-    elif pod.annotations.get(keys.INBOUND) == "closed":
-        summary += f"; it is open, as it started without {keys.INBOUND}"
-    return FeatureStatus("mesh", "Member", summary)
+    advice = plan.notice.note if plan.notice and plan.notice.reason == "NameTaken" else ""
+    if was_closed(pod):
+        return FeatureStatus(
+            "mesh", "Member", f"{summary}; it is closed to other callers", advice=advice
+        )
+    wanted = pod.annotations.get(keys.INBOUND, settings.inbound).strip() == "open"
+    remedy = f"set {keys.INBOUND}: closed to close it" if wanted else "replace the pod to close it"
+    summary += "; it is open, so anybody can dial the app past its proxy"
+    reason = "OpenOnPurpose" if wanted else "Open"
+    return FeatureStatus("mesh", "Member", summary, advice=advice or remedy, reason=reason)
 
 
 def _outside(pod: Pod, settings: MeshSettings) -> FeatureStatus:

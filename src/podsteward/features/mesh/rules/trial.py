@@ -1,7 +1,7 @@
 """The pods of `check --mesh`, and what their status says."""
 
-from podsteward.core.objects import Json, View
-from podsteward.core.pod import ContainerState, ContainerStatus, Pod, PodStatus, Waiting
+from podsteward.core.objects import Json
+from podsteward.core.pod import ContainerState, ContainerStatus, Pod, PodStatus, Terminated, Waiting
 from podsteward.core.text import printable
 from podsteward.features.mesh import keys
 from podsteward.features.mesh.settings import MeshSettings
@@ -20,7 +20,7 @@ class _Waiting(Waiting, frozen=True):
     message: str = ""
 
 
-class _Terminated(View, frozen=True):
+class _Terminated(Terminated, frozen=True):
     exit_code: int = 0
     message: str = ""
 

@@ -1,0 +1,1 @@
+../src/podsteward/sandbox/etcd.yaml

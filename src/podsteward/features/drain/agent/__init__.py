@@ -1,0 +1,1 @@
+"""Drain on a node: watches a draining pod's traffic, and asks its check."""

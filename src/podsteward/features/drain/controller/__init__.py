@@ -1,0 +1,1 @@
+"""Drain in the leader. `loop` takes each marked pod through its drain."""

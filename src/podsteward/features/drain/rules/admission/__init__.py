@@ -1,0 +1,1 @@
+"""The answer to a creation, a DELETE or an eviction."""

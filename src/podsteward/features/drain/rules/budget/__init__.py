@@ -1,0 +1,1 @@
+"""A pod among its siblings: how many may go, and whether a replacement comes first."""

@@ -1,0 +1,1 @@
+"""One pod: its settings, its records, and how far its drain has come."""

@@ -1,0 +1,1 @@
+"""Drain in admission. `stage` is the way in."""

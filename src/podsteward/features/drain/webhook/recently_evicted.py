@@ -1,0 +1,100 @@
+"""Keeps a retry from hitting a StatefulSet's successor.
+
+`kubectl drain` retries by name. If the pod goes between two retries, the next one would evict the
+new pod of that name, on a node that nobody is draining. `kubectl delete` does the same, if the
+pod is forced out while it waits.
+"""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from podsteward.core.node import Node
+from podsteward.core.objects import Key
+from podsteward.core.pod import Pod
+from podsteward.core.review import Request
+from podsteward.features.drain.rules.pod.node_end import is_being_removed
+from podsteward.features.drain.rules.pod.records import mark_of
+from podsteward.features.drain.rules.pod.retries import RETRY_MARGIN, retry_due
+from podsteward.kube.client import Client
+from podsteward.kube.resources import NODES
+from podsteward.runtime import clock
+
+REMEMBER_SECONDS = 30  # Three of cluster-autoscaler's retries.
+_RETRY_SECONDS = 3  # A quicker repeat may be two of the descheduler's plugins choosing one pod.
+_EARLY = timedelta(seconds=0.5)  # For the clocks of two replicas.
+
+
+class RecentlyEvicted:
+    """RecentlyEvicted remembers the drained pods that have just gone, by name."""
+
+    def __init__(self) -> None:
+        self._gone: dict[Key, Pod] = {}
+        self._retries: dict[Key, tuple[str, str, datetime]] = {}  # For which UID, by whom, when.
+        self._asked: dict[tuple[str, str], float] = {}  # When somebody first evicted a pod, lately.
+        self._retriers: dict[str, float] = {}  # When each evictor last repeated itself.
+
+    def note_eviction(self, request: Request) -> None:
+        loop, asked = asyncio.get_running_loop(), (request.user_info.username, request.subject)
+        if asked not in self._asked:
+            self._asked[asked] = loop.time()
+            loop.call_later(REMEMBER_SECONDS, self._asked.pop, asked)
+        elif loop.time() > self._asked[asked] + _RETRY_SECONDS:
+            self._retriers[request.user_info.username] = loop.time()
+
+    def retries(self, request: Request) -> bool:
+        """Return whether this evictor has lately asked for one pod twice, as `kubectl drain` does."""
+        last = self._retriers.get(request.user_info.username, float("-inf"))
+        return asyncio.get_running_loop().time() < last + REMEMBER_SECONDS
+
+    def observe(self, old: Pod | None, new: Pod | None) -> None:
+        if old and old.active and not (new and new.uid == old.uid and new.active):
+            self._note_retry(old)
+        if old and (new is None or new.uid != old.uid) and mark_of(old):
+            self._gone[old.key] = old
+            asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._forget, old)
+
+    def _note_retry(self, pod: Pod) -> None:
+        """Remember a retry that is still to come, as somebody else has ended the pod."""
+        if (
+            (due := retry_due(pod))
+            and (mark := mark_of(pod))
+            and mark.verb != "evict"
+            and clock.now() < due - _EARLY
+        ):
+            self._retries[pod.key] = (pod.uid, mark.requester, due)
+            seconds = clock.seconds_until(due + RETRY_MARGIN)
+            asyncio.get_running_loop().call_later(seconds, self._retries.pop, pod.key, None)
+
+    def is_retry_for_predecessor(self, pod: Pod, request: Request) -> bool:
+        if (expected := self._retries.get(pod.key)) is None:
+            return False
+        uid, requester, due = expected
+        by_name = request.delete_options.preconditions.uid is None and not request.is_dry_run
+        return (
+            by_name
+            and uid != pod.uid
+            and requester == request.user_info.username
+            and clock.now() > due - _EARLY
+        )
+
+    def _forget(self, pod: Pod) -> None:
+        if self._gone.get(pod.key) is pod:
+            del self._gone[pod.key]
+
+    def remembers(self, key: Key) -> bool:
+        return key in self._gone
+
+    async def meant_for_predecessor(self, pod: Pod, cached: Pod | None, client: Client) -> bool:
+        """Return whether a drained pod of this name just left a cordoned node, and this one is on none."""
+        before = cached if cached and cached.uid != pod.uid else self._gone.get(pod.key)
+        return (
+            before is not None
+            and before.uid != pod.uid
+            and await _cordoned(before.spec.node_name, client)
+            and not await _cordoned(pod.spec.node_name, client)
+        )
+
+
+async def _cordoned(name: str, client: Client) -> bool:
+    node = await client.find(NODES.at(name=name), Node) if name else None
+    return node is not None and (node.spec.unschedulable or is_being_removed(node))

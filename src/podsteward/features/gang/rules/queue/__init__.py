@@ -1,0 +1,1 @@
+"""All groups together: who has what, who is next, and who gives way. Start at `cycle`."""

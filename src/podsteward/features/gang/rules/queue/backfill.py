@@ -1,0 +1,231 @@
+"""The plan of a pass: a reservation for the first gang in line, and estimates for those behind it.
+
+Gangs that compete for neither nodes nor a queue's capability are in lanes of their own, and each lane
+has a first.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from podsteward.core.objects import timestamp
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.group.api import Start, Wait
+from podsteward.features.gang.rules.group.gang import gang_name
+from podsteward.features.gang.rules.group.lifecycle import GroupDecision
+from podsteward.features.gang.rules.group.time_limit import ends_by, is_timed
+from podsteward.features.gang.rules.queue.ledger import Holding, Ledger, Waiter
+from podsteward.scheduling.affinity import Neighbours
+from podsteward.scheduling.fit import Plan, fit
+from podsteward.scheduling.nodes import NodeSet
+from podsteward.scheduling.pool import Pool
+from podsteward.scheduling.requests import Usage
+from podsteward.scheduling.timetable import Booking, Ending, Room, Timetable
+
+MAX_PLANNED = 20  # Further down the line an estimate means little.
+_OVERDUE = timedelta(minutes=1)  # A gang that outlasts its end by this may never go.
+
+_Party = Holding | Waiter
+
+
+class Planned(NamedTuple):
+    waiter: Waiter
+    booking: Booking
+    ends: datetime | None
+
+
+class Passing(NamedTuple):
+    """Passing is the terms on which a gang may go ahead of those that have a reservation."""
+
+    wait: Wait | None = None  # If it may not.
+    closed: NodeSet = 0
+
+
+@dataclass(slots=True)
+class _Lane:
+    first: Planned
+    timetable: Timetable[_Party]
+    reach: NodeSet
+    full: set[str]  # The queues with a capability that the first is under.
+    returned: dict[str, Usage]  # What queues get back by the first's start.
+    booked: list[Waiter] = field(default_factory=list)
+
+
+class Backfill:
+    """Backfill plans, for one pass, when the gangs that cannot start now will."""
+
+    def __init__(self, ledger: Ledger, now: datetime) -> None:
+        self._ledger, self._now, self._lanes = ledger, now, list[_Lane]()
+        self._tries = MAX_PLANNED
+        self.planned: list[Planned] = []
+
+    @cached_property
+    def endings(self) -> list[Ending[Holding]]:
+        ends = ((h, ends_by(h.gang, self._now)) for h in self._ledger.holdings if is_timed(h.gang))
+        return [Ending(end.timestamp(), h) for h, end in ends if end and end + _OVERDUE > self._now]
+
+    def reserve(self, waiter: Waiter) -> bool:
+        """Reserve for a gang if it is its lane's first. Return whether the lane has a reservation."""
+        if self._lane_of(waiter):
+            return True
+        if not (self.endings and self._tries and self._may_ever_fit(waiter)):
+            return False
+        ledger, self._tries = self._ledger, self._tries - 1
+        endings = (Ending[_Party](*each) for each in self.endings)
+        timetable = Timetable(ledger.room.free, endings, self._room_of, now=self._now.timestamp())
+        if (first := self._book(waiter, timetable, [], reserved=True)) is None:
+            return False
+        returned = ledger.returned_by(h for at, h in self.endings if at <= first.booking.at)
+        self._lanes.append(
+            _Lane(
+                first, timetable, self._reach(waiter), self._limits_on(waiter), returned, [waiter]
+            )
+        )
+        return True
+
+    @cached_property
+    def _in_the_end(self) -> Pool:
+        pool, rooms = self._ledger.room.free, dict[int, dict[str, int]]()
+        for node, usage in (
+            item for _, each in self.endings for item in self._room_of(each).items()
+        ):
+            room = rooms.setdefault(node, dict(pool.room[node]))
+            for name, number in usage.items():
+                room[name] = room.get(name, 0) + number
+        return pool.changed(rooms)
+
+    def _may_ever_fit(self, waiter: Waiter) -> bool:
+        """Make the quick check that spares a walk through every ending."""
+        return not waiter.on_nodes or all(map(self._in_the_end.candidates, waiter.demand.shapes))
+
+    def is_first(self, decision: GroupDecision) -> bool:
+        return any(each.first.waiter.decision is decision for each in self._lanes)
+
+    def estimate(self, waiter: Waiter) -> None:
+        """Give a gang the start that follows from those ahead of it, or say why it has none."""
+        decision, lane = waiter.decision, self._lane_of(waiter)
+        if decision.start:
+            return
+        if (
+            lane
+            and self._may_ever_fit(waiter)
+            and self._book(waiter, lane.timetable, lane.booked, reserved=False)
+        ):
+            lane.booked.append(waiter)
+        else:
+            ledger = self._ledger
+            ahead = (
+                *ledger.in_the_way(waiter, waiter.demand.usage),
+                *(lane.booked if lane else ()),
+            )
+            endless = (each.gang for each in ahead if self._end_of(each, self._now) is None)
+            names = (gang_name(gang, seen_from=waiter.gang) for gang in endless)
+            why = next(
+                (f"{name} has no time limit" for name in names), "no gang's end makes its room"
+            )
+            decision.start = Start(why_not=why)
+
+    def passing(self, waiter: Waiter) -> Passing:
+        """Say how a gang that fits now may start without putting off a reservation."""
+        ledger, demand = self._ledger, waiter.demand
+        end, closed = self._end_of(waiter, self._now), 0
+        for lane in (
+            e for e in self._lanes if e.first.waiter is not waiter and self._is_in(e, waiter)
+        ):
+            first, booking, _ = lane.first
+            start = datetime.fromtimestamp(booking.at, UTC)
+            if end and end <= start:
+                continue
+            returned = {queue: each.copy() for queue, each in lane.returned.items()}
+            for queue in ledger.limits.tree.line(waiter.queue):
+                returned.setdefault(queue, Counter()).subtract(demand.usage)
+            closed |= booking.closed_to(demand.shapes, ledger.room.free, until=math.inf)
+            # A gang that is known only by its totals has no nodes that could be kept apart.
+            is_vague = self._reach(waiter) & lane.reach and not (
+                demand.members and first.demand.members
+            )
+            if (
+                is_vague
+                or ledger.limits.over_capability(first.queue, first.demand.usage, returned)
+                or not isinstance(ledger.fit_now(waiter, closed), Plan)
+            ):
+                name = gang_name(first.gang, seen_from=waiter.gang)
+                advice = (
+                    "it would not end by then"
+                    if end
+                    else f"with {keys.MAX_RUNTIME} it could start sooner"
+                )
+                when = f" from {timestamp(start)}; {advice}" if start > self._now else ""
+                why = f"fits, but the room is reserved for {name}{when}"
+                return Passing(Wait("KeptForAnother", why))
+        return Passing(None, closed)
+
+    def _book(
+        self,
+        waiter: Waiter,
+        timetable: Timetable[_Party],
+        ahead: Sequence[Waiter],
+        *,
+        reserved: bool,
+    ) -> Planned | None:
+        ledger, demand = self._ledger, waiter.demand
+
+        def attempt(pool: Pool, gone: Sequence[_Party]) -> Room | None:
+            holdings = [each for each in gone if isinstance(each, Holding)]
+            returned = ledger.returned_by(holdings)
+            running = ((each.queue, each.demand.usage) for each in ahead if each not in gone)
+            for queue, usage in ledger.limits.by_queue(running).items():
+                returned[queue].subtract(usage)
+            if ledger.limits.over_capability(waiter.queue, demand.usage, returned):
+                return None
+            if not waiter.on_nodes:
+                return {}
+            pool, owed, _ = ledger.open_to(waiter.queue, demand.usage, pool, returned)
+            promised = owed + (ledger.room.promised - sum((h.unused for h in holdings), Counter()))
+            uids = {pod.uid for each in holdings for pod in each.pods}
+            neighbours = Neighbours(pool.eligibility, ledger.snapshot.surroundings, uids)
+            found = fit(demand, pool, neighbours, promised)
+            return found.taken(pool) if isinstance(found, Plan) else None
+
+        def lasts(at: float) -> float:
+            end = self._end_of(waiter, datetime.fromtimestamp(at, UTC))
+            return end.timestamp() if end else math.inf
+
+        if not (
+            booking := timetable.book(
+                waiter, demand.shapes if waiter.on_nodes else {}, attempt, lasts
+            )
+        ):
+            return None
+        start = datetime.fromtimestamp(booking.at, UTC)
+        waiter.decision.start = Start(start if start > self._now else None, reserved)
+        self.planned.append(Planned(waiter, booking, self._end_of(waiter, start)))
+        return self.planned[-1]
+
+    def _end_of(self, party: _Party, start: datetime) -> datetime | None:
+        is_new = isinstance(party, Waiter) and not party.further
+        return ends_by(
+            party.gang, start, self._ledger.limits.time_limit(party.gang) if is_new else None
+        )
+
+    def _room_of(self, party: _Party) -> Room:
+        return (
+            party.room(self._ledger.room.eligibility.numbers) if isinstance(party, Holding) else {}
+        )
+
+    def _lane_of(self, waiter: Waiter) -> _Lane | None:
+        return next((each for each in self._lanes if self._is_in(each, waiter)), None)
+
+    def _is_in(self, lane: _Lane, waiter: Waiter) -> bool:
+        return bool(lane.reach & self._reach(waiter) or lane.full & self._limits_on(waiter))
+
+    def _reach(self, waiter: Waiter) -> NodeSet:
+        return self._ledger.reach(waiter) if waiter.on_nodes else 0
+
+    def _limits_on(self, waiter: Waiter) -> set[str]:
+        limits = self._ledger.limits
+        return {each for each in limits.tree.line(waiter.queue) if limits.terms[each].capability}

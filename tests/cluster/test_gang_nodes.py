@@ -1,0 +1,129 @@
+"""Device claims, queue trees and pools at zero, against the real scheduler."""
+
+import pytest
+
+from podsteward.core.devices import CLASS_PREFIX
+from podsteward.core.objects import Object
+from podsteward.core.pod import Pod
+from podsteward.features.gang import keys
+from podsteward.features.gang.crds import PROVISIONING_REQUESTS
+from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS
+from podsteward.sandbox.lab import until
+from tests.support import claims
+from tests.support.api import as_json, command
+from tests.support.autoscalers import Autoscaler
+from tests.support.gangs import finish, gang_job, new_queue, placed, says, state
+from tests.support.random_gangs import REQUIRED
+from tests.support.steward import HOME
+
+
+async def with_devices(fleet, *counts):
+    name = fleet.lab.namespace[-4:]
+    nodes, driver = await fleet.add(*(0 for _ in counts)), f"d{name}.test"
+    slices = (
+        claims.resource_slice(driver, node, [claims.device()] * n)
+        for node, n in zip(nodes, counts, strict=True)
+    )
+    template = claims.claim_template("one", claims.devices(claims.wish(name)))
+    await fleet.create(claims.device_class(name, driver), *slices, template)
+    return CLASS_PREFIX + name
+
+
+async def test_two_gangs_of_three_on_four_devices_take_turns(usual, lab, fleet, history):
+    resource = await with_devices(fleet, 2, 2)
+    await gang_job(fleet, "a", 3, 0, **claims.claiming("one"))
+    await lab.ready("a", 3)
+    await gang_job(fleet, "b", 3, 0, **claims.claiming("one"))
+    await says(lab, "job/b", "NotEnoughResources", f"needs 3 {resource}, 1 free; held by job/a")
+    await gang_job(fleet, "one", 1, 0, **claims.claiming("one"))
+    await lab.ready("one", 1)
+    assert not history.ever(placed("b"))
+    await finish(lab, "a")
+    await lab.ready("b", 3)
+
+
+async def test_a_queue_takes_back_its_devices_and_queues_draws_the_tree(usual, sandbox, lab, fleet):
+    resource = await with_devices(fleet, 4)
+    team = await new_queue(lab, "team", capability={resource: 4})
+    red, blue = [
+        await new_queue(lab, each, parent=team, deserved={resource: 2}) for each in ("red", "blue")
+    ]
+    await gang_job(fleet, "red", 4, 0, queue=red, **claims.claiming("one"))
+    await lab.ready("red", 4)
+    assert f"`- {red}" in (await command(sandbox, "queues")).stdout
+    (shown,) = (
+        each for each in (await as_json(sandbox, "queues"))["queues"] if each["name"] == red
+    )
+    assert (shown["parent"], shown["resources"][0]["borrowed"]) == (team, 2)
+    await gang_job(fleet, "blue", 2, 0, queue=blue, **claims.claiming("one"))
+    await lab.ready("blue", 2)
+
+
+async def test_a_forecast_finds_no_room_for_a_claim(sandbox, lab, fleet):
+    await with_devices(fleet, 1, 0)
+    await lab.deploy("web", fleet.member("web", 0, **claims.claiming("one")))
+    (pod,) = await lab.ready("web", 1)
+    (down,) = (await as_json(sandbox, "forecast", pod.spec.node_name))["downtime"]
+    assert down["seconds"]["max"] is None
+
+
+async def test_a_queue_keeps_to_its_node_group(usual, lab, fleet):
+    (own,) = await fleet.add(2, **{keys.NODE_GROUP: "a100"})
+    await fleet.add(8, **{keys.NODE_GROUP: "h100"})
+    queue = await new_queue(lab, "a100", affinity={"nodeGroupAffinity": {REQUIRED: ["a100"]}})
+    await gang_job(fleet, "a", 2, queue=queue)
+    assert {pod.spec.node_name for pod in await lab.ready("a", 2)} == {own}
+    await gang_job(fleet, "b", 1, queue=queue)
+    await state(lab, "job/b", "Pending", "NotEnoughResources")
+
+
+async def asking(lab, kind=PODS, view=Pod):
+    return await lab.client.list_all(kind.at(HOME), view, {"labelSelector": keys.ROOM_FOR})
+
+
+async def nothing_asks(lab, *kinds):
+    async def all_gone():
+        return not any([await asking(lab, kind, Object) for kind in kinds])
+
+    await until("all that asks for nodes to go", all_gone)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("name", ["requests", "cluster-autoscaler", "karpenter"])
+async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
+    usual, lab, fleet, history, name
+):
+    await fleet.add(*[2] * (name == "karpenter"))
+    async with Autoscaler(fleet, name, size=2).running():
+        await gang_job(fleet, "a", 6)
+        await lab.ready("a", 6)
+        await nothing_asks(
+            lab, PODS, POD_TEMPLATES, *[PROVISIONING_REQUESTS] * (name == "requests")
+        )
+    assert len(fleet.names) == 3
+    assert not history.ever(
+        lambda pod: any(each.reason == "Unschedulable" for each in pod.status.conditions)
+    )
+
+
+@pytest.mark.alone
+async def test_half_a_gangs_nodes_are_kept_through_a_crash_and_nothing_outlasts_a_cancel(
+    usual, steward, sandbox, lab, fleet
+):
+    async def two_have_a_node():
+        pods = await asking(lab)
+        return len(pods) == 4 and sum(bool(pod.spec.node_name) for pod in pods) == 2 and pods
+
+    async with Autoscaler(fleet, "cluster-autoscaler", size=2, most=1).running():
+        await gang_job(fleet, "a", 4)
+        before = await until("two placeholders to have a node", two_have_a_node)
+        steward.stop()
+        steward.run_as_usual()
+        await says(lab, "job/a", "WaitingForNodes", "waiting for 1 node")
+        assert (
+            "waiting for 1 node; asked"
+            in (await command(sandbox, "status", "-n", lab.namespace)).stdout
+        )
+        assert {pod.uid for pod in await asking(lab)} == {pod.uid for pod in before}
+        await lab.client.delete(JOBS.at(lab.namespace, "a"), {"propagationPolicy": "Background"})
+        await nothing_asks(lab, PODS)

@@ -1,0 +1,129 @@
+"""Which gangs ask for nodes, and for how much."""
+
+import json
+
+import msgspec
+
+from podsteward.features.gang.rules.group.status import status_of_group
+from podsteward.features.gang.rules.queue.ledger import Autoscaling
+from podsteward.features.gang.rules.queue.placeholders import pod_sets
+from tests.support.gang_world import World
+from tests.support.objects import at
+from tests.support.random_gangs import REQUIRED
+
+
+def autoscaled(*gpus, ways=("placeholders",), **settings):
+    world = World(*gpus, **settings)
+    world.autoscaling = Autoscaling(ways)
+    return world
+
+
+def asked(world):
+    asks = world.outcome.asks.wanted
+    return {
+        ask.decision.gang.group.name.removeprefix("podgroup-"): len(ask.members) for ask in asks
+    }
+
+
+def test_with_no_autoscaler_the_message_says_so():
+    world = World(2)
+    world.job("a", 3)
+    world.run(10)
+    assert "no node autoscaler was found" in world.wait_of("a").message
+
+
+def test_a_gang_asks_for_what_is_missing_and_two_never_count_on_the_same_room():
+    world = autoscaled(2)
+    world.job("a", 8)
+    world.job("b", 3)
+    world.run(130)
+    assert asked(world) == {"a": 6, "b": 3}
+    group = world.groups.get(("ns", "podgroup-a"))
+    assert status_of_group(group, world.now).waiting_for == ("waiting for 3 nodes; asked 2 m ago",)
+
+
+def test_only_what_the_queue_would_admit_is_asked_for():
+    world = autoscaled()
+    world.queue("q", capability=5)
+    for name in "ab":
+        world.job(name, 3, "q")
+    world.job("huge", 6, "q")
+    world.run(10)
+    assert asked(world) == {"a": 3}
+
+
+def test_nothing_is_asked_for_room_that_a_job_is_about_to_free():
+    world = autoscaled(4)
+    world.job("old", 4)
+    world.run(10)
+    ends = {"spec": {"activeDeadlineSeconds": 100}, "status": {"startTime": at(0)}}
+    world.patch(world.jobs, world.jobs.get(("ns", "old")), ends)
+    world.job("new", 4)
+    world.run(10)
+    assert asked(world) == {}
+
+
+def test_the_nodes_that_have_come_are_kept_from_others_until_all_are_there():
+    world = autoscaled(ways=("provisioning-request",))
+    world.job("a", 4)
+    world.run(10)
+    world.add_node(2)
+    world.job("small", 1)
+    world.run(20)
+    assert world.counts("a", "small") == [0, 0]
+    world.add_node(2)
+    world.run(20)
+    assert world.counts("a", "small") == [4, 0]
+
+
+def test_by_default_it_gives_up_after_15_minutes_and_pauses_ever_longer():
+    world, asking = autoscaled(), []
+    world.job("a", 2)
+    while world.seconds < 4600:
+        world.step()
+        asking += [world.seconds // 300] if asked(world) and world.seconds % 300 == 150 else []
+    assert asking == [0, 1, 2, 6, 7, 8]
+    assert world.reasons("NodesDidNotCome") == ["a", "a"] and asked(world)
+
+
+def test_a_placeholder_has_a_members_size_and_place_and_nothing_else_of_it():
+    world = autoscaled(0)
+    own = {
+        "serviceAccountName": "users",
+        "volumes": [{"name": "users", "secret": {"secretName": "users"}}],
+    }
+    world.job("a", 2, gpus=2, nodeSelector={"pool": "p"}, **own)
+    world.run(10)
+    (pods,) = pod_sets(world.outcome.asks.wanted[0], world.settings)
+    spec = json.loads(msgspec.json.encode(pods.spec))
+    assert (pods.size, spec["nodeSelector"]) == (2, {"pool": "p"})
+    assert spec["containers"][0]["resources"]["limits"] == {"gpu": "2"}
+    assert "users" not in json.dumps(spec) and spec["automountServiceAccountToken"] is False
+
+
+def test_nodes_that_have_come_for_a_gang_are_not_owed_to_an_idle_guarantee():
+    world = autoscaled()
+    world.queue("idle", guarantee=2)
+    world.job("a", 4)
+    world.run(10)
+    world.add_node(4)
+    world.run(20)
+    assert world.counts("a") == [4]
+
+
+def test_a_later_ask_does_not_take_the_first_nodes_of_an_earlier_one():
+    world = autoscaled(ways=("provisioning-request",))
+    for name, size in (("a", 4), ("b", 2)):
+        world.job(name, size)
+        world.run(10)
+    world.add_node(2)
+    world.run(20)
+    assert world.counts("a", "b") == [0, 0] and asked(world) == {"a": 4, "b": 2}
+
+
+def test_no_node_is_asked_for_that_could_not_help():
+    world = autoscaled(2)
+    beside = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "db"}}}
+    world.job("a", 2, affinity={"podAffinity": {REQUIRED: [beside]}})
+    world.run(10)
+    assert asked(world) == {}

@@ -1,0 +1,170 @@
+"""`make upgrade`: from the last release to this tree and back, by Helm, on real nodes."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from podsteward.kube.resources import JOBS, PODS
+from podsteward.runtime.process import running
+from podsteward.sandbox.demo.mesh import UPSTREAM_PORT, meshed
+from podsteward.sandbox.lab import GPU, idle, restarts, template, until, web
+from podsteward.sandbox.load import answers
+from tests.support import releases
+from tests.support.api import (
+    DRAINED,
+    IN_SERVICE,
+    PROBED,
+    PROTECTOR,
+    delete_once,
+    edit,
+    endpoint_becomes,
+    fresh,
+    hooked,
+    kubectl,
+    marked,
+    post_review,
+    ready_pod,
+    refused,
+)
+from tests.support.consul import Admin
+from tests.support.helm import Release, sandbox_for_the_chart
+from tests.support.reviews import Creations, Deletions, failed_open
+from tests.support.serving import under_load
+from tests.support.steward import HOME
+
+BUILD = """
+import pathlib, sys
+from podsteward.sandbox import own_image
+own_image.IMAGE = "localhost/podsteward:last"
+own_image.build(pathlib.Path(sys.argv[1]))
+"""
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with sandbox_for_the_chart() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def release(sandbox, tmp_path_factory):
+    last = releases.check_out(tmp_path_factory.mktemp("last"), releases.LAST)
+    image = sandbox.layout.state / "last.tar"
+    subprocess.run([*releases.python(last), "-c", BUILD, image], check=True)
+    sandbox.load_image(image)
+    release = Release(sandbox)
+    release.apply(last / "charts/podsteward", {"image": {"tag": "last"}})
+    check = [*releases.python(last), "-m", "podsteward", "check", "--wait"]
+    subprocess.run(check, env=sandbox.environment(), check=True)
+    return release
+
+
+class UnderWay:
+    """Work of each feature that the last release begins, and this tree must finish."""
+
+    def __init__(self, sandbox, lab):
+        self.sandbox, self.lab, self.rollouts, self.calls, self.lost = sandbox, lab, 0, 0, 0
+
+    async def begin(self):
+        lab, patient = self.lab, {"podsteward.io/drain-deadline-seconds": "900"}
+        unhurried = {"podsteward.io/drain-seconds": "4"}
+        await lab.deploy("web", template(web(), labels=DRAINED, annotations=unhurried), replicas=2)
+        await lab.expose("web")
+        await lab.deploy("api", meshed(web(), "api"))
+        await lab.deploy("shop", meshed(web(), "shop", f"api:{UPSTREAM_PORT}"))
+        gang = {"scheduling.volcano.sh/group-min-member": "2"}
+        worker = template(
+            idle(resources={"limits": {GPU: "1"}}), annotations=gang, restartPolicy="Never"
+        )
+        await lab.deploy("train", worker, JOBS, parallelism=2, completions=2)
+        probe = {"exec": {"command": ["sh", "-c", "! ls /hung"]}, "periodSeconds": 3}
+        hangs = idle(livenessProbe=probe | {"timeoutSeconds": 20})
+        self.probed = await ready_pod(lab, "probed", template(hangs, labels=PROBED))
+        assert "apps.kruise.io/container-probe-context" in self.probed.annotations
+        held = template(idle(), labels=DRAINED, annotations=patient)
+        held["metadata"]["finalizers"] = [PROTECTOR]
+        self.draining = await ready_pod(lab, "draining", held)
+        await refused(delete_once(lab.client, self.draining))
+        (self.api,), (self.shop,) = await lab.ready("api", 1), await lab.ready("shop", 1)
+        await until("shop to reach api", self._call)
+        await self._assert_the_gang_waits()
+
+    def _call(self):
+        return answers(self.shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
+
+    async def _assert_the_gang_waits(self):
+        assert [bool(pod.spec.scheduling_gates) for pod in await self.lab.pods("train")] == [
+            True
+        ] * 2
+
+    async def call(self):
+        for self.calls in range(1, 5000):
+            self.lost += not await self._call()
+            await asyncio.sleep(0.2)
+
+    async def roll(self):
+        while True:
+            old = {pod.uid for pod in await self.lab.pods("web")}
+            await self.lab.roll("web")
+            await self.lab.ready("web", 2, none_of=old)
+            self.rollouts += 1
+
+    async def finish(self, history, consul):
+        lab = self.lab
+        await self._assert_the_gang_waits()
+        await lab.set_gpus("node1", 2)
+        await lab.ready("train", 2)
+        assert marked(await fresh(lab, self.draining)) and (await fresh(lab, self.draining)).active
+        await edit(lab.client, self.draining, finalizers=None)
+        await history.gone(self.draining)
+        assert not restarts(await fresh(lab, self.probed))
+        await kubectl(self.sandbox, "exec", "-n", lab.namespace, "probed", "--", "touch", "/hung")
+        await history.reaches(self.probed, restarts)
+        for pod in await lab.pods("web"):
+            await endpoint_becomes(lab, "web", pod, IN_SERVICE)
+        await lab.roll("api")
+        (api,) = await lab.ready("api", 1, none_of={self.api.uid})
+        await consul.holds(lab.namespace, f"{api.name}-api", f"{self.shop.name}-shop")
+        await until("the old shop to reach the new api", self._call)
+
+
+@pytest.mark.timeout(1200)
+async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, release, lab, history):
+    creations, deletions, work = Creations(lab), Deletions(lab), UnderWay(sandbox, lab)
+    await deletions.prepare()
+    await work.begin()
+    before = await failed_open(lab.client)
+    async with under_load(lab, "web", 2, lag=lambda: 2) as (load, _):
+        async with running(creations.run, deletions.run, work.call, work.roll):
+            await asyncio.to_thread(release.apply)
+            await release.healthy()
+        await kubectl(sandbox, "-n", lab.namespace, "rollout", "status", "deploy/web")
+        assert not any(map(marked, await lab.ready("web", 2)))
+    print(
+        f"{creations.count} creations and {deletions.count} deletions were reviewed; "
+        f"{load.lost} of {load.answered + load.lost} requests lost in {work.rollouts} rollouts, "
+        f"and {work.lost} of {work.calls} calls through the mesh"
+    )
+    assert (creations.lost, deletions.lost, await failed_open(lab.client) - before) == ([], [], 0)
+    assert (load.lost, work.lost) == (0, 0) and load.answered and work.rollouts
+    await deletions.finish()
+    async with Admin(release.config["mesh"]) as consul:
+        await work.finish(history, consul)
+
+    slow = template(hooked(), labels=DRAINED, annotations={"podsteward.io/drain-seconds": "80"})
+    pod = await ready_pod(lab, "p", slow)
+    for replica in await release.pods(lab.client, "webhook"):
+        url = f"https://{replica.status.pod_ip}:8443/validate"
+        await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
+    assert not marked(await fresh(lab, pod))
+
+    done = await asyncio.to_thread(release.helm, "rollback", "podsteward", "1")
+    assert done.returncode == 0, done.stderr
+    await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-webhook")
+
+    async def has_a_secret():
+        return await release.secret_path(lab.client) != "/validate"
+
+    await until("the last release's leader to write its secret", has_a_secret)
+    assert "under way" in await refused(delete_once(lab.client, pod))
