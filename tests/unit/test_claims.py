@@ -1,10 +1,16 @@
 """Claims on devices and volumes, as an admission pass counts them."""
 
+from collections import Counter
+
 import pytest
+from msgspec import to_builtins
 
 from podsteward.core.devices import CLASS_PREFIX
+from podsteward.core.node import Node
+from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.group.api import PodGroup, Queue
+from podsteward.kube.resources import RESOURCE_CLAIMS
 from tests.support.claims import (
     cel,
     claim,
@@ -21,7 +27,9 @@ from tests.support.claims import (
     volume_claim,
     wish,
 )
-from tests.support.gang_world import World, put
+from tests.support.gang_world import STORES, World, put
+from tests.support.objects import condition
+from tests.support.random_gangs import ZONE, could_fit, random_case, with_claims
 
 GPU = CLASS_PREFIX + "gpu"
 
@@ -234,3 +242,39 @@ def test_a_read_write_once_pod_claim_serves_one_gang_at_a_time():
     )
     assert verdict(world, [mounting("v")]) is None
     assert "ReadWriteOncePod" in verdict(world, [mounting("v")], "h").message
+
+
+def is_admitted(case):
+    """Make one pass over a random case, as `BENCH=fit` does on a real API server."""
+    world = World()
+    templates = world.capacity.claims.templates
+    for name, (labels, has) in case.nodes.items():
+        status = {"allocatable": has | {"pods": 99}, "conditions": [condition("Ready", "True")]}
+        metadata = {"labels": labels}
+        world.add(world.capacity.nodes, Node, name, namespace="", metadata=metadata, status=status)
+    put(world, *(each for each in case.objects if each[0] in STORES))
+    world.queue("q", groups=case.groups or ())
+    topology = {"annotations": {keys.TOPOLOGY_REQUIRED: ZONE} if case.topology else {}}
+    spec = {"minMember": len(case.members), "queue": "q"}
+    world.add(world.groups, PodGroup, "g", metadata=topology, spec=spec)
+    for each in case.residents:
+        world.add(world.pods, Pod, each["metadata"]["name"], **each)
+    for each in case.members:
+        metadata = each["metadata"] | {"annotations": {keys.GROUP_NAME: "g"}}
+        spec = each["spec"] | {"schedulingGates": [{"name": keys.GATE}]}
+        for own in spec.get("resourceClaims", ()):
+            if template := templates.get(("ns", own.get("resourceClaimTemplateName"))):
+                # As the controller manager would.
+                made = (RESOURCE_CLAIMS, metadata, {"spec": to_builtins(template.spec.spec)})
+                put(world, made)
+                spec |= claiming(shared=metadata["name"])
+        world.add(world.pods, Pod, metadata["name"], metadata=metadata, spec=spec)
+    return again(world) is None
+
+
+def test_random_gangs_with_claims_are_admitted_just_when_they_can_fit():
+    # The last three share a claim and have pod affinity too.
+    cases = [with_claims(random_case(seed), seed, "ns") for seed in (*range(400), 1365, 1722, 2141)]
+    verdicts = Counter((is_admitted(case), could_fit(case)) for case in cases)
+    assert verdicts[True, False] == 0 and verdicts[False, True] <= len(cases) / 200
+    assert verdicts[True, True] > 100

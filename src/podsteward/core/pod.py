@@ -154,6 +154,13 @@ class Volume(View, frozen=True):
     ephemeral: _Ephemeral | None = None
 
 
+class Tie(View, frozen=True):
+    """Tie is a claim that several pods share. The first to be placed decides where it is."""
+
+    claim: str
+    key: str  # The node label whose value all of them must share.
+
+
 class _KeywordSpec(View, frozen=True, kw_only=True):
     """_KeywordSpec is the fields of PodSpec that take no place among its positional arguments."""
 
@@ -162,8 +169,10 @@ class _KeywordSpec(View, frozen=True, kw_only=True):
     preemption_policy: str = ""
     claim_volumes: tuple[Volume, ...] = msgspec.field(default=(), name="volumes")
     resource_claims: tuple[ClaimReference, ...] = ()
-    # No pod has this. `scheduling.claims` notes here where a pod's volumes and devices are.
+    # No pod has these. `scheduling.claims` notes here where a pod's volumes and devices are, and
+    # which of them have no place yet.
     confined: tuple[NodeSelector, ...] = msgspec.field(default=(), name="-confined")
+    ties: tuple[Tie, ...] = msgspec.field(default=(), name="-ties")
 
 
 class PodSpec(_KeywordSpec, frozen=True):

@@ -51,6 +51,7 @@ def has_rules(spec: PodSpec) -> bool:
         or (spec.affinity and spec.affinity.pod_affinity.required)
         or hard_spreads(spec)
         or spec.confined
+        or spec.ties
     )
 
 

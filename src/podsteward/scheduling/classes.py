@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from podsteward.core.pod import Pod, SpreadConstraint
+from podsteward.core.pod import Pod, SpreadConstraint, Tie
 from podsteward.scheduling.affinity import (
     Neighbours,
     PodTerm,
@@ -41,6 +41,7 @@ class Role:
     join: Join = ()
     spreads: tuple[Spread, ...] = ()
     selected_by: frozenset[Rule] = frozenset()
+    ties: tuple[Tie, ...] = ()
 
     def apart_from(self, other: "Role") -> set[str]:
         """Return the node labels of which the two may share no value."""
@@ -84,13 +85,13 @@ def classify(
         closed = neighbours.closed_by_others(pod) | union(near.get(r, 0) for r in role.avoids)
         nodes = pool.candidates(member.shape) & within & neighbours.reaching_claims(pod) & ~closed
         selected_by = frozenset(rule for rule in rules if neighbours.selects(rule, pod))
-        whole = Role(role.shape, role.avoids, role.join, role.spreads, selected_by)
+        whole = Role(role.shape, role.avoids, role.join, role.spreads, selected_by, pod.spec.ties)
         alike[whole, nodes] += [pod] * member.count
     classes = [MemberClass(role, nodes, pods) for (role, nodes), pods in alike.items()]
     return sorted(classes, key=lambda each: _order(each, pool))
 
 
-def _order(each: MemberClass, pool: Pool) -> tuple[bool, bool, bool, bool, bool, float, int]:
+def _order(each: MemberClass, pool: Pool) -> tuple[float, ...]:
     """A pod that waits for another comes after it. Else the hardest to place go first."""
     role = each.role
     return (

@@ -131,6 +131,7 @@ def _rules_in_words(demand: Demand, search: Search, neighbours: Neighbours) -> I
             port = isinstance(rule, HostPort) and f"host port {rule.port}"
             yield port or f"pod anti-affinity by {rule.key}"
         yield from (f"pod affinity by {term.key}" for term in role.join)
+        yield from (f"a claim that its pods share, by {tie.key}" for tie in role.ties)
         yield from (f"topology spread by {spread.term.key}" for spread in role.spreads)
     for pod in (member.pod for member in demand.members):
         if ~neighbours.reaching_claims(pod) & search.pool.eligibility.all:

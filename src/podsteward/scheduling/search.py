@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from podsteward.core.pod import Tie
 from podsteward.scheduling.affinity import Neighbours
 from podsteward.scheduling.classes import (
     Join,
@@ -81,7 +82,7 @@ class Search:
         """Return whether as many pods of a role are placed, whichever open node each one takes."""
         shared = [key for key in role.apart_from(role) if not self.is_per_node(key)]
         spreads = [each for each in role.spreads if each.term in role.selected_by]
-        return len(shared) + len(spreads) <= 1 and not self.starts_anywhere(role)
+        return len(shared) + len(spreads) <= 1 and not (role.ties or self.starts_anywhere(role))
 
     def starts_anywhere(self, role: Role) -> bool:
         """Return whether the role's first pod chooses the domain to which the others must follow."""
@@ -132,6 +133,8 @@ class Search:
     def _options(self, position: int, state: _State, last: int) -> NodeSet:
         each, number = self._line[position]
         options = self._open(each, state)
+        for tie in () if number else each.role.ties:
+            options &= self._with_room_for(tie, options, self.classes[self.classes.index(each) :])
         if each.role.spreads:  # A full domain may open again, so nothing can be ruled out.
             return options
         if number:  # Its pods are alike, so only one order of the same nodes need be tried.
@@ -139,6 +142,15 @@ class Search:
         if not number and self.starts_anywhere(each.role):
             return self._in_roomy_domains(each, options)
         return options if number > 1 or self.has_room(each, options, len(each.pods) - number) else 0
+
+    def _with_room_for(self, tie: Tie, nodes: NodeSet, unplaced: Sequence[MemberClass]) -> NodeSet:
+        """Return the domains of these nodes in which each class that shares a claim has room."""
+        users = [each for each in unplaced if tie in each.role.ties]
+        return union(
+            one
+            for one in self._eligibility.domains(tie.key).values()
+            if one & nodes and all(self.has_room(e, one & e.nodes, len(e.pods)) for e in users)
+        )
 
     def _in_roomy_domains(self, each: MemberClass, nodes: NodeSet) -> NodeSet:
         domains = self.join_choices(each.role, nodes)
@@ -169,15 +181,16 @@ class Search:
         return nodes
 
     def _place(self, each: MemberClass, node: int, state: _State) -> _State:
-        role, domain = each.role, self._eligibility.domain
+        role, domain, every = each.role, self._eligibility.domain, self._eligibility.every
         (taken := self._taken[node]).update(dict(role.shape.requests))
         outside = 0
         if role.join and not any(state.near[role.join]):
             # It may start anywhere only if no pod that it wants is placed, and any may come first.
-            outside = union(self._eligibility.every & ~domain(t.key, node) for t in role.join)
+            outside = union(every & ~domain(t.key, node) for t in role.join)
         closed = tuple(
             before
             | (outside if other.meets(role.join) else 0)
+            | union(every & ~domain(tie.key, node) for tie in role.ties if tie in other.ties)
             | union(domain(key, node) for key in keys)
             | (not slots(other.shape, self.pool.room[node], taken)) << node
             for before, keys, other in zip(
@@ -204,6 +217,7 @@ class Search:
         resources = {name for role in self.roles for name, _ in role.shape.requests}
         nodes = self.pool.alike(node, resources) & ~touched
         keys = {rule.key for role in self.roles for rule in role.selected_by}
+        keys |= {tie.key for role in self.roles for tie in role.ties}
         for some in (
             *(each.nodes for each in self.classes),
             *state.closed,

@@ -109,6 +109,7 @@ def _towards(node: int, each: MemberClass, avoid: NodeSet, search: Search) -> St
 
 def _ties(role: Role, others: Sequence[Role]) -> Iterator[tuple[str, bool]]:
     """Yield the node labels by which a role is tied to others, and whether it must be beside them."""
+    yield from ((tie.key, True) for tie in role.ties)
     for other in others:
         yield from ((key, False) for key in role.apart_from(other))
         for one, two in ((role, other), (other, role)):
@@ -119,6 +120,8 @@ def _ties(role: Role, others: Sequence[Role]) -> Iterator[tuple[str, bool]]:
 def _is_safe(each: MemberClass, search: Search) -> bool:
     """Return whether a class is sure to be placed, wherever the scheduler puts the other pods."""
     role, count = each.role, len(each.pods)
+    if role.ties:  # The first of them to be placed would choose for all.
+        return False
     others = [other for other in search.classes if other is not each]
     for other in (search.roles[n] for n in {search.role_number[other] for other in others}):
         # Only a rule that keeps two pods off one node can be counted as lost room.

@@ -30,10 +30,24 @@ from podsteward.scheduling.requests import Usage, effective_requests
 
 # What an answer may rest on besides objects: which measures there are, the devices, and their use.
 MEASURES, SUPPLY, USE = "measures", "supply", "use"
-OF_DEVICES = ("matching devices ", "device claims ")  # How the names of our own measures begin.
 _ANY_TAINT = (Toleration(operator="Exists"),)
 
-Measure = Wish | DeviceClaim  # The devices that a wish may get, or how often a claim can be served.
+_PLACES = 1 << 10  # More claims than one node can serve.
+
+
+class _Places(NamedTuple):
+    """_Places keeps a request for `All` apart from its gang's other claims on the same devices.
+
+    Every node has the same number. That request takes them all, and each other claim takes one.
+    """
+
+    selection: Wish
+
+
+# The devices that a wish may get, or how often a claim can be served.
+Measure = Wish | DeviceClaim | _Places
+_KINDS = {Wish: "matching devices ", DeviceClaim: "device claims ", _Places: "places on devices "}
+OF_DEVICES = (_KINDS[Wish], _KINDS[DeviceClaim])  # How the names of selections begin.
 
 
 class _Claimed(NamedTuple):
@@ -86,6 +100,8 @@ class Devices:
         yield from ((name, measure) for measure, name in self.measures.items())
 
     def _count(self, measure: Measure, units: Sequence[Unit], taken: Container[DeviceId]) -> int:
+        if isinstance(measure, _Places):
+            return _PLACES
         if isinstance(measure, DeviceClaim):
             return self._inventory.claims_served(measure, units, taken)
         return sum(each.id not in taken for each in self._inventory.matching(measure, units))
@@ -108,13 +124,16 @@ class Devices:
                     waiting.setdefault(name or object(), (devices, []))[1].append(needs)
         is_mixed = len({devices for devices, _ in waiting.values()}) > 1
         shared: Usage = Counter()
-        asked = {_selection(w) for devices, _ in waiting.values() for w in _sole_wishes(devices)}
+        sole = [wish for devices, _ in waiting.values() for wish in _sole_wishes(devices)]
+        asked = {_selection(each) for each in sole if is_mixed and not each.takes_all}
+        whole = {_selection(each) for each in sole if is_mixed and each.takes_all}
         for key, (devices, users) in waiting.items():
             first = users[0]
             first.devices.append(devices)
             with suppress(SelectorFails):  # `failures` has that.
                 self._ask(alone := Needs(first.pod), devices, most=is_mixed, limited=limited)
-                first.requests += alone.requests | self._rivals(devices, asked if is_mixed else ())
+                first.requests += alone.requests | self._rivals(devices, asked)
+                first.requests += self._places(devices, whole)
                 first.cautions += alone.cautions
                 first.obstacle = first.obstacle or alone.obstacle
             if not self._takes_shared(first, devices, shared):
@@ -149,18 +168,28 @@ class Devices:
     def _rivals(self, claim: DeviceClaim, asked: Collection[Wish]) -> Usage:
         """Count a claim against each wider selection of its gang from which it may take devices."""
         usage: Usage = Counter()
-        for wish in _sole_wishes(claim) if asked else ():
+        for wish in (each for each in _sole_wishes(claim) if asked and not each.takes_all):
             self._rests_on(SUPPLY)
-            own, size = (
-                self._inventory.everywhere(_selection(wish)),
-                max(n for _, n in self._sizes([wish])),
-            )
+            own = self._inventory.everywhere(_selection(wish))
             for other in asked:
                 theirs = self._inventory.everywhere(other)
                 is_class = self._inventory.is_plain and not other.selectors
                 is_counted = is_class and len({each.device_class_name for each in asked}) == 1
                 if len(theirs) >= len(own) and not (is_counted or own.isdisjoint(theirs)):
-                    usage[self._name(other, [other])] += size
+                    usage[self._name(other, [other])] += wish.count
+        return usage
+
+    def _places(self, claim: DeviceClaim, whole: Collection[Wish]) -> Usage:
+        """Count a claim against each selection of which some member of its gang takes all."""
+        usage: Usage = Counter()
+        own = {_selection(each) for each in _sole_wishes(claim) if each.takes_all}
+        wishes = [_selection(wish) for each in claim.requests for wish in each.wishes]
+        for selection in whole:
+            self._rests_on(SUPPLY)
+            theirs = self._inventory.everywhere(selection)
+            if any(theirs & self._inventory.everywhere(each) for each in wishes):
+                name = self._name(_Places(selection), [selection])
+                usage[name] = _PLACES if selection in own else 1
         return usage
 
     def as_if_new(self, needs: Needs) -> None:
@@ -195,13 +224,13 @@ class Devices:
         units = [known[each][1] for each in held if each in known] if self.measures else []
         for measure, name in self.measures.items():
             with suppress(SelectorFails):
-                usage[name] = self._count(measure, units, ())
+                usage[name] = 0 if isinstance(measure, _Places) else self._count(measure, units, ())
         return usage
 
     def _ask(
         self, needs: Needs, claim: DeviceClaim, *, most: bool, limited: Container[str]
     ) -> None:
-        """Add one claim. Where its size depends on the node, `most` has it count as its largest."""
+        """Add one claim. With `most`, a request with alternatives counts as its largest."""
         inventory, requests = self._inventory, [each for each in claim.requests if each.wishes]
         wishes = [wish for each in requests for wish in each.wishes]
         if missing := [
@@ -221,7 +250,8 @@ class Devices:
         for request in requests:
             sizes = list(self._sizes(request.wishes))
             is_limited = any(name in limited for name, _ in sizes)
-            if most or is_limited:
+            takes_all = len(request.wishes) == 1 and request.wishes[0].takes_all
+            if (most and not takes_all) or is_limited:
                 name = next((name for name, _ in sizes if name in limited), sizes[0][0])
                 needs.requests[name] += max(n for each, n in sizes if each == name)
                 if len(set(sizes)) > 1:
@@ -257,7 +287,7 @@ class Devices:
     def _name(self, measure: Measure, wishes: Sequence[Wish]) -> str:
         if measure not in self.measures:
             classes = " or ".join(sorted({each.device_class_name for each in wishes}))
-            stem = f"{OF_DEVICES[isinstance(measure, DeviceClaim)]}of class {classes}"
+            stem = f"{_KINDS[type(measure)]}of class {classes}"
             names = (f"{stem} ({n})" if n > 1 else stem for n in count(1))
             self.measures[measure] = next(n for n in names if n not in self.measures.values())
             self._changed(MEASURES)

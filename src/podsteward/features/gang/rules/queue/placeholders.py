@@ -150,4 +150,5 @@ def _ties(member: Member) -> tuple[list[str], list[str]]:
     apart = {
         HOSTNAME if isinstance(r, HostPort) else r.key for r in avoided(pod) if selects(r, pod)
     }
-    return sorted(apart), [term.key for term in joined(pod) if selects(term, pod)]
+    together = [term.key for term in joined(pod) if selects(term, pod)]
+    return sorted(apart), together + [tie.key for tie in pod.spec.ties]
