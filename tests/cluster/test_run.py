@@ -70,7 +70,7 @@ async def apply(sandbox, lab, tmp_path, pod):
 
 async def test_it_installs_and_on_exit_leaves_only_its_namespace_and_crds(steward, client):
     steward.run()
-    guards = ["podsteward-drain", "podsteward-liveness"]
+    guards = ["podsteward-drain", "podsteward-leader", "podsteward-liveness"]
     assert await installed(client) == [["zz-podsteward"], ["podsteward"], guards, guards]
     async with aiohttp.ClientSession(f"http://{steward.metrics['podsteward']}") as session:
         assert [(await session.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]

@@ -74,6 +74,18 @@ def test_the_leader_waits_for_ever_for_a_follower_that_its_update_has_broken():
     assert not waits(member(0, status={}), member(1))
 
 
+def test_a_parallel_sets_leader_notes_the_counts_until_its_turn_is_dropped():
+    pods = [member(0, "new"), member(1, status={}), member(2)]
+    assert order.sparing(pods[2], members({}), pods, now=NOW) is None
+    parallel = merged(
+        members({}, podManagementPolicy="Parallel"),
+        {"metadata": {"generation": 7}, "status": {"currentRevision": "old"}},
+    )
+    spared = merged(pods[2], order.sparing(pods[2], parallel, pods, now=NOW))
+    assert spared.labels["podsteward.io/spared"] == "7.3.1.2"
+    assert merged(spared, marks.without_turn(spared)).labels == pods[2].labels
+
+
 @pytest.mark.parametrize("strategy", ["Recreate", "OfALaterKubernetes"])
 @pytest.mark.parametrize("number", [1, 5])
 def test_a_strategy_that_we_do_not_know_is_not_blocked(strategy, number):

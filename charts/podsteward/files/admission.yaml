@@ -531,6 +531,36 @@ guards:
     spec:
       policyName: podsteward-drain
       validationActions: [Deny]
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-leader
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Ignore
+      paramKind: {apiVersion: apps/v1, kind: StatefulSet}
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [DELETE]
+          resources: [pods]
+        objectSelector:
+          matchExpressions:
+          - {key: podsteward.io/spared, operator: Exists}
+      validations:
+      - {expression: '!(request.userInfo.username in ["system:kube-controller-manager","system:serviceaccount:kube-system:daemon-set-controller","system:serviceaccount:kube-system:replicaset-controller","system:serviceaccount:kube-system:statefulset-controller"] && oldObject.metadata.ownerReferences.exists(each, each.uid == params.metadata.uid) && params.metadata.generation == int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[0]) && !oldObject.metadata.?labels[?"podopslifecycle.kusionstack.io/to-delete"].hasValue() && (params.status.?currentReplicas.orValue(0) + params.status.?updatedReplicas.orValue(0) < int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[1]) || params.status.?updatedReplicas.orValue(0) > int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[2]) && params.status.?availableReplicas.orValue(0) < int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[3])))', message: 'this member is updated last, and another member is being replaced', reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-leader
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-leader
+      validationActions: [Deny]
+      paramRef:
+        selector: {}
+        parameterNotFoundAction: Allow
   otherwise:
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicy
@@ -610,3 +640,33 @@ guards:
     spec:
       policyName: podsteward-drain
       validationActions: [Deny]
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: podsteward-leader
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      failurePolicy: Ignore
+      paramKind: {apiVersion: apps/v1, kind: StatefulSet}
+      matchConstraints:
+        resourceRules:
+        - apiGroups: ['']
+          apiVersions: [v1]
+          operations: [DELETE]
+          resources: [pods]
+        objectSelector:
+          matchExpressions:
+          - {key: podsteward.io/spared, operator: Exists}
+      validations:
+      - {expression: '!(request.userInfo.username in ["system:kube-controller-manager","system:serviceaccount:kube-system:daemon-set-controller","system:serviceaccount:kube-system:replicaset-controller","system:serviceaccount:kube-system:statefulset-controller"] && oldObject.metadata.ownerReferences.exists(each, each.uid == params.metadata.uid) && params.metadata.generation == int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[0]) && !oldObject.metadata.?labels[?"podopslifecycle.kusionstack.io/to-delete"].hasValue() && (params.status.?currentReplicas.orValue(0) + params.status.?updatedReplicas.orValue(0) < int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[1]) || params.status.?updatedReplicas.orValue(0) > int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[2]) && params.status.?availableReplicas.orValue(0) < int(oldObject.metadata.?labels[?"podsteward.io/spared"].orValue("").split(".")[3])))', message: 'this member is updated last, and another member is being replaced', reason: Forbidden}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: podsteward-leader
+      labels: {app.kubernetes.io/name: podsteward}
+    spec:
+      policyName: podsteward-leader
+      validationActions: [Deny]
+      paramRef:
+        selector: {}
+        parameterNotFoundAction: Allow

@@ -235,7 +235,7 @@ uninstall:
     # Finds their workloads.
     - {"apiGroups": ["batch"], "resources": ["cronjobs", "jobs"], "verbs": ["list"]}
     # Deletes them.
-    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"], "resourceNames": ["zz-podsteward", "podsteward", "podsteward-liveness", "podsteward-drain"], "verbs": ["get", "delete"]}
+    - {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"], "resourceNames": ["zz-podsteward", "podsteward", "podsteward-liveness", "podsteward-drain", "podsteward-leader"], "verbs": ["get", "delete"]}
     # Takes that label off.
     - {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "patch"]}
     # Removes scheduling gates.

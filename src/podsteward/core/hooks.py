@@ -40,6 +40,16 @@ class Guard:
     checks: tuple[tuple[str, str], ...]  # An expression that must hold, and the refusal.
 
 
+@dataclass(frozen=True, slots=True)
+class DeleteGuard(Guard):
+    """DeleteGuard is a Guard on deleting the pods that have `label`.
+
+    Its CEL sees each StatefulSet of the pod's namespace as `params`, and holds for all or refuses.
+    """
+
+    label: str
+
+
 def cel(text: str) -> str:
     return json.dumps(text)
 

@@ -48,6 +48,7 @@ class WorkloadSpec(View, frozen=True):
 class WorkloadStatus(View, frozen=True):
     observed_generation: int = 0
     conditions: tuple[Condition, ...] = ()
+    current_revision: str = ""  # StatefulSet
     update_revision: str = ""  # StatefulSet
     desired_number_scheduled: int = 0  # DaemonSet
     succeeded: int = 0  # Job

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeAlias
 
-from podsteward.core.hooks import MUTATE, Guard, Hook
+from podsteward.core.hooks import MUTATE, DeleteGuard, Hook
 from podsteward.core.objects import Json
 from podsteward.kube.own_objects import CONFIGURATIONS
 from podsteward.kube.resources import (
@@ -89,19 +89,36 @@ def named(resource: Resource, name: str, **fields: object) -> Manifest:
 
 
 def policy(name: str, spec: Json) -> list[Manifest]:
-    binding = {"policyName": name, "validationActions": ["Deny"]}
+    binding: Json = {"policyName": name, "validationActions": ["Deny"]}
+    if "paramKind" in spec:  # Every such object in the request's namespace.
+        binding["paramRef"] = {"selector": {}, "parameterNotFoundAction": "Allow"}
     return [named(POLICIES, name, spec=spec), named(POLICY_BINDINGS, name, spec=binding)]
 
 
 def guard_policies(config: Config) -> list[Manifest]:
-    return [
-        manifest
-        for guard in admission.guards(config)
-        for manifest in policy(f"podsteward-{guard.name}", _guard_spec(guard))
-    ]
+    manifests = []
+    for guard in admission.guards(config):
+        spec = _on_deletes(guard.label) if isinstance(guard, DeleteGuard) else _on_metadata()
+        spec["validations"] = [
+            {"expression": cel, "message": message, "reason": "Forbidden"}
+            for cel, message in guard.checks
+        ]
+        manifests += policy(f"podsteward-{guard.name}", spec)
+    return manifests
 
 
-def _guard_spec(guard: Guard) -> Json:
+def _on_deletes(label: str) -> Json:
+    return {
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": "apps/v1", "kind": "StatefulSet"},
+        "matchConstraints": {
+            "resourceRules": [rule("DELETE", "pods")],
+            "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
+        },
+    }
+
+
+def _on_metadata() -> Json:
     def now(section: str) -> str:
         return f"object.metadata.?{section}.orValue({{}})"
 
@@ -135,8 +152,4 @@ def _guard_spec(guard: Guard) -> Json:
         },
         "matchConditions": [{"name": "metadata-changes", "expression": differs}],
         "variables": [{"name": name, "expression": cel} for name, cel in variables.items()],
-        "validations": [
-            {"expression": cel, "message": message, "reason": "Forbidden"}
-            for cel, message in guard.checks
-        ],
     }

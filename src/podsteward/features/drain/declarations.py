@@ -59,6 +59,7 @@ KEYS = (
         "record",
     ),
     MetadataKey(keys.MARK, "annotations", "Who asked for the deletion, and its deadline", "record"),
+    MetadataKey(keys.SPARED, "labels", "This member waits for one that is updated first", "record"),
     MetadataKey(keys.TURN, "annotations", "The pod's place in the order of stopping", "record"),
     MetadataKey(
         keys.VOUCHED, "annotations", "We have told cluster-autoscaler that it may evict", "record"

@@ -5,17 +5,19 @@ from dataclasses import replace
 from podsteward.core import traffic
 from podsteward.core.hooks import (
     MUTATE,
+    DeleteGuard,
     Guard,
     Hook,
     caller_is_on_node,
     caller_may_write,
     cel,
+    cel_list,
     has_key,
     lookup,
     untouched,
 )
 from podsteward.features.drain import keys
-from podsteward.features.drain.rules.admission.callers import BUILT_IN
+from podsteward.features.drain.rules.admission.callers import BUILT_IN, OWNERS
 from podsteward.features.drain.settings import DrainSettings
 
 # Longer than for a creation: a big scale-down sends hundreds of DELETEs at once, and each one
@@ -110,3 +112,29 @@ def guard(settings: DrainSettings) -> Guard:
             )
         )
     return Guard("drain", tuple(checks))
+
+
+def leader_guard() -> DeleteGuard:
+    """Keep a `Parallel` StatefulSet from deleting its leader while the follower that we chose is out.
+
+    The API server does this and not the webhook, so the update goes on safely if podsteward dies.
+    The label holds the StatefulSet's generation, and three counts from when no member was out.
+    """
+    noted = lookup("labels", keys.SPARED, of="oldObject")
+    generation, counted, updated, available = (f'int({noted}.split(".")[{n}])' for n in range(4))
+
+    def status(field: str) -> str:
+        return f"params.status.?{field}Replicas.orValue(0)"
+
+    # A Terminating pod may still be available, but is counted under no revision.
+    is_gone = f"{status('current')} + {status('updated')} < {counted}"
+    is_starting = f"{status('updated')} > {updated} && {status('available')} < {available}"
+    refuses = (
+        f"request.userInfo.username in {cel_list(sorted(OWNERS))}",
+        "oldObject.metadata.ownerReferences.exists(each, each.uid == params.metadata.uid)",
+        f"params.metadata.generation == {generation}",
+        f"!{has_key('labels', keys.TO_DELETE, of='oldObject')}",
+        f"({is_gone} || {is_starting})",
+    )
+    message = "this member is updated last, and another member is being replaced"
+    return DeleteGuard("leader", ((f"!({' && '.join(refuses)})", message),), keys.SPARED)

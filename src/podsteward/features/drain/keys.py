@@ -31,6 +31,7 @@ RETRY = "podsteward.io/drain-retry"
 REPLACEMENT = "podsteward.io/drain-replacement"
 REPORT = "podsteward.io/drain-report"
 TURN = "podsteward.io/drain-turn"
+SPARED = "podsteward.io/spared"  # A label, on the leader of a `Parallel` StatefulSet.
 RECORDS = (MARK, RETRY, REPLACEMENT, REPORT, LAPSE, TURN)  # They go when a drain is cancelled.
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 VOUCHED = "podsteward.io/safe-to-evict"  # The pod's UID, if that annotation is ours.

@@ -164,6 +164,7 @@ class DrainController:
             excluded=pod.namespace in self._exempt,
             drained_since=self._drained_since.get(pod.uid),
             label_is_new=pod.uid in self._newly_labelled,
+            awaits_member=self._caps.awaits_member(pod, now=now),
             found_in_service=self._lapsed.get(pod.uid),
         )
         if mark is None:

@@ -9,6 +9,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules.budget.cap import OwnerCap, cap_facts
+from podsteward.features.drain.rules.budget.order import awaits_a_member
 from podsteward.runtime import clock
 from podsteward.runtime.store import Store
 from podsteward.runtime.workloads import Workloads
@@ -57,6 +58,12 @@ class OwnerCaps:
             for each in self.by_owner[owner.uid]:
                 cap.update(each, closing=each.uid in self._closing, now=now)
         return cap.allows(pod, now=now)
+
+    def awaits_member(self, pod: Pod, *, now: datetime) -> bool:
+        """Return whether this is a spared leader whose follower is not back yet."""
+        if keys.SPARED not in pod.labels or not (owner := self._workloads.owner(pod)):
+            return False
+        return awaits_a_member(pod, owner, self.by_owner[owner.uid], led=True, now=now)
 
     def closing(self, pod: Pod) -> None:
         """Count the pod as out of traffic from now, as the write that closes its gate is sent."""

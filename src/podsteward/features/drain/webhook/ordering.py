@@ -129,6 +129,8 @@ class Ordering:
             return None
         deadline = mark.started + timedelta(seconds=self._timing(follower).deadline_seconds)
         theirs = replace(mark, uid=follower.uid, deadline=deadline, deletion_cost=None)
+        if sparing := order.sparing(pod, owner, members, now=clock.now()):
+            await self._client.patch(PODS.at(*pod.key), sparing)
         await self._client.patch(PODS.at(*follower.key), marks.marking(follower, theirs))
         return untouched(await self._spare(pod, why, [follower], STATEFUL_SETS, owner))
 

@@ -11,7 +11,7 @@ _CONTROLLER = f"{_ACCOUNT}kube-system:"
 # Each controller has this name without --use-service-account-credentials.
 _MANAGER = "system:kube-controller-manager"
 _REPLICA_SETS = f"{_CONTROLLER}replicaset-controller"
-_OWNERS = {
+OWNERS = {
     _REPLICA_SETS,
     f"{_CONTROLLER}statefulset-controller",
     f"{_CONTROLLER}daemon-set-controller",
@@ -31,7 +31,7 @@ def may_collect_garbage(username: str) -> bool:
 
 def is_owner(request: Request) -> bool:
     """Return whether a built-in controller asks, which may change its mind."""
-    return request.user_info.username in _OWNERS
+    return request.user_info.username in OWNERS
 
 
 def is_replica_set(pod: Pod, request: Request) -> bool:

@@ -123,6 +123,24 @@ def awaits_a_member(
     return is_out and pod.ready and bool(outdated_members(owner, [pod]))
 
 
+def sparing(pod: Pod, owner: Workload, members: Iterable[Pod], *, now: datetime) -> Json | None:
+    """Return the patch that keeps a leader waiting for its follower, even if podsteward dies.
+
+    It notes what the StatefulSet's status shows while no member is out, for `hooks.leader_guard`
+    to compare. An `OrderedReady` StatefulSet needs none, as it waits for every member by itself.
+    """
+    if owner.spec.pod_management_policy != "Parallel":
+        return None
+    staying = [each for each in members if each.controller == pod.controller and each.active]
+    revisions = [each.labels.get("controller-revision-hash") for each in staying]
+    updated = revisions.count(owner.status.update_revision)
+    counted = revisions.count(owner.status.current_revision) + updated
+    available = sum(is_available(each, owner, now=now) for each in staying)
+    labels = {keys.SPARED: f"{owner.metadata.generation}.{counted}.{updated}.{available}"}
+    notes = {keys.TURN: Turn(pod.uid, now, last=True).encode()}
+    return {"metadata": pod.preconditions | {"labels": labels, "annotations": notes}}
+
+
 def waiting_turn(pod: Pod, *, last: bool, now: datetime) -> Turn:
     """Return the record that this pod's eviction waits. It is the stored one, if that will do."""
     known = records_of(pod).turn

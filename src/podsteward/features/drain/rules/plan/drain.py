@@ -54,6 +54,7 @@ class Facts:
     may_doom: bool = False  # Its ReplicaSet asked, and no policy has refused our write.
     deployment: Workload | None = None  # The one that it can be released to now.
     outlasts_siblings: bool = False  # It keeps a rollout unfinished, as other old pods are Ready.
+    awaits_member: bool = False  # It was spared, and the member that went in its place is not back.
     # When this leader found it back in its Service, as its endpoints had lapsed while we were down.
     found_in_service: datetime | None = None
 
@@ -82,7 +83,7 @@ def plan_drain(pod: Pod, settings: DrainSettings, facts: Facts, *, now: datetime
         starts = settings.mode_in(pod.namespace) == "enforce" and not facts.excluded
         settles = starts or not labelled(pod)
         plan = _settle_mark(pod, settings, facts.label_is_new, now) if settles else None
-        return plan or _dropping_turn(pod, keep_gate(pod, settings, now, leaving=False), now)
+        return plan or _dropping_turn(pod, keep_gate(pod, settings, now, leaving=False), facts, now)
     begun, can_return = is_out(pod), release.can_return(pod)
     if mark.by_owner and not facts.wanted and can_return:
         if begun or now >= mark.started + PATIENCE:
@@ -128,11 +129,11 @@ def plan_node_end(
     return Plan(Annotate(patch), Notice("NodeEnding", note))
 
 
-def _dropping_turn(pod: Pod, plan: Plan, now: datetime) -> Plan:
+def _dropping_turn(pod: Pod, plan: Plan, facts: Facts, now: datetime) -> Plan:
     """Add to an idle plan the removal of a place in the order of stopping that was not used."""
     if plan.step or not (turn := records_of(pod).turn):
         return plan
-    if now >= (end := turn.at + TURN_LASTS):
+    if now >= (end := (now if facts.awaits_member else turn.at) + TURN_LASTS):
         return Plan(Annotate(marks.without_turn(pod)))
     return replace(plan, wake_at=min(end, plan.wake_at or end))
 

@@ -46,7 +46,8 @@ def unmarking(pod: Pod, records: Mapping[str, str] | None = None) -> Json:
     if has_drain_cost(pod):
         mark = records_of(pod).mark
         annotations[keys.DELETION_COST] = mark.deletion_cost if mark else None
-    changes = {"labels": dict.fromkeys(keys.DELETION_LABELS), "annotations": annotations}
+    labels = dict.fromkeys([*keys.DELETION_LABELS, keys.SPARED])
+    changes = {"labels": labels, "annotations": annotations}
     return {"metadata": pod.preconditions | changes | release.returning(pod)}
 
 
@@ -61,7 +62,8 @@ def has_drain_cost(pod: Pod) -> bool:
 def without_turn(pod: Pod) -> Json:
     """Return the patch that takes an unmarked pod out of the order of stopping."""
     names = [keys.TURN, *([keys.DELETION_COST] if has_drain_cost(pod) else [])]
-    return {"metadata": pod.preconditions | {"annotations": dict.fromkeys(names)}}
+    changes = {"labels": {keys.SPARED: None}, "annotations": dict.fromkeys(names)}
+    return {"metadata": pod.preconditions | changes}
 
 
 def delete_options(pod: Pod, mark: Mark) -> Json:

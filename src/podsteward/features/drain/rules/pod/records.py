@@ -81,7 +81,7 @@ class Turn(Record, frozen=True):
 
     at: Time
     since: Time | None = None  # Of an eviction that waits: when it first came.
-    last: bool = False  # Of the same: the pod asks to be last.
+    last: bool = False  # The pod asks to be last.
     spares: str = ""  # Else: the pod in whose place this one goes. Its deletion cost is then ours.
 
 
