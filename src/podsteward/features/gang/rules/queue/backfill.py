@@ -72,7 +72,9 @@ class Backfill:
         """Reserve for a gang if it is its lane's first. Return whether the lane has a reservation."""
         if self._lane_of(waiter):
             return True
-        if not (self.endings and self._tries and self._may_ever_fit(waiter)):
+        # The first try mostly succeeds, and after a few endings. The check would go through all.
+        is_first_try = self._tries == MAX_PLANNED
+        if not (self.endings and self._tries and (is_first_try or self._may_ever_fit(waiter))):
             return False
         ledger, self._tries = self._ledger, self._tries - 1
         endings = (Ending[_Party](*each) for each in self.endings)
@@ -218,7 +220,10 @@ class Backfill:
         )
 
     def _lane_of(self, waiter: Waiter) -> _Lane | None:
-        return next((each for each in self._lanes if self._is_in(each, waiter)), None)
+        for lane in self._lanes:
+            if self._is_in(lane, waiter):
+                return lane
+        return None
 
     def _is_in(self, lane: _Lane, waiter: Waiter) -> bool:
         return bool(lane.reach & self._reach(waiter) or lane.full & self._limits_on(waiter))

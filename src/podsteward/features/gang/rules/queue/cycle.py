@@ -84,9 +84,7 @@ class AdmissionPass:
         self._claimants: set[str] = set()  # The UIDs of the groups whose claim holds.
         self._starving: set[str] = set()  # And of those for which room is kept.
         self.backfill = Backfill(self.ledger, now)
-        self._reserved: list[
-            Waiter
-        ] = []  # Those with a reservation that this pass has yet to come to.
+        self._reserved: list[Waiter] = []  # They have a reservation, and have not had their turn.
         self._passing = Passing()  # The terms of the last gang that has had its turn.
         self._scale_ups = ScaleUps(self.ledger, settings, now)
         self.outcome = Outcome(
@@ -240,9 +238,8 @@ class AdmissionPass:
         if self._acts:
             self._scale_ups.consider(waiter)
         self.outcome.waiters.append(waiter)
-        if self.backfill.endings and self._is_in_a_lane(
-            waiter
-        ):  # Each there gets its turn as the first.
+        # Each gang in a lane gets its turn as the first.
+        if self.backfill.endings and self._is_in_a_lane(waiter):
             if self.backfill.is_first(decision) and self._is_starving(decision):
                 self._note_kept(decision)
         elif decision.record.kept and self._keep_for(waiter, self._kept):
@@ -378,8 +375,9 @@ class AdmissionPass:
 
     def _is_in_a_lane(self, waiter: Waiter) -> bool:
         """Reserve for a gang if it is a lane's first, unless its room is kept for another already."""
-        reach = self.ledger.reach(waiter)
-        is_held = self._kept.wait(waiter.gang, waiter.demand.usage, reach, needs_quota=False)
+        is_held = self._kept and self._kept.wait(
+            waiter.gang, waiter.demand.usage, self.ledger.reach(waiter), needs_quota=False
+        )
         return not is_held and self.backfill.reserve(waiter)
 
     def _rank(self, waiter: Waiter) -> tuple[int, int]:

@@ -30,6 +30,9 @@ class StarvationReservations:
         self.namespaces: dict[str, Gang] = {}
         self._nodes: dict[str, tuple[NodeSet, Gang]] = {}  # By resource.
 
+    def __bool__(self) -> bool:
+        return bool(self._nodes or self.queues or self.namespaces)
+
     def keep_nodes(self, gang: Gang, resources: Iterable[str], nodes: NodeSet) -> None:
         for resource in resources:
             before, first = self._nodes.get(resource, (0, gang))
