@@ -208,7 +208,7 @@ class WholePlay(Play):
                     for n in taken
                 ]
                 pods, admitted = [merged(*pair) for pair in zip(pods, placed, strict=True)], True
-                record = replace(record, phase="Running")
+                record = replace(record, phase="Running", room={"gpu": job.gpus, "pods": len(pods)})
             self.store(job, record, pods)
         return admitted
 
