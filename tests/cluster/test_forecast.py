@@ -35,7 +35,9 @@ async def test_a_reader_is_told_the_blocker_and_its_remedy_frees_the_node(sandbo
     reading = (node, "--as", lab.namespace)
     shown = (await command(sandbox, "forecast", *reading, exits=1)).stdout
     assert "does not finish" in shown and max(map(len, shown.splitlines())) <= 80
-    (told,) = (await as_json(sandbox, "explain", f"node/{node}"))["features"]
+    features = (await as_json(sandbox, "explain", f"node/{node}"))["features"]
+    # What other tests have in the cluster, such as a webhook on evictions, is named as not known.
+    (told,) = (each for each in features if each["state"] != "NotKnown")
     assert (told["state"], told["reason"]) == ("Blocked", "Budget")
     lines = shown.splitlines()
     first = next(n for n, line in enumerate(lines) if "kubectl -n" in line)
