@@ -68,6 +68,17 @@ def test_an_interrupted_demo_leaves_nothing_behind(tmp_path_factory, moment, end
     assert demo.returncode != 0 and leftovers(scratch) == before and not any(scratch.iterdir())
 
 
+def test_down_ends_what_exec_has_started_but_not_its_own_caller(tmp_path_factory):
+    state = tmp_path_factory.mktemp("t") / "s"
+    env, before = os.environ | {"PODSTEWARD_SANDBOX": str(state)}, leftovers(state)
+    assert podsteward("sandbox", "up", "--nodes", "0", env=env).returncode == 0
+    strays = f"for _ in 1 2; do setsid sh -c 'sleep 600; : {state}' >/dev/null 2>&1 & done"
+    podsteward("sandbox", "exec", "--", "sh", "-c", strays, env=env)
+    started = sum("sleep 600" in each for each in leftovers(state))
+    ended = podsteward("sandbox", "exec", "sh", "-c", "podsteward sandbox down; echo $?", env=env)
+    assert (started, ended.stdout, leftovers(state)) == (2, "The sandbox is gone.\n0\n", before)
+
+
 def test_programs_come_from_the_named_folder_then_from_path(tmp_path, monkeypatch):
     for folder, names in (("named", ["etcd"]), ("path", ["etcd", "kubectl"])):
         (tmp_path / folder).mkdir()
@@ -93,3 +104,21 @@ def test_the_demo_passes_on_simulated_nodes_from_a_wheel_outside_the_checkout(in
     done = podsteward("demo", "--simulate", program=[installed.result()], cwd=tmp_path)
     assert (done.returncode, done.stdout.count("  ok\n")) == (0, 6), done.stdout + done.stderr
     assert "simulated" in done.stderr and "local processes" in done.stdout
+
+
+def test_scan_and_forecast_run_from_the_wheel(installed, tmp_path_factory):
+    folder, wheel = tmp_path_factory.mktemp("t"), installed.result()
+    options = {"cwd": folder, "env": os.environ | {"PODSTEWARD_SANDBOX": str(folder / "s")}}
+
+    def inside(*argv):
+        return podsteward("sandbox", "exec", "--", *argv, program=[wheel], **options)
+
+    podsteward("sandbox", "up", "--simulate", program=[wheel], check=True, **options)
+    try:
+        inside("kubectl", "apply", "-f", ROOT / "examples/billing.yaml")
+        inside("kubectl", "-n", "billing", "rollout", "status", "deployment/invoices")
+        scan, forecast = (inside(wheel, each, "-o", "html") for each in ("scan", "forecast"))
+    finally:
+        podsteward("sandbox", "down", program=[wheel], **options)
+    assert "BlocksNodeDrain" in scan.stdout, scan.stderr
+    assert (forecast.returncode, "does not finish" in forecast.stdout) == (1, True), forecast.stderr

@@ -13,7 +13,7 @@ def podsteward(*argv, program=PODSTEWARD, **options):
 
 def leftovers(folder):
     """Processes that mention the folder, and any cgroup of a sandbox."""
-    found = [str(each) for parent in boxes.own_cgroups() for each in parent.glob("podsteward-*")]
+    found = [str(each) for parent in boxes.parent_cgroups() for each in parent.glob("podsteward-*")]
     for process in Path("/proc").glob("[0-9]*/cmdline"):
         try:
             command = process.read_text()

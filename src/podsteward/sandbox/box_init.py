@@ -28,7 +28,7 @@ def hierarchies() -> list[tuple[str, str, str]]:
     return [
         (folder, kind, options)
         for _, folder, kind, options, *_ in mounts
-        if kind in ("cgroup", "cgroup2") and folder.startswith("/sys/fs/cgroup/")
+        if kind in ("cgroup", "cgroup2") and Path(folder).is_relative_to("/sys/fs/cgroup")
     ]
 
 

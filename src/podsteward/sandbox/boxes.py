@@ -7,7 +7,7 @@ import ctypes
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from podsteward.sandbox.processes import Daemons, uninterrupted
 
 NAMESPACES = ("--net", "--mount", "--pid", "--ipc", "--uts", "--cgroup")
 _CLONE_NEWNET = 0x40000000
+_ROOT = Path("/sys/fs/cgroup")
+CONTROLLERS = ("cpu", "memory", "pids")  # What a kubelet needs of cgroup v2.
 # Joins the cgroups that are listed in the file $0, then becomes the command.
 _JOIN = 'while read -r group; do echo $$ > "$group/cgroup.procs"; done < "$0"; exec "$@"'
 
@@ -26,7 +28,7 @@ class Box:
 
     def __init__(self, name: str, state: Path, daemons: Daemons) -> None:
         self.name, self.root, self._daemons = name, state / name, daemons
-        self._cgroups = self.root / "cgroups"
+        self._cgroups, self._leaves = self.root / "cgroups", self.root / "leaves"
 
     @property
     def init(self) -> int:
@@ -41,12 +43,16 @@ class Box:
             self._make_cgroups()
             unshare = ("unshare", *NAMESPACES, "--propagation", "private", "--fork", "--kill-child")
             init = (sys.executable, "-I", "-S", box_init.__file__, str(self.root))
-            outer = self._daemons.spawn(self.name, self._joined([*unshare, "--mount-proc", *init]))
+            outer = self._daemons.spawn(
+                self.name, _joined(self._cgroups, *unshare, "--mount-proc", *init)
+            )
             self._daemons.wait_for(f"the namespaces of {self.name}", (self.root / "ready").exists)
             self._daemons.remember(f"{self.name}.init", _only_child(outer))
+            groups = map(Path, self._cgroups.read_text().splitlines())
+            self._leaves.write_text("".join(f"{_leaf_of(each)}\n" for each in groups))
 
     def inside(self, *argv: str) -> list[str]:
-        return self._joined(["nsenter", "-t", str(self.init), *NAMESPACES, "--", *argv])
+        return _joined(self._leaves, "nsenter", "-t", str(self.init), *NAMESPACES, "--", *argv)
 
     def on_network(self, *argv: str) -> list[str]:
         return ["nsenter", "-t", str(self.init), "--net", "--", *argv]
@@ -76,29 +82,59 @@ class Box:
                         ) from None
                     time.sleep(0.1)
 
-    def _joined(self, argv: Sequence[str]) -> list[str]:
-        return ["sh", "-c", _JOIN, str(self._cgroups), *argv]
-
     def _make_cgroups(self) -> None:
-        """Make the box's cgroups below the caller's own, so that the caller's limits still hold."""
-        for parent in own_cgroups():
+        for parent in parent_cgroups():
             group = parent / f"podsteward-{os.getpid()}-{self.name}"
             group.mkdir()
             with self._cgroups.open("a") as listing:
                 print(group, file=listing)
-            for setting in ("cpuset.cpus", "cpuset.mems"):  # An empty cpuset takes no process.
+            # Under cgroup v1, an empty cpuset takes no process.
+            for setting in () if _is_v2() else ("cpuset.cpus", "cpuset.mems"):
                 if (group / setting).exists() and (parent / setting).exists():
                     (group / setting).write_text((parent / setting).read_text())
 
 
-def own_cgroups() -> list[Path]:
-    own = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    return [
+def _joined(listing: Path, *argv: str) -> list[str]:
+    return ["sh", "-c", _JOIN, str(listing), *argv]
+
+
+def _is_v2() -> bool:
+    return (_ROOT / "cgroup.controllers").exists()
+
+
+def parent_cgroups() -> list[Path]:
+    """Return where a box's cgroups go: as near the caller's as can be, so that its limits hold.
+
+    Under v2 a cgroup with a process in it has no controllers for its children. So there it is the
+    nearest one above that has them already, and none is enabled for us. Empty if there is none.
+    """
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    own = [
         Path(folder + path)
         for folder, kind, options in box_init.hierarchies()
-        for _, controllers, path in own
+        for _, controllers, path in lines
         if (f",{controllers}," in f",{options}," if controllers else kind == "cgroup2")
     ]
+    if not _is_v2():
+        return own
+    above = (e for group in own for e in (group, *group.parents) if e.is_relative_to(_ROOT))
+    return [
+        each
+        for each in above
+        if set((each / "cgroup.subtree_control").read_text().split()).issuperset(CONTROLLERS)
+    ][:1]
+
+
+def _leaf_of(group: Path) -> Path:
+    """Return where a box's own processes belong. Under v2 they make way there for the pods' cgroups."""
+    if not _is_v2():
+        return group
+    (leaf := group / "daemons").mkdir()
+    for pid in (group / "cgroup.procs").read_text().split():
+        (leaf / "cgroup.procs").write_text(pid)
+    controllers = (group / "cgroup.controllers").read_text().split()
+    (group / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in controllers))
+    return leaf
 
 
 def _only_child(parent: int) -> int:

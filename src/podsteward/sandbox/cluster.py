@@ -22,10 +22,11 @@ from podsteward.kube.resources import CONFIG_MAPS, NODES, SERVICE_ACCOUNTS
 from podsteward.sandbox import binaries, consul, control_plane, images, nodes, own_image
 from podsteward.sandbox.boxes import Box
 from podsteward.sandbox.layout import Layout
-from podsteward.sandbox.processes import Daemons, uninterrupted
+from podsteward.sandbox.processes import Daemons, kill_marked, uninterrupted
 
 PODSTEWARD = (sys.executable, "-m", "podsteward")
 _LAYOUT_FILE = "podsteward-sandbox.json"
+_STARTED_IN = "SANDBOX_STARTED_IN"  # In the environment of all that `down` is to end.
 
 
 def default_state() -> Path:
@@ -90,6 +91,7 @@ class Sandbox:
     def down(self) -> None:
         state = self.layout.state
         with uninterrupted():
+            kill_marked(_STARTED_IN, str(state))
             # Ending a box's PID 1 returns only once everything in the box is gone.
             for name in sorted(self.daemons.names(), key=lambda name: not name.endswith(".init")):
                 self.daemons.kill(name)
@@ -121,6 +123,7 @@ class Sandbox:
             "PATH": os.pathsep.join(map(str, folders)),
             "NO_PROXY": direct,
             "SANDBOX_HOST_IP": layout.host,
+            _STARTED_IN: str(layout.state),
             **({"CONSUL_HTTP_ADDR": layout.consul_address} if layout.consul_address else {}),
             **{f"SANDBOX_CRI_{n.upper()}": str(layout.cri_socket(n)) for n in layout.node_names},
         }
@@ -148,15 +151,19 @@ class Sandbox:
         for name in self.layout.node_names:
             nodes.load_image(self.box(name), archive, self.daemons)
 
-    def load_mesh_images(self) -> None:
-        """Load podsteward's image and Consul's. They are large, so only those who need them wait."""
+    def load_mesh_images(self, own: Path | None = None) -> None:
+        """Load podsteward's image and Consul's. They are large, so only those who need them wait.
+
+        Unless an archive is given, ours is made from the package that runs here.
+        """
         folder = self.layout.state / "mesh-images"
         if self.layout.real and self.layout.consul_ports and not folder.exists():
             folder.mkdir()
-            own_image.build(folder / "podsteward.tar")
+            if own is None:
+                own_image.build(own := folder / "podsteward.tar")
             consul.build_image(self.layout, folder / "consul.tar")
-            for archive in sorted(folder.iterdir()):
-                self.load_image(archive)
+            self.load_image(own)
+            self.load_image(folder / "consul.tar")
 
     def start_etcd(self) -> None:
         self._start_in_hub("etcd", control_plane.etcd(self.layout))

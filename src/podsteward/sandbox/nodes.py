@@ -28,10 +28,6 @@ def obstacle(state: Path) -> str | None:
     """Return why real nodes cannot run here, if they cannot."""
     if os.geteuid() != 0:
         return "real nodes need root"
-    if not Path("/sys/fs/cgroup/memory").is_dir():
-        return (
-            "real nodes need cgroup v1, and this host has only v2 (docs/sandbox.md has another way)"
-        )
     missing = [tool for tool in _TOOLS if not shutil.which(tool)]
     if not missing and libraries(shutil.which("busybox") or ""):
         missing.append("a static busybox")
@@ -41,8 +37,11 @@ def obstacle(state: Path) -> str | None:
         ["unshare", *boxes.NAMESPACES, "--fork", "true"], capture_output=True
     ).returncode:
         return "real nodes need to make namespaces, which this environment forbids"
-    if not all(os.access(group, os.W_OK) for group in boxes.own_cgroups()):
-        return "real nodes need writable cgroups"
+    if not (parents := boxes.parent_cgroups()) or not all(os.access(e, os.W_OK) for e in parents):
+        controllers = ", ".join(boxes.CONTROLLERS)
+        return (
+            f"real nodes need a writable cgroup whose children have the controllers {controllers}"
+        )
     for path in (state, Path(sys.executable).resolve()):
         if any(path.is_relative_to(f"/{folder}") for folder in box_init.PRIVATE):
             return f"{path} would be hidden inside a real node"

@@ -1,4 +1,7 @@
-"""podsteward's own image, from this Python and the packages that are installed beside it."""
+"""podsteward's image for the sandbox, from this Python and the packages that are installed beside it.
+
+Releases are built from the Dockerfile. That takes buildah, a checkout and a network, and a demo has none.
+"""
 
 import compileall
 import importlib.metadata
@@ -9,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import podsteward
-from podsteward.core.errors import Problem
 from podsteward.sandbox.images import ENV, Layer
 
 IMAGE = "localhost/podsteward:dev"
@@ -46,8 +48,6 @@ def _add_iptables(layer: Layer) -> list[Path]:
 
 
 def build(out: Path) -> None:
-    if sys.platform != "linux" or not shutil.which("busybox"):
-        raise Problem("this takes Linux and a static busybox; elsewhere, build the Dockerfile")
     source = Path(podsteward.__file__).parent
     compileall.compile_dir(source, quiet=2)  # Nothing can be written in the pod.
     files = {
@@ -65,14 +65,5 @@ def build(out: Path) -> None:
         if part.name != "sandbox":  # As .dockerignore says.
             layer.add(part, f"{_PACKAGES}/podsteward/{part.name}")
     layer.add_text(_SCRIPT, "usr/local/bin/podsteward", mode=0o755)
-    out.parent.mkdir(parents=True, exist_ok=True)
     env = [*ENV, f"PYTHONPATH=/{_PACKAGES}"]  # Debian's Python would look in dist-packages only.
     layer.write(out, IMAGE, {"Entrypoint": ["podsteward"], "User": "65534:65534", "Env": env})
-
-
-if __name__ == "__main__":
-    try:
-        build(Path(sys.argv[1]))
-    except Problem as problem:
-        sys.exit(f"error: {problem}")
-    print(f"{sys.argv[1]} holds {IMAGE}")

@@ -63,6 +63,29 @@ def _group_runs(group: int) -> bool:
     return False
 
 
+def kill_marked(variable: str, value: str) -> None:
+    """Kill the processes that were started with this in their environment, but for our ancestors."""
+    mark, spared, pid = os.fsencode(f"{variable}={value}"), set(), os.getpid()
+    while pid:
+        spared.add(pid)
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+    def kill_some() -> bool:
+        found = False
+        for folder in (
+            each for each in Path("/proc").glob("[0-9]*") if int(each.name) not in spared
+        ):
+            with suppress(OSError):  # It has gone, or is somebody else's.
+                if mark in (folder / "environ").read_bytes().split(b"\0"):
+                    os.kill(int(folder.name), signal.SIGKILL)
+                    found = True
+        return found
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while kill_some() and time.monotonic() < deadline:  # One may have forked as we looked.
+        time.sleep(0.02)
+
+
 class Daemons:
     """Daemons starts, finds and kills a sandbox's processes by name."""
 
