@@ -10,7 +10,7 @@ TIER_node := tests/node -n 4
 TIER_chart := tests/chart
 TIER_sandbox := tests/sandbox
 
-.PHONY: demo test lint bench chaos upgrade image chart
+.PHONY: demo test lint bench chaos upgrade guest image release chart picture
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/podsteward demo
@@ -37,12 +37,23 @@ chaos: $(VENV)/.sandbox $(VENV)/.test
 upgrade: $(VENV)/.sandbox $(VENV)/.test
 	$(BIN)/pytest -s tests/upgrade
 
-image: $(VENV)/.sandbox
-	$(BIN)/python -m podsteward.sandbox.own_image dist/podsteward.oci.tar
+guest: $(VENV)/.sandbox $(VENV)/.test
+	$(BIN)/python -m tests.support.programs etcd kubelet consul >/dev/null  # The guest has no network.
+	tools/guest $(BIN)/pytest -s -p no:cacheprovider tests/guest
+
+image:
+	tools/image localhost/podsteward:dev dist/podsteward.oci.tar
+
+release: $(VENV)/.sandbox $(VENV)/.test
+	PATH="$$PWD/$(BIN):$$($(BIN)/python -m tests.support.programs helm syft):$$PATH" tools/release
+
+picture: $(VENV)/.sandbox $(VENV)/.test
+	$(BIN)/python -m benchmarks picture
 
 chart: $(VENV)/.sandbox
 	PYTHONPATH=tools $(BIN)/python -m podsteward_tools.chart charts/podsteward
 	PYTHONPATH=tools $(BIN)/python -m podsteward_tools.reference docs/reference.md
+	COLUMNS=80 $(BIN)/python -m podsteward --help >src/podsteward/cli/help.txt
 
 # One stamp for each extra, so that the demo does not wait for the linters to install.
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip

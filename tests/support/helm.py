@@ -1,8 +1,8 @@
 """Helm, and the chart as it runs on real nodes."""
 
 import asyncio
-import functools
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,34 +13,30 @@ from podsteward.core.lease import LEADER_LEASE, Lease
 from podsteward.core.pod import Pod
 from podsteward.core.trust import Webhooks
 from podsteward.kube.resources import LEASES, PODS, VALIDATING_WEBHOOKS
-from podsteward.sandbox import binaries
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.lab import until
 from podsteward.sandbox.processes import run
 from tests.support.api import command, kubectl
 from tests.support.fixtures import real_sandbox
+from tests.support.programs import program
 from tests.support.steward import HOME
 
 CHART = Path(__file__).parents[2] / "charts/podsteward"
 
 
-@functools.cache
-def program():
-    return binaries.locate(["helm"], folder=None, say=print)["helm"]
-
-
 @contextmanager
 def sandbox_for_the_chart():
-    program()  # Helm may have to be fetched, and the sandbox's network has no way out.
+    program("helm"), program("prometheus")
     with real_sandbox() as sandbox:
-        sandbox.load_mesh_images()
+        image = os.environ.get("IMAGE")  # As in `make image test IMAGE=dist/podsteward.oci.tar`.
+        sandbox.load_mesh_images(own=Path(image) if image else None)
         yield sandbox
 
 
 def helm(*argv, values=None, env=None):
     """`values` may be YAML text."""
     text = values if isinstance(values, str | None) else json.dumps(values)
-    argv = [program(), *map(str, argv), *(() if text is None else ("--values", "-"))]
+    argv = [program("helm"), *map(str, argv), *(() if text is None else ("--values", "-"))]
     return subprocess.run(argv, input=text, env=env, capture_output=True, text=True, timeout=400)
 
 

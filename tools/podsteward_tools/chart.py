@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 import msgspec
 import yaml
 
+from podsteward import __version__
 from podsteward.core.declarations import Role
 from podsteward.core.hooks import MUTATE, Hook
 from podsteward.core.objects import Json
@@ -133,11 +134,25 @@ def roles() -> str:
     return "\n".join(lines) + "\n"
 
 
+def description() -> str:
+    return f"""\
+# `make chart` writes this, so that the chart has the package's version.
+apiVersion: v2
+name: podsteward
+description: Gang admission, a Consul mesh, budgeted liveness restarts and graceful drains for pods
+type: application
+version: {__version__}
+appVersion: "{__version__}"
+kubeVersion: ">=1.30.0-0"
+"""
+
+
 def generated_files() -> dict[str, str]:
     plain = json.loads(json.dumps(admission_source()))
     rules = yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=100_000)
     return {
         "files/admission.yaml": f"# `make chart` writes this from the features' hooks.py.\n{rules}",
+        "Chart.yaml": description(),
         "files/roles.yaml": roles(),
         "values.schema.json": json.dumps(values_schema(), indent=1) + "\n",
     }

@@ -20,21 +20,18 @@ OLDEST = (1, 30)
 
 
 @dataclass(frozen=True, slots=True)
-class _Bundle:
-    """_Bundle is programs that are fetched together."""
+class Bundle:
+    """Bundle is programs that are fetched together."""
 
     title: str
     megabytes: int
     packages: dict[str, str]  # By program.
 
 
-_OTHER_BUNDLES = (
-    _Bundle("Consul 1.7.3", 110, {"consul": "consul ==1.7.3"}),
-    _Bundle("Helm 4.2.0", 65, {"helm": "kubernetes-helm ==4.2.0"}),
-)
+_CONSUL = Bundle("Consul 1.7.3", 110, {"consul": "consul ==1.7.3"})
 
 
-def _kubernetes(version: str) -> _Bundle:
+def _kubernetes(version: str) -> Bundle:
     """Return the bundle of a version such as 1.30.3, or of the newest patch of one such as 1.30."""
     found = re.fullmatch(r"v?(([0-9]{1,3})\.([0-9]{1,3})(\.[0-9]{1,3})?)", version.strip())
     if not found or (int(found[2]), int(found[3])) < OLDEST:
@@ -45,7 +42,7 @@ def _kubernetes(version: str) -> _Bundle:
     packages = dict.fromkeys(CONTROL_PLANE, f"kubernetes-server {pin}")
     packages |= dict.fromkeys(NODE, f"kubernetes-node {pin}")
     packages |= {"etcd": "etcd ==3.4.16", "kubectl": f"kubernetes-client {pin}"}
-    return _Bundle(f"Kubernetes {found[1]}", 750, packages)
+    return Bundle(f"Kubernetes {found[1]}", 750, packages)
 
 
 def cache_folder() -> Path:
@@ -53,7 +50,12 @@ def cache_folder() -> Path:
 
 
 def locate(
-    names: Iterable[str], *, folder: Path | None, say: Callable[[str], None], version: str = ""
+    names: Iterable[str],
+    *,
+    folder: Path | None,
+    say: Callable[[str], None],
+    version: str = "",
+    more: Iterable[Bundle] = (),
 ) -> dict[str, str]:
     """Find each program in `folder`, else on PATH, else in the cache.
 
@@ -67,14 +69,14 @@ def locate(
     found = {
         name: shutil.which(name, path=os.pathsep.join(filter(None, folders))) for name in names
     }
-    for bundle in (_kubernetes(version or KUBERNETES), *_OTHER_BUNDLES):
+    for bundle in (_kubernetes(version or KUBERNETES), _CONSUL, *more):
         if missing := [name for name in bundle.packages if name in found and not found[name]]:
             prefix = _fetched(bundle, say)
             found |= {name: str(prefix / "bin" / name) for name in missing}
     return {name: os.path.abspath(each or "") for name, each in found.items()}
 
 
-def _fetched(bundle: _Bundle, say: Callable[[str], None]) -> Path:
+def _fetched(bundle: Bundle, say: Callable[[str], None]) -> Path:
     cache, stem = cache_folder(), bundle.title.lower().replace(" ", "-")
     prefix, done = cache / stem, cache / f"{stem}.done"
     try:
@@ -93,7 +95,7 @@ def _fetched(bundle: _Bundle, say: Callable[[str], None]) -> Path:
     return prefix
 
 
-async def _install(bundle: _Bundle, prefix: Path, cache: Path) -> None:
+async def _install(bundle: Bundle, prefix: Path, cache: Path) -> None:
     remedy = f"or put {', '.join(bundle.packages)} in a folder and name it with --bin-dir"
     try:
         import rattler
