@@ -12,11 +12,13 @@ from podsteward.runtime import clock
 from podsteward.sandbox.consul import mesh_config
 from podsteward.sandbox.lab import until
 from tests.support.fixtures import client, history, lab, other_lab, real_sandbox  # noqa: F401
+from tests.support.programs import program
 from tests.support.steward import HOME, Steward
 
 
 @pytest.fixture(scope="package")
 def sandbox():
+    program("traefik"), program("coredns")
     with real_sandbox() as sandbox:
         yield sandbox
 

@@ -163,6 +163,7 @@ async def shell(sandbox, line):
         timeout=300,
     )
     assert done.returncode == 0, f"{line}\n{done.stderr}"
+    return done.stdout
 
 
 async def metric(address, name, **labels):
