@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.consul import Admin
-from tests.support.fixtures import client, history, lab  # noqa: F401
+from tests.support.fixtures import client, history, lab, other_lab  # noqa: F401
 from tests.support.helm import Release, sandbox_for_the_chart
 
 
@@ -18,7 +18,7 @@ def sandbox():
 @pytest.fixture(scope="package")
 def release(sandbox):
     release = Release(sandbox)
-    release.config["gang"] = {"preemption": True}
+    release.config["gang"] = {"preemption": True, "scaleUp": "placeholders"}
     release.apply()
     asyncio.run(release.healthy())
     return release

@@ -1,5 +1,6 @@
 """Faults while workloads churn: each fault once, or for ten minutes under `make chaos`."""
 
+import asyncio
 import os
 import random
 from collections import defaultdict
@@ -19,6 +20,8 @@ from podsteward.sandbox.lab import restarts, until
 from tests.support.api import IN_SERVICE, endpoint_becomes, marked
 from tests.support.churn import REPLICAS, VICTIMS, Churn
 from tests.support.faults import PATIENCE, Faults
+from tests.support.history import History
+from tests.support.promises import Promises
 
 SECONDS, SEED = int(os.environ.get("CHAOS_SECONDS", 0)), int(os.environ.get("CHAOS_SEED", 1))
 
@@ -102,12 +105,18 @@ def partners(history, app):
     return beside
 
 
+@pytest.fixture
+async def promises(release, other_lab):
+    async with History.of(other_lab) as history:
+        yield Promises(other_lab, history)
+
+
 @pytest.mark.timeout(SECONDS + 3 * PATIENCE)
-async def test_chaos(sandbox, release, lab, history, consul):
+async def test_chaos(sandbox, release, lab, history, consul, promises):
     print(f"seed {SEED}")
     faults = Faults(release, lab.client, random.Random(SEED), SECONDS)
     churn = Churn(sandbox, lab, random.Random(SEED), long=bool(SECONDS))
-    first = await churn.prepare()
+    first, _ = await asyncio.gather(churn.prepare(), promises.prepare())
     steady = {pod.uid for pod in first["steady"]}
     assert all(liveness.PROBES in pod.annotations for pod in first["steady"] + first["spoilable"])
 
@@ -116,10 +125,12 @@ async def test_chaos(sandbox, release, lab, history, consul):
         set(),
     )
     slices.subscribe(lambda _, new: new and rewritten.update(shown_as_terminating(new, history)))
-    for step in () if SECONDS else (churn.outage, churn.spoil, churn.preempt):
-        await step()
-    async with running(churn.run, slices.run):
-        await faults.play()
+    async with running(promises.run):
+        for step in () if SECONDS else (churn.outage, churn.spoil, churn.preempt):
+            await step()
+        async with running(churn.run, slices.run):
+            await faults.play()
+        await until("a round of each promise", lambda: len(promises.done) == 4, PATIENCE)
     if not SECONDS:
         await until("a restart", lambda: steady & history.ever(restarts), PATIENCE)
     await churn.mend()
@@ -144,6 +155,8 @@ async def test_chaos(sandbox, release, lab, history, consul):
         await until(f"{pod.name} in Endpoints", lambda p=pod: is_in_the_older_endpoints(lab, p))
     await release.healthy()
     churn.dependency.close()
+    print("rounds:", dict(promises.done))
+    await promises.check()
 
     deleted = {app: len(history.ever(of(app)) - {pod.uid for pod in pods}) for app in REPLICAS}
     most = max(history.counts(of("steady", slots)))

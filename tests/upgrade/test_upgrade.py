@@ -1,4 +1,4 @@
-"""`make upgrade`: from the last release to this tree and back, by Helm, on real nodes."""
+"""`make upgrade`: from each release to this tree and back, by Helm, on real nodes."""
 
 import asyncio
 import subprocess
@@ -19,6 +19,7 @@ from tests.support.api import (
     delete_once,
     edit,
     endpoint_becomes,
+    evict,
     fresh,
     hooked,
     kubectl,
@@ -29,42 +30,49 @@ from tests.support.api import (
 )
 from tests.support.consul import Admin
 from tests.support.helm import Release, sandbox_for_the_chart
+from tests.support.releases import FIRST, LAST
 from tests.support.reviews import Creations, Deletions, failed_open
 from tests.support.serving import under_load
 from tests.support.steward import HOME
 
+PAUSED = {"podsteward.io/pause-restarts": "true"}
 BUILD = """
 import pathlib, sys
 from podsteward.sandbox import own_image
-own_image.IMAGE = "localhost/podsteward:last"
+own_image.IMAGE = f"localhost/podsteward:{sys.argv[2]}"
 own_image.build(pathlib.Path(sys.argv[1]))
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sandbox():
     with sandbox_for_the_chart() as sandbox:
         yield sandbox
 
 
-@pytest.fixture(scope="module")
-def release(sandbox, tmp_path_factory):
-    last = releases.check_out(tmp_path_factory.mktemp("last"), releases.LAST)
-    image = sandbox.layout.state / "last.tar"
-    subprocess.run([*releases.python(last), "-c", BUILD, image], check=True)
-    sandbox.load_image(image)
-    release = Release(sandbox)
-    release.apply(last / "charts/podsteward", {"image": {"tag": "last"}})
-    check = [*releases.python(last), "-m", "podsteward", "check", "--wait"]
-    subprocess.run(check, env=sandbox.environment(), check=True)
-    return release
+def load(sandbox, commit):
+    """Give the nodes a release's image, and return the folder of its source."""
+    source = releases.check_out(sandbox.layout.state / commit, commit)
+    subprocess.run(
+        [*releases.python(source), "-c", BUILD, source / "image.tar", commit], check=True
+    )
+    sandbox.load_image(source / "image.tar")
+    return source
+
+
+def install(release, source):
+    release.apply(source / "charts/podsteward", {"image": {"tag": source.name}})
+    rollout = ["kubectl", "-n", HOME, "rollout", "status", "deploy,ds"]
+    for argv in (rollout, [*releases.python(source), "-m", "podsteward", "check", "--wait"]):
+        subprocess.run(argv, env=release.sandbox.environment(), check=True)
 
 
 class UnderWay:
-    """Work of each feature that the last release begins, and this tree must finish."""
+    """Work of each feature that an old release begins, and this tree must finish."""
 
     def __init__(self, sandbox, lab):
         self.sandbox, self.lab, self.rollouts, self.calls, self.lost = sandbox, lab, 0, 0, 0
+        self.single = None
 
     async def begin(self):
         lab, patient = self.lab, {"podsteward.io/drain-deadline-seconds": "900"}
@@ -82,6 +90,12 @@ class UnderWay:
         hangs = idle(livenessProbe=probe | {"timeoutSeconds": 20})
         self.probed = await ready_pod(lab, "probed", template(hangs, labels=PROBED))
         assert "apps.kruise.io/container-probe-context" in self.probed.annotations
+        self.paused = await ready_pod(
+            lab, "paused", template(hangs, labels=PROBED, annotations=PAUSED)
+        )
+        await kubectl(self.sandbox, "exec", "-n", lab.namespace, "paused", "--", "touch", "/hung")
+        await lab.deploy("runs", template(idle(), annotations=gang), replicas=2)
+        self.runs = await lab.ready("runs", 2)
         held = template(idle(), labels=DRAINED, annotations=patient)
         held["metadata"]["finalizers"] = [PROTECTOR]
         self.draining = await ready_pod(lab, "draining", held)
@@ -89,6 +103,24 @@ class UnderWay:
         (self.api,), (self.shop,) = await lab.ready("api", 1), await lab.ready("shop", 1)
         await until("shop to reach api", self._call)
         await self._assert_the_gang_waits()
+        await self._record(self.paused, "restart-request.podsteward.io/main")
+
+    async def replace_first(self):
+        """Evict a single replica whose replacement finds no node yet. The first release cannot."""
+        await kubectl(self.sandbox, "label", "node", "node1", "single=true")
+        patient = {"podsteward.io/drain-deadline-seconds": "900"}
+        pod = template(idle(), labels=DRAINED, annotations=patient, nodeSelector={"single": "true"})
+        await self.lab.deploy("single", pod)
+        (self.single,) = await self.lab.ready("single", 1)
+        await kubectl(self.sandbox, "label", "node", "node1", "single-")
+        await refused(evict(self.lab.client, self.single))
+        await self._record(self.single, "podsteward.io/drain-replacement")
+
+    async def _record(self, pod, key):
+        async def is_stored():
+            return key in (await fresh(self.lab, pod)).annotations
+
+        await until(key, is_stored)
 
     def _call(self):
         return answers(self.shop.status.pod_ip, 8080, f"/via/{UPSTREAM_PORT}")
@@ -121,6 +153,14 @@ class UnderWay:
         assert not restarts(await fresh(lab, self.probed))
         await kubectl(self.sandbox, "exec", "-n", lab.namespace, "probed", "--", "touch", "/hung")
         await history.reaches(self.probed, restarts)
+        assert not restarts(await fresh(lab, self.paused))
+        await edit(lab.client, self.paused, annotations=dict.fromkeys(PAUSED))
+        await history.reaches(self.paused, restarts)
+        assert [pod.uid for pod in await lab.ready("runs", 2)] == [pod.uid for pod in self.runs]
+        if self.single:
+            assert (await fresh(lab, self.single)).ready
+            await kubectl(self.sandbox, "label", "node", "node2", "single=true")
+            await lab.ready("single", 1, none_of={self.single.uid})
         for pod in await lab.pods("web"):
             await endpoint_becomes(lab, "web", pod, IN_SERVICE)
         await lab.roll("api")
@@ -130,13 +170,22 @@ class UnderWay:
 
 
 @pytest.mark.timeout(1200)
-async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, release, lab, history):
+@pytest.mark.parametrize("way", [[LAST], [FIRST, LAST]], ids=[LAST, FIRST])
+async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, lab, history, way):
+    """The way from the first release is by the last, as the changelog says."""
+    release = Release(sandbox)
+    oldest, *between = [await asyncio.to_thread(load, sandbox, each) for each in way]
+    await asyncio.to_thread(install, release, oldest)
     creations, deletions, work = Creations(lab), Deletions(lab), UnderWay(sandbox, lab)
     await deletions.prepare()
     await work.begin()
+    if not between:
+        await work.replace_first()
     before = await failed_open(lab.client)
     async with under_load(lab, "web", 2, lag=lambda: 2) as (load, _):
         async with running(creations.run, deletions.run, work.call, work.roll):
+            for source in between:
+                await asyncio.to_thread(install, release, source)
             await asyncio.to_thread(release.apply)
             await release.healthy()
         await kubectl(sandbox, "-n", lab.namespace, "rollout", "status", "deploy/web")
@@ -159,7 +208,7 @@ async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, relea
         await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
     assert not marked(await fresh(lab, pod))
 
-    done = await asyncio.to_thread(release.helm, "rollback", "podsteward", "1")
+    done = await asyncio.to_thread(release.helm, "rollback", "podsteward")
     assert done.returncode == 0, done.stderr
     await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-webhook")
 

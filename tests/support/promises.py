@@ -1,0 +1,137 @@
+"""Four more things that the chaos test keeps asking for, each with what must hold through every fault."""
+
+import asyncio
+import itertools
+from collections import Counter
+from contextlib import suppress
+
+from podsteward.core.errors import Problem
+from podsteward.core.pod import Pod
+from podsteward.features.gang import keys
+from podsteward.features.gang.crds import POD_GROUPS, QUEUES
+from podsteward.features.gang.rules.group.api import Admission, PodGroup
+from podsteward.kube.errors import ApiError
+from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
+from podsteward.sandbox.lab import idle, template, until
+from tests.support.api import DRAINED, budget, evict, hooked
+from tests.support.steward import HOME
+
+SEAT, SLOT, CAPABILITY = "example.com/seat", "example.com/slot", 2
+STEADY_NODE = {"nodeSelector": {"kubernetes.io/hostname": "node1"}}  # The faults cut node2 off.
+
+
+def has_room(pod):
+    return bool(pod.spec.node_name) and not pod.finished
+
+
+class Promises:
+    """`done` counts the rounds that came far enough to put a promise to the test."""
+
+    def __init__(self, lab, history):
+        self.lab, self.history, self.done, self._reserved = lab, history, Counter(), []
+
+    async def prepare(self):
+        lab, member = self.lab, template(hooked(), labels=DRAINED, **STEADY_NODE)
+        await lab.deploy("db", member, STATEFUL_SETS, replicas=3)
+        await lab.set_gpus("node1", 2 * CAPABILITY, SEAT)
+        await lab.set_gpus("node1", 2, SLOT)
+        capped = QUEUES.manifest({"name": "capped"}, spec={"capability": {SEAT: CAPABILITY}})
+        await lab.client.create(QUEUES.at(), capped)
+        await lab.ready("db", 3)
+        await budget(lab, "db", 1, maxUnavailable=1)
+        await self.history.restart(ready=3)
+
+    async def run(self):
+        async def repeat(step):
+            for number in itertools.count():
+                with suppress(ApiError, Problem):  # A fault has cut the round short.
+                    await step(number)
+                    self.done[step.__name__] += 1
+                await asyncio.sleep(10)
+
+        steps = (self.quorum, self.capability, self.reservation, self.placeholders)
+        await asyncio.gather(*map(repeat, steps))
+
+    async def quorum(self, _):
+        """Evict the lowest member, and update the set while that one is on its way out."""
+        old = await self.lab.ready("db", 3)
+        with suppress(ApiError):
+            await evict(self.lab.client, old[0])
+        await self.history.reaches(old[0], lambda pod: not pod.ready or pod.terminating)
+        await self.lab.roll("db", STATEFUL_SETS)
+        await self.lab.ready("db", 3, none_of={pod.uid for pod in old})
+
+    async def capability(self, number):
+        """Run a Job that would take twice what its queue may hold."""
+        brief = idle(command=["sleep", "3"], resources={"limits": {SEAT: "1"}})
+        await self._job(f"capped-{number}", brief, 2, 2 * CAPABILITY, {keys.QUEUE_NAME: "capped"})
+        await self._ended(f"capped-{number}")
+
+    async def reservation(self, number):
+        """While one of two slots is held for 20 s, ask for both, and then for the idle one."""
+        first, both, late = (f"{name}-{number}" for name in ("first", "both", "late"))
+        one = {"resources": {"limits": {SLOT: "1"}}}
+        await self._job(first, idle(**one), 1, 1, {keys.MAX_RUNTIME: "20"})
+        await self.lab.ready(first, 1)
+        await self._job(both, idle(command=["sleep", "3"], **one), 2, 2)
+        await until("the reservation", lambda: self._is_reserved(both), 30)
+        self._reserved.append((both, late))
+        await self._job(late, idle(command=["true"], **one), 1, 1)
+        await self._ended(late)
+
+    async def placeholders(self, number):
+        """Ask for what no node has, and take the Job back once nodes have been asked for."""
+        await self._job(
+            name := f"huge-{number}", idle(resources={"limits": {"a.b/none": "1"}}), 2, 2
+        )
+        try:
+            await until("placeholders", self._placeholders, 60)
+        finally:
+            await self._delete(JOBS.at(self.lab.namespace, name))
+
+    async def check(self):
+        """Call this when the faults are over."""
+        await self._delete(JOBS.at(self.lab.namespace))
+
+        async def none_is_left():
+            return not await self._placeholders()
+
+        await until("the placeholders to go", none_is_left)
+        await self.lab.ready("db", 3)
+        history = self.history
+        assert min(history.counts(self._of("db", lambda p: p.active and p.containers_ready))) >= 2
+        # A pod whose review a fault cuts off is not held, and goes as on stock Kubernetes.
+        held = history.ever(lambda pod: pod.spec.scheduling_gates)
+        seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
+        assert max(seated) == CAPABILITY
+        for both, late in self._reserved:
+            started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
+            passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
+            assert not any(passed[: started.index(2) if 2 in started else None]), late
+
+    def _of(self, app, matches):
+        return lambda pod: f"{pod.labels['app']}-".startswith(f"{app}-") and matches(pod)
+
+    async def _job(self, name, container, least, size, annotations=()):
+        notes = {keys.MIN_MEMBER: str(least), **dict(annotations)}
+        pod = template(container, annotations=notes, restartPolicy="Never")
+        await self.lab.deploy(
+            name, pod, JOBS, parallelism=size, completions=size, ttlSecondsAfterFinished=0
+        )
+
+    async def _ended(self, name):
+        async def is_gone():
+            return not await self.lab.client.find(JOBS.at(self.lab.namespace, name), dict)
+
+        await until(f"{name} to end", is_gone)
+
+    async def _delete(self, path):
+        await self.lab.client.delete(path, {"propagationPolicy": "Background"})
+
+    async def _is_reserved(self, job):
+        groups = await self.lab.client.list_all(POD_GROUPS.at(self.lab.namespace), PodGroup)
+        own = (each for each in groups if each.annotations.get(keys.WORKLOAD) == f"job/{job}")
+        return any((record := Admission.read(e, keys.ADMISSION)) and record.reserved for e in own)
+
+    def _placeholders(self):
+        return self.lab.client.list_all(PODS.at(HOME), Pod, {"labelSelector": keys.ROOM_FOR})
