@@ -19,6 +19,7 @@ from podsteward.core.objects import Object, micro_timestamp
 from podsteward.kube.resources import DEPLOYMENTS, LEASES, PODS, REPLICA_SETS
 from podsteward.runtime import clock
 from podsteward.sandbox import stewards
+from tests.support import releases
 from tests.support.proxy import FaultProxy
 from tests.support.steward import HOME, free_port
 
@@ -60,6 +61,19 @@ async def churn(lab):
 
     await asyncio.gather(*map(touch, random.Random(1).sample(pods, len(pods))))
     await asyncio.sleep(2)
+
+
+async def last_release(steward):
+    sandbox = steward.sandbox
+    python = releases.python(releases.check_out(sandbox.layout.state / "last", releases.LAST))
+    pid, log = (
+        sandbox.spawn("last", [*python, "-m", "podsteward", "run"]),
+        sandbox.daemons.log("last"),
+    )
+    sandbox.daemons.wait_for("last", lambda: "podsteward ready" in log.read_text())
+    await asyncio.sleep(10)
+    print(f"  run of {releases.LAST}, {COUNT:,} real pods: {memory(pid)}")
+    await asyncio.to_thread(steward.stop, "last")
 
 
 async def settled(lab, steward):
@@ -178,6 +192,7 @@ async def big_cluster(lab, steward):
     await agents_everywhere(lab, await populate(lab, COUNT))
     page = await lab.client.page(PODS.at(), {}, "")
     print(f"  each pod is {len(page) / len(json.loads(page)['items']) / 1000:.1f} KB")
+    await last_release(steward)
     await settled(lab, steward)
     await each_role(steward)
     small, large = await replayed(lab, steward, 1), await replayed(lab, steward, 10)

@@ -1,4 +1,4 @@
-"""CPU for each review, beside the first release and Kopf. It rewrites the table in the manual."""
+"""CPU for each review, beside the last release and Kopf. It rewrites the table in the manual."""
 
 import asyncio
 import itertools
@@ -58,14 +58,14 @@ class Case:
         return statistics.median(a / b for a, b in zip(self.cpu, other.cpu, strict=True))
 
 
-def start_first_release(sandbox, config):
+def start_last_release(sandbox, name, config):
     state, port = sandbox.layout.state, free_port()
-    (state / "first.json").write_text(json.dumps(config))
-    python = releases.python(releases.check_out(state / "first"))
-    flags = ("--config", str(state / "first.json"), "--metrics-listen", f"127.0.0.1:{free_port()}")
+    (file := state / f"{name}.json").write_text(json.dumps(config))
+    python = releases.python(releases.check_out(state / name, releases.LAST))
+    flags = ("--config", str(file), "--metrics-listen", f"127.0.0.1:{free_port()}")
     flags += ("--listen", f"127.0.0.1:{port}", "--tls-cert-dir", str(state))
-    pid = sandbox.spawn("first", [*python, "-m", "podsteward", "webhook", *flags])
-    sandbox.daemons.wait_for("first", lambda: "serving" in sandbox.daemons.log("first").read_text())
+    pid = sandbox.spawn(name, [*python, "-m", "podsteward", "webhook", *flags])
+    sandbox.daemons.wait_for(name, lambda: "serving" in sandbox.daemons.log(name).read_text())
     return f"https://127.0.0.1:{port}/mutate", pid
 
 
@@ -119,7 +119,9 @@ async def cost(lab, steward):
     off = {"mode": "off"}
     alone = start_ours(sandbox, "podsteward-alone", {"gang": off, "drain": off})
     four = start_ours(sandbox, "podsteward-four", {"mesh": mesh_config(sandbox.layout)})
-    first, kopf = start_first_release(sandbox, {"gang": off, "drain": off}), start_kopf(sandbox)
+    last_alone = start_last_release(sandbox, "last-alone", {"gang": off, "drain": off})
+    last_four = start_last_release(sandbox, "last-four", {"mesh": mesh_config(sandbox.layout)})
+    kopf = start_kopf(sandbox)
     await asyncio.sleep(2)  # For each to finish its lists.
     body = next(bodies("7k"))
     if patched(alone[0], body) != patched(kopf[0], body):
@@ -133,9 +135,11 @@ async def cost(lab, steward):
     ours = Case("podsteward, liveness alone", *alone, bodies("7k"))
     all_four = Case("podsteward, all four features", *four, bodies("7k", ALL_FOUR))
     large = Case("podsteward, a 113 KB review", *alone, bodies("113k"))
+    peer = Case("Kopf", *kopf, bodies("7k"))
     peers = [
-        Case(f"Release {releases.FIRST}, liveness alone", *first, bodies("7k")),
-        Case("Kopf", *kopf, bodies("7k")),
+        Case(f"{releases.LAST}, liveness alone", *last_alone, bodies("7k")),
+        Case(f"{releases.LAST}, all four features", *last_four, bodies("7k", ALL_FOUR)),
+        peer,
     ]
     if url := os.environ.get("PEER_URL"):
         # Kruise mutates only the pods of its own workloads.
@@ -157,4 +161,4 @@ async def cost(lab, steward):
         for case in cases
     ]
     print(report.table(rows))
-    report.publish([row for row in rows if row.title != "The peer"])
+    report.publish([row for row in rows if row.title.startswith(("podsteward", peer.title))])

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from yarl import URL
 
-from podsteward.certs import pki
 from podsteward.core.errors import Problem
 from podsteward.core.objects import Json
 from podsteward.core.text import quoted
@@ -115,6 +114,8 @@ async def run(
         public = Address((advertise or listen.host).strip("[]"), listener.getsockname()[1])
         if not re.fullmatch(r"[-.:0-9A-Za-z]+", public.host):
             raise Problem(f"{quoted(public.host)} is no IP address or DNS name; mend --advertise")
+        from podsteward.certs import pki  # As in ServingCertificate, the controller is spared it.
+
         authority = pki.new_authority("podsteward run")
         with tempfile.TemporaryDirectory() as folder:
             pki.issue(authority, "podsteward", hosts=[public.host]).save(Path(folder), "tls")

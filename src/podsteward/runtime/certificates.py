@@ -4,8 +4,6 @@ import asyncio
 import ssl
 from pathlib import Path
 
-from cryptography import x509
-
 from podsteward.core.errors import Problem
 from podsteward.runtime import metrics
 from podsteward.runtime.logs import Log
@@ -44,6 +42,8 @@ class ServingCertificate:
 
         The kubelet swaps a symlink, so times prove nothing.
         """
+        from cryptography import x509  # It takes 8 MiB, which the controller has no use for.
+
         try:
             content = [path.read_bytes() for path in self._files]
             if content == self._content:

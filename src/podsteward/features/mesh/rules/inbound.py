@@ -82,11 +82,16 @@ def _object(value: Any) -> Json:
 
 
 def _handlers(container: DraftContainer) -> Iterator[tuple[str, Json]]:
-    yield "livenessProbe", _object(container.liveness_probe)
-    yield "readinessProbe", _object(container.readiness_probe)
-    yield "startupProbe", _object(container.startup_probe)
-    for hook in ("postStart", "preStop"):
-        yield f"lifecycle/{hook}", _object(_object(container.lifecycle).get(hook))
+    for place, probe in (
+        ("livenessProbe", container.liveness_probe),
+        ("readinessProbe", container.readiness_probe),
+        ("startupProbe", container.startup_probe),
+    ):
+        if probe:
+            yield place, _object(probe)
+    for hook, handler in _object(container.lifecycle).items() if container.lifecycle else ():
+        if hook in ("postStart", "preStop"):
+            yield f"lifecycle/{hook}", _object(handler)
 
 
 def _relayed(handler: Json, container: DraftContainer, token: str) -> Json | None:
