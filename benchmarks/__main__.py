@@ -15,6 +15,7 @@ from benchmarks import (
     large_workload,
     order,
     owner_cap,
+    picture,
     requests,
     restarts,
     scale,
@@ -65,6 +66,7 @@ ON_REAL_NODES = {
     "order": order.workers_and_etcd,
     "gangs": gangs.hand_over,
     "wake": gangs.wake_up,
+    "picture": picture.draw,
 }
 NODES = {"neighbour": scale_down.NODES, "throughput": throughput.NODES}
 ALL = ON_A_CONTROL_PLANE | ON_NO_CLUSTER | ON_REAL_NODES

@@ -1,4 +1,4 @@
-# A team that deserves 4 GPUs, and asks for 8. docs/sandbox.md has the steps.
+# A team that deserves 4 GPUs, and asks for 8. docs/guides/share-gpus.md has the steps.
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata: {name: red}

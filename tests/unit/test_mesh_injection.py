@@ -439,7 +439,7 @@ def test_a_flag_that_cannot_be_honoured_is_named(line, message):
 
 
 def test_the_manual_lists_every_flag_and_idle_annotation():
-    page = (Path(__file__).parents[2] / "docs/mesh.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/consul-k8s.md").read_text()
     listed = set()
     for text in re.findall("`([^`\n]+)`", page):
         names = [text]

@@ -1,7 +1,7 @@
 """Writes docs/reference.md from what the features declare: `make chart`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from podsteward.certs.manager import ROTATE
@@ -49,14 +49,20 @@ _OWN_KEYS = (
 _OWN_EVENTS = (Reason("NearMiss", "A label or an annotation is almost right, and does nothing"),)
 
 
-def _section(title: str, keys: Iterable[MetadataKey], events: Iterable[Reason]) -> Iterator[str]:
-    yield f"\n## {title}\n\n| Key | Is | On | Written by | Meaning |\n|---|---|---|---|---|\n"
-    for key in keys:
-        writer = "podsteward" if key.use == "record" else "you"
-        yield f"| `{key.name}` | {key.section[:-1]} | {key.on} | {writer} | {key.meaning} |\n"
-    yield "\n| Event | On | Meaning |\n|---|---|---|\n"
+def _line(key: MetadataKey) -> str:
+    return f"- `{key.name}` ({key.on} {key.section[:-1]}): {key.meaning}.\n"
+
+
+def _section(title: str, keys: Sequence[MetadataKey], events: Iterable[Reason]) -> Iterator[str]:
+    yield f"\n## {title}\n\n"
+    for key in (each for each in keys if each.use != "record"):
+        yield _line(key)
+    yield "\n### Written by podsteward\n\n"
+    for key in (each for each in keys if each.use == "record"):
+        yield _line(key)
+    yield "\n### Events\n\n"
     for event in events:
-        yield f"| `{event.name}` | {event.on} | {event.meaning} |\n"
+        yield f"- `{event.name}` ({event.on}): {event.meaning}.\n"
 
 
 def page() -> str:

@@ -97,7 +97,7 @@ def _unknown(name: str) -> str:
     if name in RETIRED:
         return f"cannot honour the flag {flag}; use -tls-cert-dir, and `podsteward certs`"
     close = nearest(name, (*KNOWN, "listen", "tls-cert-dir", "config"), cutoff=0.8)
-    hint = f"did you mean -{close}?" if close else "see --help and docs/mesh.md"
+    hint = f"did you mean -{close}?" if close else "see --help and docs/consul-k8s.md"
     return f"cannot honour the flag {flag}; {hint}"
 
 

@@ -99,7 +99,7 @@ def webhook(
 ) -> None:
     """Serve POST /mutate and POST /validate.
 
-    It also takes the flags of consul-k8s's inject-connect; docs/mesh.md lists them.
+    It also takes the flags of consul-k8s's inject-connect; docs/consul-k8s.md lists them.
     """
     from podsteward.kube.config import Connection, NoCluster, find_cluster
     from podsteward.manager import roles
