@@ -21,7 +21,7 @@ jobs:
       PLATFORMS: amd64 arm64
     steps:
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0}  # Some tests run earlier releases.
       - uses: sigstore/cosign-installer@v3
 
       - name: Check the tag, and name the image after this repository
@@ -33,10 +33,11 @@ jobs:
             echo "REPOSITORY=${REGISTRY:?set the variable REGISTRY}/${GITHUB_REPOSITORY,,}"
           } >>"$GITHUB_ENV"
 
-      - name: Build
+      - name: Test and build
         run: |
           sudo apt-get update
           sudo apt-get install -y buildah qemu-user-static
+          make lint test TIERS=unit
           make release
 
       - name: Push and sign the images and the chart

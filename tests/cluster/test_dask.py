@@ -20,7 +20,13 @@ async def operator(usual, sandbox, lab):
     await kubectl(
         sandbox, "wait", "--for=condition=Established", "crd/daskclusters.kubernetes.dask.org"
     )
-    flags = ("--standalone", "--namespace", lab.namespace, "-m", "dask_kubernetes.operator")
+    flags = (
+        "--standalone",
+        "--namespace",
+        lab.namespace,
+        "-m",
+        "dask_kubernetes.operator.controller",
+    )
     sandbox.spawn("dask", [sys.executable, "-m", "kopf", "run", *flags])
     yield
     sandbox.daemons.kill("dask")

@@ -30,10 +30,12 @@ from podsteward.runtime.pod_addresses import PodAddresses
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.adoption import AGES, adopted, opt_in
 from tests.support.api import (
+    DRAINED,
     IN_SERVICE,
     LEAVING,
     LISTED,
     PROTECTOR,
+    TO_DELETE,
     as_json,
     as_user,
     budget,
@@ -538,3 +540,14 @@ async def test_a_pod_that_has_served_again_while_we_were_down_is_drained_again(
         await asyncio.to_thread(steward.run_as_usual)
         await history.gone(leaving)
     assert history.when(leaving, lambda each: each.terminating) - endpoints.left[leaving.uid] > 4
+
+
+async def test_taking_the_label_off_ends_a_held_eviction_and_the_pod_stays(lab, history):
+    waits = {"podsteward.io/drain-check": ":1/"}
+    pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=waits))
+    evicting = asyncio.create_task(evict_patiently(lab.client, pod))
+    await history.reaches(pod, lambda each: gate(each) == "False" and marked(each))
+    await edit(lab.client, pod, labels={TO_DELETE: None})
+    assert "the drain was cancelled" in await refused(evicting)
+    (back,) = await lab.ready("", 1)
+    assert back.uid == pod.uid and not marked(back)

@@ -31,16 +31,19 @@ def blocks(guide, kind):
 
 def type_in(commands, screen, env):
     """Return what the screen shows. `timeout` ends a guide's loop that never does."""
+    commands = "set -e\n" + commands.replace(ENTER, f"{ENTER}set -e\n")
     with screen.open("a") as file:
         shell = subprocess.run(
-            ["timeout", "--foreground", "400", "bash"],
+            ["timeout", "--foreground", "240", "bash"],
             input=commands.replace("/tmp/", f"{screen.parent}/").encode(),
             stdout=file,
             stderr=file,
             cwd=ROOT,
-            env=env | {"SHELL": "bash", "SHELLOPTS": "errexit"},  # For `sandbox exec`'s shell too.
+            env=env | {"SHELL": "bash"},
         )
-    assert shell.returncode == 0, screen.read_text()
+    if shell.returncode:
+        everything = ("sandbox", "exec", "kubectl", "get", "pods,events", "--all-namespaces")
+        pytest.fail(screen.read_text() + podsteward(*everything, env=env).stdout)
     return screen.read_text()
 
 

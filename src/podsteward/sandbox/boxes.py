@@ -103,10 +103,10 @@ def _is_v2() -> bool:
 
 
 def parent_cgroups() -> list[Path]:
-    """Return where a box's cgroups go: as near the caller's as can be, so that its limits hold.
+    """Return where a box's cgroups go: under v1 the caller's own, so that its limits hold.
 
     Under v2 a cgroup with a process in it has no controllers for its children. So there it is the
-    nearest one above that has them already, and none is enabled for us. Empty if there is none.
+    nearest one above that has them already, as we enable none. Empty if there is none.
     """
     lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     own = [

@@ -48,12 +48,11 @@ spec:
         - -c
         - |
           peer() { eval echo http://\$MEMBER_$1_SERVICE_HOST:2380; }
-          exec etcd --name $HOSTNAME --data-dir /data/$NAMESPACE/$HOSTNAME \
+          exec etcd --name $HOSTNAME --data-dir /data/$MEMBER_0_SERVICE_HOST/$HOSTNAME \
             --initial-cluster etcd-0=`peer 0`,etcd-1=`peer 1`,etcd-2=`peer 2` \
             --initial-advertise-peer-urls `peer ${HOSTNAME#etcd-}` --listen-peer-urls http://0.0.0.0:2380 \
             --advertise-client-urls http://$HOSTNAME:2379 --listen-client-urls http://0.0.0.0:2379 \
             --election-timeout 5000 --heartbeat-interval 300
-        env: [{name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}]
         readinessProbe:
           httpGet: {path: /health, port: 2379}
           periodSeconds: 1

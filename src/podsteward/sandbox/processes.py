@@ -66,9 +66,10 @@ def _group_runs(group: int) -> bool:
 def kill_marked(variable: str, value: str) -> None:
     """Kill the processes that were started with this in their environment, but for our ancestors."""
     mark, spared, pid = os.fsencode(f"{variable}={value}"), set(), os.getpid()
-    while pid:
-        spared.add(pid)
-        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    with suppress(OSError):  # The first process has the parent 0, and another user's may be hidden.
+        while True:
+            spared.add(pid)
+            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
     def kill_some() -> bool:
         found = False

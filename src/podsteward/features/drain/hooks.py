@@ -100,6 +100,11 @@ def guard(settings: DrainSettings) -> Guard:
             + caller_is_on_node("drainreports"),
             "only podsteward's controller, and the agent on the pod's node, report on a drain",
         ),
+        (
+            f"!({cel(keys.SPARED)} in variables.labels && {has_key('labels', keys.SPARED)}) || "
+            + caller_may_write("drains"),
+            f"only podsteward sets {keys.SPARED}; you may remove it",
+        ),
     ]
     if settings.anywhere("enforce"):  # In any other mode the labels start nothing.
         labels = ", ".join(map(cel, keys.DELETION_LABELS))
@@ -121,19 +126,23 @@ def leader_guard() -> DeleteGuard:
     The label holds the StatefulSet's generation, and three counts from when no member was out.
     """
     noted = lookup("labels", keys.SPARED, of="oldObject")
-    generation, counted, updated, available = (f'int({noted}.split(".")[{n}])' for n in range(4))
+    generation, counted, updated, ready = (f'int({noted}.split(".")[{n}])' for n in range(4))
 
     def status(field: str) -> str:
         return f"params.status.?{field}Replicas.orValue(0)"
 
-    # A Terminating pod may still be available, but is counted under no revision.
+    # A Terminating pod may still be Ready, but is counted under no revision.
     is_gone = f"{status('current')} + {status('updated')} < {counted}"
-    is_starting = f"{status('updated')} > {updated} && {status('available')} < {available}"
+    # Not `available`: a StatefulSet that is being refused can miss the end of `minReadySeconds`, and
+    # then sleeps through a back-off of up to 1,000 s. A pod that turns Ready always wakes it.
+    is_starting = f"{status('updated')} > {updated} && {status('ready')} < {ready}"
     refuses = (
         f"request.userInfo.username in {cel_list(sorted(OWNERS))}",
         "oldObject.metadata.ownerReferences.exists(each, each.uid == params.metadata.uid)",
         f"params.metadata.generation == {generation}",
         f"!{has_key('labels', keys.TO_DELETE, of='oldObject')}",
+        # A leader that has failed is itself what the counts miss.
+        'oldObject.status.conditions.exists(each, each.type == "Ready" && each.status == "True")',
         f"({is_gone} || {is_starting})",
     )
     message = "this member is updated last, and another member is being replaced"

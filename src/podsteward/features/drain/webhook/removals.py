@@ -35,6 +35,7 @@ from podsteward.features.drain.rules.pod.records import (
     awaited,
     labelled,
     mark_of,
+    records_of,
 )
 from podsteward.features.drain.rules.pod.sleep import follows_kusionstack
 from podsteward.features.drain.rules.pod.tuning import timing
@@ -73,6 +74,7 @@ _POLL_SECONDS = 0.05
 _MEMBER_LABEL = "statefulset.kubernetes.io/pod-name"
 
 _DRAINED, _SLEEPS = Allow("Drained"), Allow("Sleeps")
+_CANCELLED = Deny("Cancelled", "the drain was cancelled, and the pod stays", code=429)
 _NO_LEADER = Allow(
     "NoLeader", warnings=("the pod was not drained, as no podsteward controller is alive",)
 )
@@ -218,7 +220,11 @@ class Removals:
                 if verdict := await self._decide(pod, review):
                     return verdict
                 await self._change_of(pod, seen, review)
-            pod = await self._afresh(pod)
+            before, pod = pod, await self._afresh(pod)
+            # After a failed replacement it is we who unmark, and the eviction takes its usual way.
+            is_unmarked = mark_of(before) and not (mark_of(pod) or records_of(pod).replacement)
+            if review.wait.held and pod.active and is_unmarked:
+                return _CANCELLED  # Else this review would begin the drain again.
 
     async def _decide(self, written: Pod, review: _Review) -> Verdict | None:
         """Return the answer, or None if the review stays open."""

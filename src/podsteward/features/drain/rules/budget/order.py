@@ -135,8 +135,8 @@ def sparing(pod: Pod, owner: Workload, members: Iterable[Pod], *, now: datetime)
     revisions = [each.labels.get("controller-revision-hash") for each in staying]
     updated = revisions.count(owner.status.update_revision)
     counted = revisions.count(owner.status.current_revision) + updated
-    available = sum(is_available(each, owner, now=now) for each in staying)
-    labels = {keys.SPARED: f"{owner.metadata.generation}.{counted}.{updated}.{available}"}
+    ready = sum(each.ready for each in staying)
+    labels = {keys.SPARED: f"{owner.metadata.generation}.{counted}.{updated}.{ready}"}
     notes = {keys.TURN: Turn(pod.uid, now, last=True).encode()}
     return {"metadata": pod.preconditions | {"labels": labels, "annotations": notes}}
 
