@@ -40,9 +40,13 @@ def _alone(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Give all tests that run alone to one worker, which takes those that need the cluster last."""
+    """Give all tests that run alone to one worker, which takes those that need the cluster last.
+
+    While it has the agents to itself, the other workers take the tests that need none.
+    """
     if hasattr(config, "workerinput"):
-        items.sort(key=lambda item: {"agents": 0, None: 1, "cluster": 2}[_alone(item)])
+        turns = {"agents": 0, None: 1, "cluster": 2}
+        items.sort(key=lambda item: (turns[_alone(item)], "agents" in item.fixturenames))
         for item in filter(_alone, items):
             item.add_marker(pytest.mark.xdist_group("alone"))
 
