@@ -39,7 +39,7 @@ upgrade: $(VENV)/.sandbox $(VENV)/.test
 
 guest: $(VENV)/.sandbox $(VENV)/.test
 	$(BIN)/python -m tests.support.programs etcd kubelet consul >/dev/null  # The guest has no network.
-	tools/guest $(BIN)/pytest -s -p no:cacheprovider tests/guest
+	tools/guest $(BIN)/pytest -s --color=no -p no:cacheprovider tests/guest
 
 image:
 	tools/image localhost/podsteward:dev dist/podsteward.oci.tar

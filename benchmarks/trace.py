@@ -2,7 +2,7 @@
 
 PATH is a tar file, or a folder, of CSV files in the format of microsoft/elasticflow-traces. A job is one
 pod, or pods of 8 GPUs. With no CLUSTER all are played by a small loop around the product's `Pool` and
-`Timetable`. Those that are named are played by whole admission passes, which takes far longer.
+`Timetable`. Those that are named are played by whole admission passes, which takes minutes each.
 """
 
 import csv

@@ -27,6 +27,9 @@ async def roll_and_restart(sandbox):
         lab = await Lab.open(client, "guest")
         probe = {"exec": {"command": ["sh", "-c", "! ls /hung"]}, "timeoutSeconds": 30}
         app = idle(livenessProbe=probe, resources={"limits": {"memory": "64Mi"}})
+        server = idle(command=["sh", "-c", "echo hello >/tmp/index.html; httpd -fp 8080 -h /tmp"])
+        await lab.deploy("server", template(server))
+        await lab.expose("server")
         await lab.deploy("app", template(app, labels=DRAINED | PROBED))
         (old,) = await lab.ready("app", 1)
         await lab.roll("app")
@@ -36,10 +39,12 @@ async def roll_and_restart(sandbox):
         inside = ("exec", "-n", lab.namespace, new.name, "--")
         limit = await kubectl(sandbox, *inside, "cat", "/sys/fs/cgroup/memory.max")
         assert int(limit.stdout) == 64 << 20
+        called = await kubectl(sandbox, *inside, "sh", "-c", "wget -qO- $SERVER_SERVICE_HOST:8080")
+        assert called.stdout == "hello\n"
         await kubectl(sandbox, *inside, "touch", "/hung")
 
         async def restarted():
-            return [pod for pod in await lab.pods() if pod.ready and restarts(pod) == 1]
+            return [pod for pod in await lab.pods("app") if pod.ready and restarts(pod) == 1]
 
         await until("the agent to restart it", restarted, 300)
 

@@ -148,7 +148,14 @@ def _configure(layout: Layout, number: int, root: Path) -> None:
             "mode": "iptables",
             "clusterCIDR": f"{PODS}.0.0/16",
             "oomScoreAdj": 0,
-            "conntrack": {"maxPerCore": 0},  # The table's size is machine-wide.
+            # The table's size is machine-wide, and there are no timeouts until its module is loaded.
+            "conntrack": {
+                "maxPerCore": 0,
+                "tcpEstablishedTimeout": "0s",
+                "tcpCloseWaitTimeout": "0s",
+            },
+            # Without br_netfilter, a reply from a pod on the caller's own bridge would miss its NAT.
+            "iptables": {"masqueradeAll": not Path("/proc/sys/net/bridge").exists()},
         },
     }
     for name, content in files.items():
