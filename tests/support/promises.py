@@ -13,7 +13,7 @@ from podsteward.features.gang.rules.group.api import Admission, PodGroup
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
 from podsteward.sandbox.lab import idle, template, until
-from tests.support.api import DRAINED, budget, evict, hooked
+from tests.support.api import DRAINED, budget, evict, hooked, marked
 from tests.support.steward import HOME
 
 SEAT, SLOT, CAPABILITY = "example.com/seat", "example.com/slot", 2
@@ -54,6 +54,9 @@ class Promises:
 
     async def quorum(self, _):
         """Evict the lowest member, and update the set while that one is on its way out."""
+        # A fault may have cut the last round short. An eviction at the very moment at which an update
+        # takes a member gets past the budget on stock Kubernetes, and so whenever we are down.
+        await until("the last update", self._is_updated)
         old = await self.lab.ready("db", 3)
         with suppress(ApiError):
             await evict(self.lab.client, old[0])
@@ -99,7 +102,8 @@ class Promises:
         await until("the placeholders to go", none_is_left)
         await self.lab.ready("db", 3)
         history = self.history
-        assert min(history.counts(self._of("db", lambda p: p.active and p.containers_ready))) >= 2
+        up = history.counts(self._of("db", lambda pod: pod.active and pod.containers_ready))
+        assert min(up) >= 2, self._members_until(up.index(min(up)))
         # A pod whose review a fault cuts off is not held, and goes as on stock Kubernetes.
         held = history.ever(lambda pod: pod.spec.scheduling_gates)
         seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
@@ -108,6 +112,20 @@ class Promises:
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
             assert not any(passed[: started.index(2) if 2 in started else None]), late
+
+    def _members_until(self, last):
+        """Tell how the members came to that moment, for a failure's message."""
+
+        def state(pod):
+            flags = {"up": pod.containers_ready, "ready": pod.ready, "marked": marked(pod)}
+            shown = (name for name, holds in (flags | {"ending": pod.terminating}).items() if holds)
+            return f"{pod.name}/{pod.uid[:4]}:{'+'.join(shown)}"
+
+        states = {
+            " ".join(sorted(state(pod) for pod in pods if pod.labels["app"] == "db")): at
+            for at, pods in self.history.moments[: last + 1]
+        }
+        return "\n".join(f"{at:.1f} {each}" for each, at in list(states.items())[-12:])
 
     def _of(self, app, matches):
         return lambda pod: f"{pod.labels['app']}-".startswith(f"{app}-") and matches(pod)
@@ -127,6 +145,12 @@ class Promises:
 
     async def _delete(self, path):
         await self.lab.client.delete(path, {"propagationPolicy": "Background"})
+
+    async def _is_updated(self):
+        found = await self.lab.client.get(STATEFUL_SETS.at(self.lab.namespace, "db"), dict)
+        status = found["status"]
+        is_current = status["observedGeneration"] == found["metadata"]["generation"]
+        return is_current and status.get("updatedReplicas") == 3
 
     async def _is_reserved(self, job):
         groups = await self.lab.client.list_all(POD_GROUPS.at(self.lab.namespace), PodGroup)
