@@ -8,7 +8,7 @@ from podsteward.features.gang.rules.group.status import status_of_group
 from podsteward.features.gang.rules.queue.ledger import Autoscaling
 from podsteward.features.gang.rules.queue.placeholders import pod_sets
 from tests.support.gang_world import World
-from tests.support.objects import at
+from tests.support.objects import at, condition
 from tests.support.random_gangs import REQUIRED
 
 
@@ -40,6 +40,17 @@ def test_a_gang_asks_for_what_is_missing_and_two_never_count_on_the_same_room():
     assert asked(world) == {"a": 6, "b": 3}
     group = world.groups.get(("ns", "podgroup-a"))
     assert status_of_group(group, world.now).waiting_for == ("waiting for 3 nodes; asked 2 m ago",)
+
+
+def test_placeholders_keep_off_an_old_node_that_is_not_ready_just_now():
+    world = autoscaled(2, 2, 0)
+    away = {"status": {"conditions": [condition("Ready", "Unknown")]}}
+    for node in list(world.capacity.nodes)[1:]:
+        world.patch(world.capacity.nodes, node, away)
+    world.job("a", 4)
+    world.run(10)
+    (ask,) = world.outcome.asks.wanted
+    assert [each.name for each in ask.old_nodes] == ["n0", "n1"]
 
 
 def test_only_what_the_queue_would_admit_is_asked_for():

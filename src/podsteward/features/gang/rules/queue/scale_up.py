@@ -29,7 +29,7 @@ from podsteward.scheduling.affinity import joined
 from podsteward.scheduling.classes import classify
 from podsteward.scheduling.demand import Member, members_of
 from podsteward.scheduling.fit import Plan
-from podsteward.scheduling.nodes import HOSTNAME, first_of, numbers_in
+from podsteward.scheduling.nodes import HOSTNAME, NodeSet, first_of, numbers_in, union
 from podsteward.scheduling.pool import slots
 from podsteward.scheduling.requests import Usage, total
 from podsteward.scheduling.search import Search
@@ -236,6 +236,21 @@ class ScaleUps:
             found.append(Member(pod, member.shape))
         return found
 
+    def _closed_for_now(self, members: Sequence[Member]) -> NodeSet:
+        """Return the nodes that would suit a member if they were Ready, uncordoned and untainted.
+
+        A placeholder that took one as it came back would keep its own gang from that room.
+        """
+        empty = self._ledger.room.empty
+        return union(
+            1 << node
+            for shape in {each.shape for each in members}
+            for node in numbers_in(
+                empty.eligibility.selected(shape.placement) & ~empty.eligible([shape])
+            )
+            if slots(shape, empty.room[node])
+        )
+
     def _ask(self, waiter: Waiter, missing: Sequence[Member], usage: Usage) -> None:
         ledger, decision, uid = self._ledger, waiter.decision, waiter.gang.group.uid
         if not (missing := self._beside_their_pods(waiter, missing)):
@@ -256,7 +271,8 @@ class ScaleUps:
             decision.record, asked=asked, placeholders=by_placeholders, ask_at=None
         )
         reach, new = ledger.reach(waiter), ledger.new_nodes(waiter)
-        old_nodes = [ledger.room.eligibility.nodes[n] for n in numbers_in(reach & ~new)]
+        old = (reach | self._closed_for_now(missing)) & ~ledger.newer_than(asked)
+        old_nodes = [ledger.room.eligibility.nodes[n] for n in numbers_in(old)]
         self.asks.wanted.append(Ask(decision, missing, old_nodes))
         if not by_placeholders:  # Those hold their room themselves.
             self.kept.keep_nodes(waiter.gang, waiter.demand.usage, new)
