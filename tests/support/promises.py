@@ -102,9 +102,15 @@ class Promises:
         await until("the placeholders to go", none_is_left)
         await self.lab.ready("db", 3)
         history = self.history
-        up = history.counts(self._of("db", lambda pod: pod.active and pod.containers_ready))
-        assert min(up) >= 2, self._members_until(up.index(min(up)))
-        # A pod whose review a fault cuts off is not held, and goes as on stock Kubernetes.
+        # A pod whose review a fault cuts off is neither drained nor held, and goes as on stock.
+        drained, is_up = (
+            history.ever(marked),
+            self._of("db", lambda p: p.active and p.containers_ready),
+        )
+        up = [{pod.uid for pod in pods if is_up(pod)} for _, pods in history.moments]
+        for number, (before, after) in enumerate(itertools.pairwise(up), 1):
+            assert len(after) >= 2 or not (before - after) & drained, self._members_until(number)
+        assert set().union(*up) & drained
         held = history.ever(lambda pod: pod.spec.scheduling_gates)
         seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
         assert max(seated) == CAPABILITY

@@ -50,7 +50,7 @@ def sandbox():
         yield sandbox
 
 
-def load(sandbox, commit):
+def load_release(sandbox, commit):
     """Give the nodes a release's image, and return the folder of its source."""
     source = releases.check_out(sandbox.layout.state / commit, commit)
     subprocess.run(
@@ -174,7 +174,7 @@ class UnderWay:
 async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, lab, history, way):
     """The way from the first release is by the last, as the changelog says."""
     release = Release(sandbox)
-    oldest, *between = [await asyncio.to_thread(load, sandbox, each) for each in way]
+    oldest, *between = [await asyncio.to_thread(load_release, sandbox, each) for each in way]
     await asyncio.to_thread(install, release, oldest)
     creations, deletions, work = Creations(lab), Deletions(lab), UnderWay(sandbox, lab)
     await deletions.prepare()
