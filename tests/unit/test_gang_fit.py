@@ -18,16 +18,7 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.affinity import Surroundings, excludes_others
 from podsteward.scheduling.requests import effective_requests
 from tests.support.objects import NOW, condition, merge, merged, pod, view
-from tests.support.random_gangs import (
-    HOST,
-    REQUIRED,
-    ZONE,
-    Case,
-    could_fit,
-    endings,
-    landings,
-    random_case,
-)
+from tests.support.random_gangs import HOST, REQUIRED, ZONE, could_fit, endings, random_case
 
 
 def node(name, has=None, *, spec=None, **labels):
@@ -39,11 +30,8 @@ def node(name, has=None, *, spec=None, **labels):
     return view(Node, {"metadata": metadata, "spec": spec or {}, "status": status})
 
 
-def admit(nodes, members, residents=(), *, group=None, released=None, **facts):
-    """Return why the gang waits, or else what each pod is given as its gate is lifted.
-
-    All must be released at once, unless there is a list `released` to take the names of those that are.
-    """
+def admit(nodes, members, residents=(), *, group=None, **facts):
+    """Return why the gang waits, or else what each pod is given as its gate is lifted."""
     used = defaultdict(Counter)
     for each in residents:
         used[each.spec.node_name] += effective_requests(each)
@@ -60,10 +48,7 @@ def admit(nodes, members, residents=(), *, group=None, released=None, **facts):
         if decision.wait:
             return decision.wait
         group = merged(group, group_patch(decision, GangSettings(), now=NOW) or {})
-    if released is None:
-        assert len(decision.release) == len(members)
-    else:
-        released += [each.name for each in decision.release]
+    assert len(decision.release) == len(members)
     patches = (
         (p.name, decision.steering[p.uid].patch(p.spec))
         for p in members
@@ -124,32 +109,12 @@ def judge(case):
         group={
             "metadata": {"annotations": {keys.TOPOLOGY_REQUIRED: ZONE} if case.topology else {}}
         },
-        released=(released := []),
     )
     if not isinstance(found, dict):
         if not could_fit(case):
             return "does not fit"
         return "never" if found.reason == "NeverFits" else "turned down"
     steered = [merge(p, {"spec": found.get(p["metadata"]["name"], {})}) for p in case.members]
-    if later := [each for each in case.members if each["metadata"]["name"] not in released]:
-        first = [each for each in steered if each["metadata"]["name"] in released]
-        for landed in landings(case, first):
-            placed = [merge(first[n], {"spec": {"nodeName": node}}) for n, node in landed.items()]
-            zone = {key: n for p in placed for key, n in p["spec"]["nodeSelector"].items()}
-            rest = (
-                [merge(p, {"spec": {"nodeSelector": zone}}) for p in later]
-                if case.topology
-                else later
-            )
-            then = judge(Case(case.nodes, case.residents + placed, rest, topology=False))
-            if len(placed) < len(first) or then in (
-                "does not fit",
-                "never",
-                "turned down",
-                "partial",
-            ):
-                return "partial"
-        return "in stages"
     if any(endings(case, steered)):
         return "partial"
     needless = found and not case.topology and not any(endings(case, case.members))
@@ -157,9 +122,7 @@ def judge(case):
 
 
 def test_an_admitted_gang_is_placed_whole_whatever_the_scheduler_chooses():
-    seeds = (*range(300), 681, 1030, 1457, 1468, 1513, 1938)
-    verdicts = Counter(judge(random_case(seed)) for seed in seeds)
-    assert verdicts["in stages"] == 2
+    verdicts = Counter(judge(random_case(seed)) for seed in (*range(300), 681, 1030, 1457, 1938))
     assert (verdicts["partial"], verdicts["never"]) == (0, 0)
     assert min(verdicts[each] for each in ("whole", "steered", "does not fit")) > 30
     assert verdicts["turned down"] <= 6

@@ -1,7 +1,7 @@
 """Whether a gang fits, under every rule of the scheduler that we model, and where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -18,8 +18,6 @@ from podsteward.scheduling.steering import Steering, steer
 
 Shortage: TypeAlias = TooLittle | Fragmented | Constrained | NoDomain
 
-_MAX_ORDERS = 3  # Of classes, for one gang. Each is a whole search.
-
 
 @dataclass(frozen=True, slots=True)
 class Plan:
@@ -29,7 +27,6 @@ class Plan:
     search: Search | None = None
     nodes: list[int] = field(default_factory=list)
     domain: dict[str, str] = field(default_factory=dict)  # The label that all members share.
-    first: Sequence[Pod] = ()  # If any: it works only if these have their nodes before the others.
 
     def taken(self, pool: Pool) -> Mapping[int, Usage]:
         if self.search is None:
@@ -121,13 +118,6 @@ def _search(
     found = (search := Search(classes, pool, neighbours)).run()
     if found.nodes is not None:
         return Plan(demand, search, found.nodes)
-    # Under affinity or spread, a node may be open to a pod only while no other member is there.
-    for early in [each for each in classes[1:] if each.role.join or each.role.spreads][
-        :_MAX_ORDERS
-    ]:
-        other = Search([early, *(each for each in classes if each is not early)], pool, neighbours)
-        if nodes := other.run().nodes:
-            return Plan(demand, other, nodes, first=early.pods)
     largest = max(demand.shapes, key=pool.size)
     rules = list(dict.fromkeys(_rules_in_words(demand, search, neighbours)))
     if rules and pool.pack(demand.shapes).placed > found.placed:

@@ -169,8 +169,6 @@ class Reservations:
         early = decision.steering and patient and not all(map(is_unschedulable, loose))
         if early or (plan is None and gang.topology and gang.topology.required):
             decision.release = []
-        if plan and (first := {pod.uid for pod in plan.first}) and patient:
-            decision.release = [pod for pod in decision.release if pod.uid in first]
         # A pod that takes any device could take just the one that another member must have.
         unplaced = [pod for pod in gang.core if not (pod.spec.node_name or is_unschedulable(pod))]
         choosiest = max(map(_selections, unplaced), default=0) if patient else 0
