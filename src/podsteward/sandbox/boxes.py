@@ -13,7 +13,7 @@ from pathlib import Path
 
 from podsteward.core.errors import Problem
 from podsteward.sandbox import box_init
-from podsteward.sandbox.processes import Daemons, uninterrupted
+from podsteward.sandbox.processes import Daemons, parent_of, uninterrupted
 
 NAMESPACES = ("--net", "--mount", "--pid", "--ipc", "--uts", "--cgroup")
 _CLONE_NEWNET = 0x40000000
@@ -138,10 +138,10 @@ def _leaf_of(group: Path) -> Path:
 
 
 def _only_child(parent: int) -> int:
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):  # Processes come and go as we look.
-            if stat.read_text().rpartition(")")[2].split()[1] == str(parent):
-                return int(stat.parent.name)
+            if parent_of(pid := int(folder.name)) == parent:
+                return pid
     raise Problem("a box's first process ended at once; see the sandbox's logs")
 
 

@@ -46,9 +46,18 @@ def run(*argv: str | Path, stdin: Path | None = None) -> str:
     return done.stdout
 
 
+def _stat(pid: int) -> list[str]:
+    """Return the fields of /proc/PID/stat that follow the command's name, which may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def parent_of(pid: int) -> int:
+    return int(_stat(pid)[1])
+
+
 def _birth(pid: int) -> str | None:
     try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        fields = _stat(pid)
         # A leader reads as a zombie while its other threads still hold the ports.
         return fields[19] if fields[0] != "Z" or int(fields[17]) > 1 else None
     except (OSError, IndexError):
@@ -69,7 +78,7 @@ def kill_marked(variable: str, value: str) -> None:
     with suppress(OSError):  # The first process has the parent 0, and another user's may be hidden.
         while True:
             spared.add(pid)
-            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+            pid = parent_of(pid)
 
     def kill_some() -> bool:
         found = False

@@ -174,13 +174,18 @@ def ordinal_of(pod: Object, workload: Workload) -> int:
     return -1 if number is None else number - workload.spec.ordinals.start
 
 
+def revision_of(pod: Object) -> str | None:
+    """Return the revision of its StatefulSet from which a member was made."""
+    return pod.labels.get("controller-revision-hash")
+
+
 def is_outdated(pod: Object, workload: Workload) -> bool:
     """Return whether a StatefulSet's rolling update means to replace this pod."""
     strategy, status = workload.spec.update_strategy, workload.status
     return (
         strategy.type == "RollingUpdate"
         and status.observed_generation >= workload.metadata.generation
-        and status.update_revision not in ("", pod.labels.get("controller-revision-hash"))
+        and status.update_revision not in ("", revision_of(pod))
         and ordinal_of(pod, workload) >= (strategy.rolling_update.partition or 0)
     )
 

@@ -15,7 +15,13 @@ from podsteward.features.drain.rules.budget.cap import is_in_range
 from podsteward.features.drain.rules.pod.mark import CHEAPER, own_deletion_cost
 from podsteward.features.drain.rules.pod.records import Turn, labelled, records_of
 from podsteward.workloads.availability import is_available
-from podsteward.workloads.kinds import REPLICA_SET, STATEFUL_SET, is_outdated, ordinal_of
+from podsteward.workloads.kinds import (
+    REPLICA_SET,
+    STATEFUL_SET,
+    is_outdated,
+    ordinal_of,
+    revision_of,
+)
 
 # A ReplicaSet acts on a new cost within this. If it still wants a busy pod then, that has to go too.
 _CHOICE_LASTS = timedelta(seconds=5)
@@ -114,10 +120,7 @@ def awaits_a_member(
     is_out = len(others) < size - first - 1 or any(
         each.terminating
         or (led and labelled(each))
-        or (
-            each.labels.get("controller-revision-hash") == revision
-            and not is_available(each, owner, now=now)
-        )
+        or (revision_of(each) == revision and not is_available(each, owner, now=now))
         for each in others
     )
     return is_out and pod.ready and bool(outdated_members(owner, [pod]))
@@ -132,7 +135,7 @@ def sparing(pod: Pod, owner: Workload, members: Iterable[Pod], *, now: datetime)
     if owner.spec.pod_management_policy != "Parallel":
         return None
     staying = [each for each in members if each.controller == pod.controller and each.active]
-    revisions = [each.labels.get("controller-revision-hash") for each in staying]
+    revisions = [revision_of(each) for each in staying]
     updated = revisions.count(owner.status.update_revision)
     counted = revisions.count(owner.status.current_revision) + updated
     ready = sum(each.ready for each in staying)
