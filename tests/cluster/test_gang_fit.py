@@ -95,10 +95,10 @@ async def test_a_gang_waits_for_the_node_of_its_volume(usual, lab, fleet, histor
 
 
 async def test_no_admitted_gang_is_left_partial_on_random_clusters(usual, fleet):
-    fates = await differential.run_cases(fleet, range(0, 28, 2), claims=range(1, 25, 2))
+    plain, claims = (*range(0, 28, 2), 236), (*range(1, 25, 2), 329)  # The last two go in stages.
+    fates = await differential.run_cases(fleet, plain, claims=claims)
     expected = {differential.WHOLE, differential.STEERED, differential.NO_FIT}
-    assert set(fates.values()) - {differential.TURNED_DOWN} == expected, fates
-    assert Counter(fates.values())[differential.TURNED_DOWN] <= 1, fates
+    assert set(fates.values()) == expected, fates
 
 
 @pytest.mark.alone

@@ -242,6 +242,11 @@ def is_open(case, pod, node, placed):
 
 def endings(case, members):
     """Yield, for every way in which the scheduler could go about it, how many pods are left over."""
+    return (len(members) - len(each) for each in landings(case, members))
+
+
+def landings(case, members):
+    """Yield, for each of those ways, the nodes of the pods that it places, by their index."""
     start = [(pod, pod["spec"]["nodeName"]) for pod in case.residents]
     kinds = [repr((pod["metadata"]["labels"], pod["spec"] | {"volumes": ()})) for pod in members]
     seen, stack = set(), [{}]
@@ -256,7 +261,7 @@ def endings(case, members):
             if is_open(case, members[n], node, placed)
         ]
         if not moves:
-            yield len(members) - len(chosen)
+            yield chosen
         for move in moves:
             if (state := tuple(sorted((kinds[n], node) for n, node in move.items()))) not in seen:
                 seen.add(state)

@@ -18,7 +18,16 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.affinity import Surroundings, excludes_others
 from podsteward.scheduling.requests import effective_requests
 from tests.support.objects import NOW, condition, merge, merged, pod, view
-from tests.support.random_gangs import HOST, REQUIRED, ZONE, could_fit, endings, random_case
+from tests.support.random_gangs import (
+    HOST,
+    REQUIRED,
+    ZONE,
+    Case,
+    could_fit,
+    endings,
+    landings,
+    random_case,
+)
 
 
 def node(name, has=None, *, spec=None, **labels):
@@ -30,8 +39,11 @@ def node(name, has=None, *, spec=None, **labels):
     return view(Node, {"metadata": metadata, "spec": spec or {}, "status": status})
 
 
-def admit(nodes, members, residents=(), *, group=None, **facts):
-    """Return why the gang waits, or else what each pod is given as its gate is lifted."""
+def admit(nodes, members, residents=(), *, group=None, released=None, **facts):
+    """Return why the gang waits, or else what each pod is given as its gate is lifted.
+
+    All must be released at once, unless there is a list `released` to take the names of those that are.
+    """
     used = defaultdict(Counter)
     for each in residents:
         used[each.spec.node_name] += effective_requests(each)
@@ -48,7 +60,10 @@ def admit(nodes, members, residents=(), *, group=None, **facts):
         if decision.wait:
             return decision.wait
         group = merged(group, group_patch(decision, GangSettings(), now=NOW) or {})
-    assert len(decision.release) == len(members)
+    if released is None:
+        assert len(decision.release) == len(members)
+    else:
+        released += [each.name for each in decision.release]
     patches = (
         (p.name, decision.steering[p.uid].patch(p.spec))
         for p in members
@@ -97,6 +112,9 @@ def avoided(patch):
 THREE = [node(name) for name in "abc"]
 
 
+STARTS = {"whole", "steered", "steered needlessly", "in stages"}
+
+
 def judge(case):
     def decoded(each, **spec):
         name = each["metadata"]["name"]
@@ -109,12 +127,24 @@ def judge(case):
         group={
             "metadata": {"annotations": {keys.TOPOLOGY_REQUIRED: ZONE} if case.topology else {}}
         },
+        released=(released := []),
     )
     if not isinstance(found, dict):
         if not could_fit(case):
             return "does not fit"
         return "never" if found.reason == "NeverFits" else "turned down"
     steered = [merge(p, {"spec": found.get(p["metadata"]["name"], {})}) for p in case.members]
+    if later := [each for each in case.members if each["metadata"]["name"] not in released]:
+        first = [each for each in steered if each["metadata"]["name"] in released]
+        for landed in landings(case, first):
+            if len(landed) < len(first):
+                return "partial"
+            placed = [merge(first[n], {"spec": {"nodeName": node}}) for n, node in landed.items()]
+            zone = {ZONE: case.nodes[landed[0]][0][ZONE]} if case.topology else {}
+            rest = [merge(each, {"spec": {"nodeSelector": zone}}) for each in later]
+            if judge(Case(case.nodes, case.residents + placed, rest, topology=False)) not in STARTS:
+                return "partial"
+        return "in stages"
     if any(endings(case, steered)):
         return "partial"
     needless = found and not case.topology and not any(endings(case, case.members))
@@ -122,10 +152,22 @@ def judge(case):
 
 
 def test_an_admitted_gang_is_placed_whole_whatever_the_scheduler_chooses():
-    verdicts = Counter(judge(random_case(seed)) for seed in (*range(300), 681, 1030, 1457, 1938))
+    seeds = (*range(300), 681, 1016, 1030, 1457, 1468, 1513, 1938, 2562)
+    verdicts = Counter(judge(random_case(seed)) for seed in seeds)
     assert (verdicts["partial"], verdicts["never"]) == (0, 0)
-    assert min(verdicts[each] for each in ("whole", "steered", "does not fit")) > 30
-    assert verdicts["turned down"] <= 6
+    assert min(verdicts[each] for each in ("whole", "steered", "in stages", "does not fit")) > 15
+    assert verdicts["turned down"] <= len(seeds) / 200
+
+
+def test_a_member_that_fits_only_as_the_first_is_placed_before_the_others_are_released():
+    """Each large pod must be beside a member, or be the first. Only one node takes both kinds."""
+    together = rule("podAffinity")
+    large = [member(f"large{n}", 4, affinity=together) for n in range(2)]
+    nodes, small = [node("a", {"gpu": 4}), node("b", {"gpu": 6})], member("small", 2)
+    found = admit(nodes, [*large, small], released=(released := []))
+    assert released == ["large0"] and avoided(found["large0"]) == {"b"}
+    first = member("large0", 4, affinity=together, nodeName="a")
+    assert isinstance(admit(nodes, [large[1], small], [first]), dict)
 
 
 def test_a_gang_that_fits_one_way_is_kept_off_the_wrong_nodes_and_pinned_to_none():

@@ -1,13 +1,15 @@
 """Whether a gang fits, under every rule of the scheduler that we model, and where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TypeAlias
 
 from podsteward.core.pod import Pod
 from podsteward.scheduling.affinity import HostPort, Neighbours
-from podsteward.scheduling.classes import classify
+from podsteward.scheduling.claims.devices import selections
+from podsteward.scheduling.classes import MemberClass, classify
 from podsteward.scheduling.demand import Demand, Topology
 from podsteward.scheduling.nodes import NodeSet
 from podsteward.scheduling.pool import Pool
@@ -17,6 +19,8 @@ from podsteward.scheduling.shortage import Constrained, Fragmented, NoDomain, To
 from podsteward.scheduling.steering import Steering, steer
 
 Shortage: TypeAlias = TooLittle | Fragmented | Constrained | NoDomain
+
+_MAX_OPENERS = 3  # Each is a whole search.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,18 @@ class Plan:
         pods = (each.pod for each in self.demand.members for _ in range(each.count))
         nodes = (node for node, usage in self.taken(pool).items() for _ in range(usage["pods"]))
         return zip(pods, nodes, strict=True)
+
+    @property
+    def has_opener(self) -> bool:
+        return bool(self.search and self.search.opener)
+
+    def first_among(self, pods: list[Pod]) -> list[Pod]:
+        """Return those of some members that the scheduler may see before the rest have nodes."""
+        for each in self.search.classes if self.search and self.search.needs_order else ():
+            uids = {pod.uid for pod in each.pods}
+            if first := [pod for pod in pods if pod.uid in uids]:
+                return first
+        return pods
 
     def steering(self) -> dict[str, Steering]:
         """Return what to add to each pod that needs something, by its UID."""
@@ -118,11 +134,36 @@ def _search(
     found = (search := Search(classes, pool, neighbours)).run()
     if found.nodes is not None:
         return Plan(demand, search, found.nodes)
+    for opener, rest in islice(_openers(classes), _MAX_OPENERS):
+        other = Search(rest, pool, neighbours, opener=opener)
+        if (nodes := other.run().nodes) and not _could_take_a_device(other, nodes):
+            return Plan(demand, other, nodes)
     largest = max(demand.shapes, key=pool.size)
     rules = list(dict.fromkeys(_rules_in_words(demand, search, neighbours)))
     if rules and pool.pack(demand.shapes).placed > found.placed:
         return Constrained(demand.count, found.placed, largest, found.proven, rules)
     return Fragmented(demand.count, found.placed, largest, found.proven)
+
+
+def _openers(classes: Sequence[MemberClass]) -> Iterator[tuple[MemberClass, list[MemberClass]]]:
+    """Yield each member that may fit only while no other is placed, with the classes of the rest.
+
+    Under affinity or spread, an empty node is open to a gang's first pod and closed to its second.
+    """
+    for each in sorted(classes, key=lambda each: each.nodes.bit_count()) if classes[1:] else ():
+        role = each.role
+        # Steering would leave a pod with `minDomains` too few domains.
+        can_be_steered = not (role.ties or any(spread.min_domains > 1 for spread in role.spreads))
+        if can_be_steered and (role.meets(role.join) or role.spreads):
+            rest = (replace(c, pods=c.pods[1:]) if c is each else c for c in classes)
+            yield replace(each, pods=each.pods[:1]), [c for c in rest if c.pods]
+
+
+def _could_take_a_device(search: Search, nodes: Sequence[int]) -> bool:
+    """Return whether the opener shares its node with a member that selects devices more narrowly."""
+    first, *others = (selections(pod) for each in search.classes for pod in each.pods)
+    beside = (count for count, node in zip(others, nodes[1:], strict=True) if node == nodes[0])
+    return 0 < first < max(beside, default=0)
 
 
 def _rules_in_words(demand: Demand, search: Search, neighbours: Neighbours) -> Iterator[str]:

@@ -42,7 +42,16 @@ class Found:
 class Search:
     """Search tries each member on its first free node, and steps back where that leads nowhere."""
 
-    def __init__(self, classes: Sequence[MemberClass], pool: Pool, neighbours: Neighbours) -> None:
+    def __init__(
+        self,
+        classes: Sequence[MemberClass],
+        pool: Pool,
+        neighbours: Neighbours,
+        *,
+        opener: MemberClass | None = None,
+    ) -> None:
+        """`opener` is one member that has its node before the scheduler sees any other."""
+        classes, self.opener = [opener, *classes] if opener else classes, opener
         self.classes, self.pool, self._eligibility = classes, pool, pool.eligibility
         self.roles = list(dict.fromkeys(each.role for each in classes))
         number = {role: n for n, role in enumerate(self.roles)}
@@ -83,6 +92,16 @@ class Search:
         shared = [key for key in role.apart_from(role) if not self.is_per_node(key)]
         spreads = [each for each in role.spreads if each.term in role.selected_by]
         return len(shared) + len(spreads) <= 1 and not (role.ties or self.starts_anywhere(role))
+
+    @property
+    def needs_order(self) -> bool:
+        """Return whether a member could close a node to one that is planned before it."""
+        spreads = ((each, s.term) for each in self.classes for s in each.role.spreads)
+        return self.opener is not None or any(
+            other is not each and term in other.role.selected_by
+            for each, term in spreads
+            for other in self.classes
+        )
 
     def starts_anywhere(self, role: Role) -> bool:
         """Return whether the role's first pod chooses the domain to which the others must follow."""
@@ -139,7 +158,7 @@ class Search:
             return options
         if number:  # Its pods are alike, so only one order of the same nodes need be tried.
             options &= -1 << last
-        if not number and self.starts_anywhere(each.role):
+        if not number and each.role.meets(each.role.join) and not any(state.near[each.role.join]):
             return self._in_roomy_domains(each, options)
         return options if number > 1 or self.has_room(each, options, len(each.pods) - number) else 0
 
@@ -184,7 +203,7 @@ class Search:
         role, domain, every = each.role, self._eligibility.domain, self._eligibility.every
         (taken := self._taken[node]).update(dict(role.shape.requests))
         outside = 0
-        if role.join and not any(state.near[role.join]):
+        if role.join and not any(state.near[role.join]) and each is not self.opener:
             # It may start anywhere only if no pod that it wants is placed, and any may come first.
             outside = union(every & ~domain(t.key, node) for t in role.join)
         closed = tuple(

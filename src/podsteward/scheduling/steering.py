@@ -72,22 +72,32 @@ def narrowed(affinity: NodeAffinity, by: NodeSelectorTerm) -> NodeAffinity:
 
 def steer(search: Search, nodes: Sequence[int]) -> dict[str, Steering]:
     """Return each pod's steering, by its UID. It is empty if the scheduler cannot go wrong."""
+    if opener := search.opener:  # The others are planned afresh once it has this very node.
+        return {opener.pods[0].uid: _pinned(nodes[0], opener, search)}
     if all(_is_safe(each, search) for each in search.classes):
         return {}
     line = [(each, pod) for each in search.classes for pod in each.pods]
     planned: dict[int, set[MemberClass]] = defaultdict(set)
     for (each, _), node in zip(line, nodes, strict=True):
         planned[node].add(each)
-    # Where only one class is planned, its pods may swap places.
+    # Where only one class is planned, its pods may swap places, unless another counts them by node.
+    may_swap = not search.needs_order
     shared: dict[MemberClass, NodeSet] = defaultdict(int)
     for node, (only, *others) in planned.items():
         shared[only] |= (not others) << node
     everywhere = union(1 << node for node in planned)
     steering = {}
     for (each, pod), node in zip(line, nodes, strict=True):
-        own = shared[each] if len(planned[node]) == 1 else 1 << node
+        own = shared[each] if may_swap and len(planned[node]) == 1 else 1 << node
         steering[pod.uid] = _towards(node, each, everywhere & ~own, search)
     return steering
+
+
+def _pinned(node: int, each: MemberClass, search: Search) -> Steering:
+    known, others = search.pool.eligibility.nodes, each.nodes & ~(1 << node)
+    if others.bit_count() > MAX_AVOIDED and HOSTNAME in known[node].labels:
+        return Steering({HOSTNAME: known[node].labels[HOSTNAME]})
+    return Steering(avoid=[known[n] for n in numbers_in(others)])
 
 
 def _towards(node: int, each: MemberClass, avoid: NodeSet, search: Search) -> Steering:

@@ -47,7 +47,12 @@ class _Places(NamedTuple):
 # The devices that a wish may get, or how often a claim can be served.
 Measure = Wish | DeviceClaim | _Places
 _KINDS = {Wish: "matching devices ", DeviceClaim: "device claims ", _Places: "places on devices "}
-OF_DEVICES = (_KINDS[Wish], _KINDS[DeviceClaim])  # How the names of selections begin.
+_OF_DEVICES = (_KINDS[Wish], _KINDS[DeviceClaim])  # How the names of selections begin.
+
+
+def selections(pod: Pod) -> int:
+    """Count the selections of devices that a pod draws on. The narrower its own, the more they are."""
+    return sum(name.startswith(_OF_DEVICES) for name in pod.spec.overhead or ())
 
 
 class _Claimed(NamedTuple):

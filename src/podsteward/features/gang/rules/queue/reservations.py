@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from podsteward.core.objects import EPOCH
-from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.group.api import Wait
 from podsteward.features.gang.rules.group.gang import Gang, remembered
@@ -15,7 +14,7 @@ from podsteward.features.gang.rules.group.membership import gated, is_unschedula
 from podsteward.features.gang.rules.queue.ledger import Holding, Ledger
 from podsteward.features.gang.rules.queue.reasons import claims_obstacle
 from podsteward.features.gang.settings import GangSettings
-from podsteward.scheduling.claims.devices import OF_DEVICES
+from podsteward.scheduling.claims.devices import selections
 from podsteward.scheduling.demand import Demand, members_of
 from podsteward.scheduling.fit import Plan, fit
 from podsteward.scheduling.nodes import NodeSet, numbers_in
@@ -40,11 +39,6 @@ def claim_on_room(gang: Gang) -> tuple[bool, datetime]:
     if record is None or record.phase != "Inqueue":
         return (False, EPOCH)
     return (record.released is None, record.admitted or EPOCH)
-
-
-def _selections(pod: Pod) -> int:
-    """Count the selections of devices that a pod draws on. The narrower its own, the more they are."""
-    return sum(name.startswith(OF_DEVICES) for name in pod.spec.overhead or ())
 
 
 class Reservations:
@@ -169,10 +163,15 @@ class Reservations:
         early = decision.steering and patient and not all(map(is_unschedulable, loose))
         if early or (plan is None and gang.topology and gang.topology.required):
             decision.release = []
-        # A pod that takes any device could take just the one that another member must have.
-        unplaced = [pod for pod in gang.core if not (pod.spec.node_name or is_unschedulable(pod))]
-        choosiest = max(map(_selections, unplaced), default=0) if patient else 0
-        decision.release = [pod for pod in decision.release if _selections(pod) >= choosiest]
+        if not patient:
+            return
+        if not (plan and plan.has_opener):
+            # A pod that takes any device could take just the one that another member must have.
+            unplaced = (p for p in gang.core if not (p.spec.node_name or is_unschedulable(p)))
+            choosiest = max(map(selections, unplaced), default=0)
+            decision.release = [pod for pod in decision.release if selections(pod) >= choosiest]
+        if plan:
+            decision.release = plan.first_among(decision.release)
 
     def keep_off(self, decision: GroupDecision, closed: NodeSet) -> None:
         """Steer the pods that are released away from the nodes of other queues' guarantees."""
