@@ -59,6 +59,8 @@ def _describe(sandbox, lab):
     ours = [*logs, "-l", "app.kubernetes.io/name=podsteward", "--ignore-errors"]
     shown = subprocess.run(ours, env=sandbox.environment(), capture_output=True, text=True)
     lines += [line[:600] for line in shown.stdout.splitlines()]
+    calls = daemons.log("apiserver").read_text().splitlines()
+    lines += [line[:600] for line in calls if "Failed calling webhook" in line][-4:]
     for name in daemons.names():
         if name.startswith("podsteward") or name.endswith(("agent", "simulator")):
             lines += [

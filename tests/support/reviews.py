@@ -54,7 +54,7 @@ class Deletions:
             except ApiError as error:
                 answer = str(error)
             # An upgrade takes the secret out of the path for a moment. A real client then retries.
-            is_put_off = "cannot tell yet" in answer
+            is_put_off = "cannot tell yet" in answer or "renewing the secret" in answer
             if not (
                 is_put_off or ("under way" in answer and marked(await fresh(self.lab, self.pod)))
             ):

@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-from podsteward.kube.resources import JOBS, PODS
+from podsteward.core.trust import Webhooks
+from podsteward.kube.resources import JOBS, PODS, VALIDATING_WEBHOOKS
+from podsteward.runtime.informer import Informer
 from podsteward.runtime.process import running
 from podsteward.sandbox.demo.mesh import UPSTREAM_PORT, meshed
 from podsteward.sandbox.lab import GPU, idle, restarts, template, until, web
@@ -36,6 +38,8 @@ from tests.support.serving import under_load
 from tests.support.steward import HOME
 
 PAUSED = {"podsteward.io/pause-restarts": "true"}
+# With no request, a server gets no CPU for seconds on end while the new replicas start beside it.
+SERVER = web(resources={"requests": {"cpu": "100m"}})
 BUILD = """
 import pathlib, sys
 from podsteward.sandbox import own_image
@@ -77,10 +81,10 @@ class UnderWay:
     async def begin(self):
         lab, patient = self.lab, {"podsteward.io/drain-deadline-seconds": "900"}
         unhurried = {"podsteward.io/drain-seconds": "4"}
-        await lab.deploy("web", template(web(), labels=DRAINED, annotations=unhurried), replicas=2)
+        await lab.deploy("web", template(SERVER, labels=DRAINED, annotations=unhurried), replicas=2)
         await lab.expose("web")
-        await lab.deploy("api", meshed(web(), "api"))
-        await lab.deploy("shop", meshed(web(), "shop", f"api:{UPSTREAM_PORT}"))
+        await lab.deploy("api", meshed(SERVER, "api"))
+        await lab.deploy("shop", meshed(SERVER, "shop", f"api:{UPSTREAM_PORT}"))
         gang = {"scheduling.volcano.sh/group-min-member": "2"}
         worker = template(
             idle(resources={"limits": {GPU: "1"}}), annotations=gang, restartPolicy="Never"
@@ -181,13 +185,17 @@ async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, lab, 
     await work.begin()
     if not between:
         await work.replace_first()
-    before = await failed_open(lab.client)
+    before, bundles = await failed_open(lab.client), set()
+    configurations = Informer(lab.client, VALIDATING_WEBHOOKS, Webhooks)
+    configurations.subscribe(lambda _, new: bundles.update(new.bundles))
     async with under_load(lab, "web", 2, lag=lambda: 2) as (load, _):
         async with running(creations.run, deletions.run, work.call, work.roll):
             for source in between:
                 await asyncio.to_thread(install, release, source)
-            await asyncio.to_thread(release.apply)
-            await release.healthy()
+            async with running(configurations.run):
+                await configurations.synced.wait()
+                await asyncio.to_thread(release.apply)
+                await release.healthy()
         await kubectl(sandbox, "-n", lab.namespace, "rollout", "status", "deploy/web")
         assert not any(map(marked, await lab.ready("web", 2)))
     print(
@@ -196,6 +204,7 @@ async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, lab, 
         f"and {work.lost} of {work.calls} calls through the mesh"
     )
     assert (creations.lost, deletions.lost, await failed_open(lab.client) - before) == ([], [], 0)
+    assert bundles and all(bundles)  # An entry with no CA fails open, however briefly.
     assert (load.lost, work.lost) == (0, 0) and load.answered and work.rollouts
     await deletions.finish()
     async with Admin(release.config["mesh"]) as consul:
@@ -212,8 +221,7 @@ async def test_nothing_is_lost_on_the_way_up_and_a_rollback_works(sandbox, lab, 
     assert done.returncode == 0, done.stderr
     await kubectl(sandbox, "-n", HOME, "rollout", "status", "deploy/podsteward-webhook")
 
-    async def has_a_secret():
-        return await release.secret_path(lab.client) != "/validate"
+    async def drains():  # Until a leader has written the secret, the caller is told to retry.
+        return "under way" in await refused(delete_once(lab.client, pod))
 
-    await until("the last release's leader to write its secret", has_a_secret)
-    assert "under way" in await refused(delete_once(lab.client, pod))
+    await until("the last release to drain a pod", drains)

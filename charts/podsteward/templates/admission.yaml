@@ -49,6 +49,8 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
 
 {{- range $configuration := ternary $source.configurations list .Values.admission.enabled }}
   {{- $webhooks := list }}
+  {{- $live := lookup $configuration.manifest.apiVersion $configuration.manifest.kind "" $configuration.manifest.metadata.name }}
+  {{- $bundle := dig "clientConfig" "caBundle" "" ($live.webhooks | default (list dict) | first) }}
   {{- range $hook := $configuration.hooks }}
     {{- with get $selects $hook.id }}
       {{- $cel := join " || " . }}
@@ -57,6 +59,11 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
       {{- $_ := set (first $entry.matchConditions) "expression" $cel }}
       {{- $_ := set (first $entry.namespaceSelector.matchExpressions) "values" $exempt }}
       {{- $_ := set $entry.clientConfig.service "namespace" $.Release.Namespace }}
+      {{- /*
+      An entry that an upgrade adds fails open until it is given the CA, and these take over deletes from older ones.
+      The older ones must not name it, or a rollback would take it from them.
+      */}}
+      {{- if and $bundle (hasPrefix "drain-held" $entry.name) }}{{ $_ := set $entry.clientConfig "caBundle" $bundle }}{{ end }}
       {{- $webhooks = append $webhooks $entry }}
     {{- end }}
   {{- end }}
