@@ -15,16 +15,16 @@ from unittest.mock import patch
 from hypothesis import strategies as st
 
 from podsteward.runtime import connection
-from podsteward.runtime.connection import Call, Connection, Reply, ServerState
+from podsteward.runtime.connection import Connection, Reply, ServerState
 from tests.support.fuzzing import fuzzed
 
 MAX_BODY, MAX_HEAD, MAX_READ = 200, 1000, 400
 
 
 class Echo(ServerState):
-    async def answer(self, call):
+    async def respond(self, call):
         await asyncio.sleep(0)  # So that more may arrive while it answers.
-        return Reply(200, call.target + bytes(call.body)) if isinstance(call, Call) else call
+        return Reply(200, call.target + bytes(call.body))
 
 
 class Socket:

@@ -7,10 +7,14 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NamedTuple, cast
 
 import httptools
+
+from podsteward.runtime.logs import Log
 
 MAX_BODY_BYTES = 7 << 20  # A review holds two objects of up to 3 MiB each.
 # For all bodies together: 600 reviews of 100 KB, or 9 of the largest.
@@ -21,6 +25,8 @@ BODY_SECONDS = 10  # From a request's first byte to its last.
 STALLED_SECONDS = 1  # The same, while we are crowded. The API server takes milliseconds.
 IDLE_SECONDS = 120  # The API server closes after 90 s. If we closed first, it could lose a call.
 
+log = Log(__name__)
+
 
 class Call(NamedTuple):
     method: bytes
@@ -29,6 +35,10 @@ class Call(NamedTuple):
     keep_alive: bool
     connection: "Connection"
 
+    @property
+    def path(self) -> bytes:
+        return self.target.partition(b"?")[0]
+
 
 class Reply(NamedTuple):
     status: int
@@ -36,13 +46,13 @@ class Reply(NamedTuple):
     content_type: bytes = b"application/json"
 
 
-def refusal(status: int, message: str) -> Reply:
+def in_words(status: int, message: str) -> Reply:
     return Reply(status, f"{message}\n".encode(errors="replace"), b"text/plain; charset=utf-8")
 
 
-_TOO_LARGE = refusal(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
-_NO_ROOM = refusal(503, f"the reviews in flight may be {MAX_BUFFERED_BYTES >> 20} MiB together")
-_CROWDED = refusal(503, "too many reviews at once")
+_TOO_LARGE = in_words(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
+_NO_ROOM = in_words(503, f"the reviews in flight may be {MAX_BUFFERED_BYTES >> 20} MiB together")
+_CROWDED = in_words(503, "too many reviews at once")
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
 
 
@@ -78,9 +88,35 @@ class ServerState(ABC):
             if each is not but and each.arriving_since(moment):
                 each.refuse(_CROWDED)
 
-    @abstractmethod
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Keep the connections' deadlines for the length of the block, and then close them all."""
+        deadlines = asyncio.create_task(self._keep_deadlines())
+        try:
+            yield
+        finally:
+            deadlines.cancel()
+            for connection, task in list(self.connections.items()):
+                connection.close()
+                task.cancel()
+
+    async def _keep_deadlines(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for connection in list(self.connections):
+                connection.check_deadline(time.monotonic())
+
     async def answer(self, call: Call | Reply) -> Reply:
-        """Answer a call, or pass on the refusal of one that could not be read. It must not raise."""
+        """Answer a call, or pass on the refusal of one that could not be read."""
+        try:
+            return await self.respond(call) if isinstance(call, Call) else call
+        except Exception:
+            # Never a denial: an HTTP error leaves a review to the failurePolicy.
+            log.fault("a request crashed")
+            return in_words(500, "podsteward failed; its log says why")
+
+    @abstractmethod
+    async def respond(self, call: Call) -> Reply: ...
 
 
 class Connection(asyncio.Protocol):
@@ -129,7 +165,7 @@ class Connection(asyncio.Protocol):
         if now - self._since < (BODY_SECONDS if self._arriving or self._refused else IDLE_SECONDS):
             return
         if self._arriving and not self._refused and not self._waiting:
-            self.refuse(refusal(408, f"the request did not arrive within {BODY_SECONDS} s"))
+            self.refuse(in_words(408, f"the request did not arrive within {BODY_SECONDS} s"))
         elif self._blocked or not self._waiting:
             self.close()
 
@@ -172,11 +208,11 @@ class Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.refuse(refusal(400, "not valid HTTP/1.1"))
+            self.refuse(in_words(400, "not valid HTTP/1.1"))
         if self._headers and not self._refused:
             self._heed_headers()
         if self._unexplained > MAX_HEAD_BYTES:
-            self.refuse(refusal(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
+            self.refuse(in_words(431, f"headers may be {MAX_HEAD_BYTES >> 10} KiB at most"))
         if len(self._waiting) > 1 and not self._paused:  # It sends without waiting for replies.
             self._paused = True
             self._transport.pause_reading()

@@ -1,34 +1,36 @@
 """Serves /healthz, /readyz and /metrics in plain HTTP."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
-from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from podsteward.runtime.address import Address
+from podsteward.runtime.connection import Call, Connection, Reply, ServerState, in_words
+
+
+class _HealthServer(ServerState):
+    """_HealthServer answers the kubelet and Prometheus."""
+
+    def __init__(self, unready: Callable[[], str | None]) -> None:
+        super().__init__()
+        self._unready = unready
+
+    async def respond(self, call: Call) -> Reply:
+        if call.path == b"/metrics":
+            return Reply(200, generate_latest(), CONTENT_TYPE_LATEST.encode())
+        if call.path == b"/readyz" and (reason := self._unready()):
+            return in_words(503, reason)
+        if call.path in (b"/healthz", b"/readyz"):  # Being alive never depends on the API server.
+            return in_words(200, "ok")
+        return in_words(404, "try /healthz, /readyz or /metrics")
 
 
 @asynccontextmanager
 async def serve_health(address: Address, unready: Callable[[], str | None]) -> AsyncIterator[None]:
     """Serve the health port for the length of the block. `unready` gives a reason, or None."""
-
-    async def handle(request: web.BaseRequest) -> web.Response:
-        if request.path == "/metrics":
-            return web.Response(
-                body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST}
-            )
-        if request.path == "/readyz" and (reason := unready()):
-            return web.Response(status=503, text=f"{reason}\n")
-        if request.path in ("/healthz", "/readyz"):  # Being alive never depends on the API server.
-            return web.Response(text="ok\n")
-        return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
-
-    listener = address.listen()
-    runner = web.ServerRunner(web.Server(handle, access_log=None), shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener).start()
+    server, loop = _HealthServer(unready), asyncio.get_running_loop()
+    listening = await loop.create_server(lambda: Connection(server), sock=address.listen())
+    with server.open(), closing(listening):
         yield
-    finally:
-        await runner.cleanup()

@@ -21,9 +21,8 @@ from podsteward.runtime.connection import (
     Connection,
     Reply,
     ServerState,
-    refusal,
+    in_words,
 )
-from podsteward.runtime.logs import Log
 from podsteward.runtime.pipeline import Caller, Outcome, Phase, Pipeline, Wait
 
 MAX_OBJECTS = 250_000  # Three bytes of JSON make an object that takes fifty times that to hold.
@@ -33,8 +32,6 @@ _PHASES: dict[bytes, Phase] = {b"/mutate": "mutate", b"/validate": "validate"}
 _STATUS_REASONS = {404: "NotFound", 429: "TooManyRequests"}  # kubectl drain looks at these.
 
 _TIMEOUT = re.compile(rb"[?&]timeout=([0-9]{1,2})s")
-
-log = Log(__name__)
 
 
 class _CallWait(Wait):
@@ -77,58 +74,46 @@ class AdmissionServer(ServerState):
         On leaving, stop accepting, give open connections `linger` seconds to ask, and answer.
         """
         acceptor = Acceptor(listener, tls, lambda: Connection(self), handshake_seconds=BODY_SECONDS)
-        deadlines = asyncio.create_task(self._keep_deadlines())
-        try:
-            yield
-            self.closing = True
-            acceptor.close()
-            if acceptor.handshakes:
-                await asyncio.wait(acceptor.handshakes, timeout=_LAST_HANDSHAKE_SECONDS)
-                linger = max(linger, 1)  # They connected in order to ask.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(BODY_SECONDS + 5):
-                    ends = time.monotonic() + linger
-                    while any(each.busy or time.monotonic() < ends for each in self.connections):
-                        await asyncio.sleep(0.02)
-        finally:
-            acceptor.close()
-            deadlines.cancel()
-            for handshake in acceptor.handshakes:
-                handshake.cancel()
-            for connection, task in list(self.connections.items()):
-                connection.close()
-                task.cancel()
+        with self.open():
+            try:
+                yield
+                self.closing = True
+                acceptor.close()
+                if acceptor.handshakes:
+                    await asyncio.wait(acceptor.handshakes, timeout=_LAST_HANDSHAKE_SECONDS)
+                    linger = max(linger, 1)  # They connected in order to ask.
+                await self._finish(linger)
+            finally:
+                acceptor.close()
+                for handshake in acceptor.handshakes:
+                    handshake.cancel()
 
-    async def _keep_deadlines(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            for connection in list(self.connections):
-                connection.check_deadline(time.monotonic())
+    async def _finish(self, linger: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BODY_SECONDS + 5):
+                ends = time.monotonic() + linger
+                while any(each.busy or time.monotonic() < ends for each in self.connections):
+                    await asyncio.sleep(0.02)
 
     async def answer(self, call: Call | Reply) -> Reply:
-        try:
-            reply = await self._review(call) if isinstance(call, Call) else call
-        except Exception:
-            # Never a denial: an HTTP error leaves the decision to the failurePolicy.
-            log.fault("a review crashed")
-            reply = refusal(500, "podsteward failed; its log says why")
+        reply = await super().answer(call)
         if reply.status != 200:
             metrics.REVIEW_ERRORS.labels(reply.status).inc()
         return reply
 
-    async def _review(self, call: Call) -> Reply:
-        started, target = time.perf_counter(), call.target.partition(b"?")[0]
+    async def respond(self, call: Call) -> Reply:
+        started, target = time.perf_counter(), call.path
         phase = "validate" if target.startswith(b"/validate/secret-") else _PHASES.get(target)
         if phase is None:
-            return refusal(404, "the paths are /mutate and /validate")
+            return in_words(404, "the paths are /mutate and /validate")
         if call.method != b"POST":
-            return refusal(405, "POST an AdmissionReview")
+            return in_words(405, "POST an AdmissionReview")
         if len(call.body) > MAX_OBJECTS and call.body.count(b"{") > MAX_OBJECTS:
-            return refusal(413, f"a review may hold {MAX_OBJECTS:,} JSON objects at most")
+            return in_words(413, f"a review may hold {MAX_OBJECTS:,} JSON objects at most")
         try:
             review = decode_review(call.body)
         except ValueError as error:
-            return refusal(400, f"not an AdmissionReview: {str(error)[:200]}")
+            return in_words(400, f"not an AdmissionReview: {str(error)[:200]}")
         request = review.request
         caller: Caller = "trusted"
         wait = _CallWait(call, self) if phase == "validate" else None
