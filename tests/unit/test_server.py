@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import sys
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
@@ -380,3 +381,19 @@ async def test_sigterm_answers_those_that_wait_to_be_accepted(tmp_path):
         process.send_signal(signal.SIGCONT)
         assert await asyncio.gather(*map(ask, backlog)) == [200] * 100
         assert await asyncio.to_thread(process.wait) == 0
+
+
+def test_the_roles_load_no_large_library_that_they_can_do_without(tmp_path):
+    script = """
+import sys
+from podsteward.cli import main, roles
+from podsteward.manager import roles as _
+roles.serve = lambda role, _: role.close()
+main.app(["webhook", "--tls-cert-dir=.", "--shutdown-delay=1"], standalone_mode=False)
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", script], env={"HOME": str(tmp_path)}, text=True
+    ).split()
+    assert "podsteward.runtime.server" in loaded
+    assert not {"cryptography", "pydantic", "rich", "aiohttp.web", "cel_expr_python"} & {*loaded}

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.declarations import MetadataKey, Reason
 from podsteward.core.lease import BLOCKED, STUCK
+from podsteward.core.trust import ROTATE
 from podsteward.manager.features import FEATURES
 from podsteward.manager.install import OWNER
 from podsteward.manager.manifests import HOME

@@ -14,7 +14,7 @@ from podsteward.certs.rotation import Authority
 from podsteward.certs.targets import Target
 from podsteward.core.objects import Json, Object
 from podsteward.core.text import some_of
-from podsteward.core.trust import Secret, Webhooks
+from podsteward.core.trust import ROTATE, Secret, Webhooks
 from podsteward.kube.client import Client
 from podsteward.kube.config import Connection
 from podsteward.kube.resources import DEPLOYMENTS, SECRETS, Resource
@@ -27,7 +27,6 @@ from podsteward.runtime.queue import WorkQueue
 
 T = TypeVar("T", bound=Object)
 
-ROTATE = "podsteward.io/rotate"  # Replace a Secret's content, or the webhook's secret path, now.
 # By the wall clock: a timer stands still while a machine sleeps.
 _LOOK_AGAIN = timedelta(seconds=30)
 

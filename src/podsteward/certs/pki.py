@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -107,3 +108,14 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         return x509.DNSName(host)
+
+
+def _main(folder: str, host: str) -> None:
+    """Save a serving pair for `podsteward run`, and print its CA."""
+    authority = new_authority("podsteward run")
+    issue(authority, "podsteward", hosts=[host]).save(Path(folder), "tls")
+    sys.stdout.buffer.write(authority.certificate_pem)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # A list brings a workload's pods one after another, so a small memory finds nearly all that can be
 # shared. It also bounds what the table itself keeps alive.
-MAX_REMEMBERED_BYTES = 2 << 20
+MAX_REMEMBERED_BYTES = 1 << 19
 
 _ENCODE = msgspec.json.Encoder().encode
 
@@ -45,6 +45,10 @@ class Sharing:
             self._share(previous)
         self._reminding = False
         self._share(fresh)
+        if (
+            previous and previous.name == fresh.name
+        ):  # Keys of stores and indexes keep the old text.
+            force_setattr(fresh.metadata, "name", previous.name)
 
     def _share(self, fresh: Object) -> None:
         self._metadata(fresh.metadata)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from podsteward.core.objects import Object, View
 
 SERVICE = "podsteward-webhook"  # The chart's Service, and the Deployment behind it.
+ROTATE = "podsteward.io/rotate"  # Replace a Secret's content, or the webhook's secret path, now.
 
 
 class Secret(Object, frozen=True):

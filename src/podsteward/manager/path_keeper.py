@@ -6,10 +6,9 @@ The chart renders the plain path, so that Helm's output and its history hold no 
 
 import secrets
 
-from podsteward.certs.manager import ROTATE
 from podsteward.core import secret_path
 from podsteward.core.objects import Json
-from podsteward.core.trust import Webhooks
+from podsteward.core.trust import ROTATE, Webhooks
 from podsteward.kube.client import Client
 from podsteward.kube.own_objects import VALIDATING_NAME
 from podsteward.kube.resources import VALIDATING_WEBHOOKS

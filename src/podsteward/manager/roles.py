@@ -4,6 +4,8 @@ import asyncio
 import re
 import signal
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -114,15 +116,10 @@ async def run(
         public = Address((advertise or listen.host).strip("[]"), listener.getsockname()[1])
         if not re.fullmatch(r"[-.:0-9A-Za-z]+", public.host):
             raise Problem(f"{quoted(public.host)} is no IP address or DNS name; mend --advertise")
-        from podsteward.certs import pki  # As in ServingCertificate, the controller is spared it.
-
-        authority = pki.new_authority("podsteward run")
-        with tempfile.TemporaryDirectory() as folder:
-            pki.issue(authority, "podsteward", hosts=[public.host]).save(Path(folder), "tls")
-            certificate = ServingCertificate(Path(folder))
+        certificate, authority = _new_certificate(public.host)
 
         def client_config(path: str) -> Json:
-            return {"url": f"https://{public}{path}", "caBundle": authority.certificate_pem}
+            return {"url": f"https://{public}{path}", "caBundle": authority}
 
         installation, cluster = Installation(client, config), WatchedCluster(client)
         leader = Leader(config, cluster, on_election=installation.reclaim)
@@ -154,6 +151,15 @@ async def run(
                         await asyncio.wait_for(installation.uninstall(), _LEAVE_SECONDS)
                 server.closing = True
                 await asyncio.sleep(_FORGET_SECONDS if ready else 0)
+
+
+def _new_certificate(host: str) -> tuple[ServingCertificate, bytes]:
+    """Return a serving certificate and its CA. A child makes them, as its library takes 8 MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        argv = [sys.executable, "-P", "-m", "podsteward.certs.pki", folder, host]
+        # In a session of its own, Ctrl-C reaches only us.
+        made = subprocess.run(argv, check=True, stdout=subprocess.PIPE, start_new_session=True)
+        return ServingCertificate(Path(folder)), made.stdout
 
 
 def _callers(config: Config, cluster: WatchedCluster) -> Callers:

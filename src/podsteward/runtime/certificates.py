@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from datetime import UTC, datetime
 from pathlib import Path
 
 from podsteward.core.errors import Problem
@@ -11,6 +12,12 @@ from podsteward.runtime.logs import Log
 POLL_SECONDS = 1
 
 log = Log(__name__)
+
+
+def _expiry(certificate: Path) -> datetime:
+    # `ssl` has no public way to read a file, and `cryptography` would take 8 MiB in each replica.
+    fields = ssl._ssl._test_decode_cert(certificate)  # type: ignore[attr-defined]
+    return datetime.fromtimestamp(ssl.cert_time_to_seconds(fields["notAfter"]), UTC)
 
 
 class ServingCertificate:
@@ -42,13 +49,11 @@ class ServingCertificate:
 
         The kubelet swaps a symlink, so times prove nothing.
         """
-        from cryptography import x509  # It takes 8 MiB, which the controller has no use for.
-
         try:
             content = [path.read_bytes() for path in self._files]
             if content == self._content:
                 return
-            expires = x509.load_pem_x509_certificate(content[0]).not_valid_after_utc
+            expires = _expiry(self._files[0])
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*self._files, password="")
         except (OSError, ValueError) as error:
