@@ -109,29 +109,37 @@ class Promises:
         )
         up = [{pod.uid for pod in pods if is_up(pod)} for _, pods in history.moments]
         for number, (before, after) in enumerate(itertools.pairwise(up), 1):
-            assert len(after) >= 2 or not (before - after) & drained, self._members_until(number)
+            assert len(after) >= 2 or not (before - after) & drained, self._story("db", number)
         assert set().union(*up) & drained
         held = history.ever(lambda pod: pod.spec.scheduling_gates)
         seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
-        assert max(seated) == CAPABILITY
+        assert max(seated) == CAPABILITY, self._story("capped", seated.index(max(seated)))
         for both, late in self._reserved:
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
-            assert not any(passed[: started.index(2) if 2 in started else None]), late
+            assert not any(passed[: started.index(2) if 2 in started else None]), self._story(
+                late, passed.index(1)
+            )
 
-    def _members_until(self, last):
-        """Tell how the members came to that moment, for a failure's message."""
+    def _story(self, app, last):
+        """Tell how an app's pods came to that moment, for a failure's message."""
 
         def state(pod):
-            flags = {"up": pod.containers_ready, "ready": pod.ready, "marked": marked(pod)}
-            shown = (name for name, holds in (flags | {"ending": pod.terminating}).items() if holds)
-            return f"{pod.name}/{pod.uid[:4]}:{'+'.join(shown)}"
+            flags = {
+                "gated": pod.spec.scheduling_gates,
+                "placed": has_room(pod),
+                "up": pod.containers_ready,
+                "ready": pod.ready,
+                "marked": marked(pod),
+                "ending": pod.terminating,
+            }
+            return f"{pod.name}/{pod.uid[:4]}:{'+'.join(each for each in flags if flags[each])}"
 
         states = {
-            " ".join(sorted(state(pod) for pod in pods if pod.labels["app"] == "db")): at
+            " ".join(sorted(map(state, filter(self._of(app, bool), pods)))): at
             for at, pods in self.history.moments[: last + 1]
         }
-        return "\n".join(f"{at:.1f} {each}" for each, at in list(states.items())[-12:])
+        return "\n".join(f"{at:.1f} {each}" for each, at in list(states.items())[-20:])
 
     def _of(self, app, matches):
         return lambda pod: f"{pod.labels['app']}-".startswith(f"{app}-") and matches(pod)

@@ -14,6 +14,7 @@ from podsteward.features.drain import keys as drain
 from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.gang import keys as gang
 from podsteward.features.gang.crds import POD_GROUPS, definitions
+from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.features.liveness import keys as liveness
 from podsteward.features.liveness.rules.restart import RestartRequest
 from podsteward.kube.resources import CRDS, LEASES, NODES, PODS
@@ -135,14 +136,17 @@ class World:
 
     async def gang_of_three(self, name, *, waited=0):
         born = {"creationTimestamp": timestamp(clock.now() - timedelta(seconds=waited))}
+        await self.lab.create(POD_GROUPS, name, metadata=born, spec={"minMember": 3})
+        for number in range(3):
+            await self.member(f"{name}{number}", name, **born)
+
+    async def member(self, name, group, **metadata):
         spec = {
             "containers": [{"name": "c", "resources": {"requests": {"gpu": 1}}}],
             "schedulingGates": [{"name": gang.GATE}],
         }
-        await self.lab.create(POD_GROUPS, name, metadata=born, spec={"minMember": 3})
-        for number in range(3):
-            metadata = born | {"annotations": {"scheduling.k8s.io/group-name": name}}
-            await self.lab.create(PODS, f"{name}{number}", metadata=metadata, spec=spec)
+        metadata["annotations"] = {"scheduling.k8s.io/group-name": group}
+        await self.lab.create(PODS, name, metadata=metadata, spec=spec)
 
 
 @pytest.fixture
@@ -225,6 +229,21 @@ async def test_room_for_one_gang_is_never_given_to_two(world, seed):
     await until("a whole gang", lambda: sum(map(released, world.pods)) >= 3, 600)
     await asyncio.sleep(30)
     assert len({name[0] for names in world.ever(released) for name in names}) == 1
+
+
+async def test_a_late_member_that_sorts_first_does_not_take_a_place_that_is_given_away(world):
+    link = await world.candidate()
+    link.lag = 4
+    await world.gang_of_three("g")
+
+    def may_release():
+        return (record := world.api.all(POD_GROUPS, PodGroup)[0].admission) and record.released
+
+    await until("the gang's turn", may_release)
+    await asyncio.sleep(link.lag / 2)  # The cache will show it between the releases and their echo.
+    await world.member("a", "g", creationTimestamp=timestamp(world.pods[0].created))
+    await asyncio.sleep(30)
+    assert world.ever(released)[-1] == {"g0", "g1", "g2"}
 
 
 @pytest.mark.parametrize("fault", LASTING_FAULTS)

@@ -287,7 +287,11 @@ class GangController:
 
     async def _on_members(self, decision: GroupDecision) -> None:
         effects, steering = self._effects, decision.steering
-        releases = (effects.release(pod, steering.get(pod.uid)) for pod in decision.release)
+        # A member that is new to the cache may have been given the place of one that is on its way.
+        chosen = {pod.uid for pod in decision.release}
+        is_stale = any(effects.is_releasing(p) for p in decision.gang.held if p.uid not in chosen)
+        pods = () if is_stale else decision.release
+        releases = (effects.release(pod, steering.get(pod.uid)) for pod in pods)
         stops = (
             *(effects.fail(job.workload, clock.now()) for job in decision.fail),
             *map(effects.expire, decision.expire),

@@ -59,6 +59,10 @@ class Effects:
         async with self._slots:
             await self._releases.send(stored)
 
+    def is_releasing(self, pod: Pod) -> bool:
+        """Return whether the pod's gate may be gone, though the cache still shows it."""
+        return pod in self._releases
+
     def _stored(self, pod: Pod) -> Pod | None:
         """Return the cached pod of which this is a copy, unless that has changed."""
         stored = self._pods.get(pod.key)
