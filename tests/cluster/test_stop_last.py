@@ -47,9 +47,11 @@ async def promote(lab, *pods):
         await edit(lab.client, pod, labels={"role": "primary"})
 
 
-def leaving_order(history, pods):
-    left = sorted(pods, key=lambda pod: history.when(pod, lambda each: each.terminating))
-    return [pod.name for pod in left]
+def leaving_order(history, pods, or_when=lambda pod: False):
+    def left(pod):
+        return history.when(pod, lambda each: each.terminating or or_when(each))
+
+    return [pod.name for pod in sorted(pods, key=left)]
 
 
 async def test_a_scale_down_takes_the_idle_and_never_touches_a_spared_pod(lab, history):
@@ -101,7 +103,8 @@ async def test_a_rollout_takes_the_primary_last(lab, history, container):
     await promote(lab, primary := max(pods, key=lambda pod: (pod.created, pod.uid)))
     await lab.roll("app")
     await lab.ready("app", 4, none_of={pod.uid for pod in pods})
-    assert leaving_order(history, pods)[-1] == primary.name
+    # Two drains may overlap, and the ReplicaSet then deletes both pods in one go.
+    assert leaving_order(history, pods, or_when=marked)[-1] == primary.name
 
 
 async def test_a_check_that_cannot_be_reached_is_no_preference(lab):
