@@ -13,6 +13,7 @@ from podsteward.core.pod import Pod
 from podsteward.features.drain import keys as drain
 from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.gang import keys as gang
+from podsteward.features.gang.controller.loop import GangController
 from podsteward.features.gang.crds import POD_GROUPS, definitions
 from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.features.liveness import keys as liveness
@@ -23,6 +24,7 @@ from podsteward.manager.leader import Leader
 from podsteward.runtime import clock
 from podsteward.runtime.cluster import WatchedCluster
 from podsteward.runtime.election import Election, LeadershipLost
+from podsteward.runtime.expectations import Expectations
 from podsteward.runtime.leader_watch import LeaderWatch
 from podsteward.sandbox.lab import Lab, until
 from tests.support.memory_api import MemoryApi, MemoryClient
@@ -244,6 +246,41 @@ async def test_a_late_member_that_sorts_first_does_not_take_a_place_that_is_give
     await world.member("a", "g", creationTimestamp=timestamp(world.pods[0].created))
     await asyncio.sleep(30)
     assert world.ever(released)[-1] == {"g0", "g1", "g2"}
+
+
+async def test_nor_does_it_if_the_cache_shows_the_releases_during_a_pass(world, monkeypatch):
+    estimate, late = GangController._estimate, ["a"]
+
+    async def slowly(self, work, now):
+        await asyncio.sleep(0.04)
+        if late and any(each.release for each in work.outcome.decisions):
+            await world.member(late.pop(), "g", creationTimestamp=timestamp(world.pods[0].created))
+        await asyncio.sleep(0.03)
+        await estimate(self, work, now)
+
+    monkeypatch.setattr(GangController, "_estimate", slowly)
+    (await world.candidate()).lag = 1
+    await world.gang_of_three("g")
+    await asyncio.sleep(30)
+    assert world.ever(released)[-1] == {"g0", "g1", "g2"} and not late
+
+
+async def test_a_release_of_unknown_outcome_is_sent_again_though_a_late_member_has_come(
+    world, monkeypatch
+):
+    async def cannot_tell(self, target):
+        return False
+
+    link = await world.candidate()
+    link.fault = lambda method, path: path.endswith("/pods/g2") and "fails"
+    with monkeypatch.context() as patch:
+        patch.setattr(Expectations, "_is_unchanged", cannot_tell)
+        await world.gang_of_three("g")
+        await until("two releases", lambda: sum(map(released, world.pods)) == 2)
+        await world.member("a", "g", creationTimestamp=timestamp(world.pods[0].created))
+        await asyncio.sleep(0.1)
+    link.fault = lambda method, path: None
+    await until("the third", lambda: sum(map(released, world.pods)) == 3, 30)
 
 
 @pytest.mark.parametrize("fault", LASTING_FAULTS)

@@ -290,7 +290,7 @@ class GangController:
         # A member that is new to the cache may have been given the place of one that is on its way.
         chosen = {pod.uid for pod in decision.release}
         is_stale = any(effects.is_releasing(p) for p in decision.gang.held if p.uid not in chosen)
-        pods = () if is_stale else decision.release
+        pods = filter(effects.is_releasing, decision.gang.held) if is_stale else decision.release
         releases = (effects.release(pod, steering.get(pod.uid)) for pod in pods)
         stops = (
             *(effects.fail(job.workload, clock.now()) for job in decision.fail),

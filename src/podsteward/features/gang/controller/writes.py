@@ -60,8 +60,8 @@ class Effects:
             await self._releases.send(stored)
 
     def is_releasing(self, pod: Pod) -> bool:
-        """Return whether the pod's gate may be gone, though the cache still shows it."""
-        return pod in self._releases
+        """Return whether the pod's gate may be gone, though this copy still shows it."""
+        return pod in self._releases or self._stored(pod) is None
 
     def _stored(self, pod: Pod) -> Pod | None:
         """Return the cached pod of which this is a copy, unless that has changed."""
