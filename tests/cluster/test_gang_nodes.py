@@ -89,11 +89,14 @@ async def nothing_asks(lab, *kinds):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("name", ["requests", "cluster-autoscaler", "karpenter"])
+@pytest.mark.parametrize(
+    ("name", "at_first"),
+    [("requests", 0), ("cluster-autoscaler", 0), ("karpenter", 0), ("karpenter", 1)],
+)
 async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
-    usual, lab, fleet, history, name
+    usual, lab, fleet, history, name, at_first
 ):
-    await fleet.add(*[2] * (name == "karpenter"))
+    await fleet.add(*[2] * at_first)
     async with Autoscaler(fleet, name, size=2).running():
         await gang_job(fleet, "a", 6)
         await lab.ready("a", 6)

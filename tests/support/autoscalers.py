@@ -73,7 +73,7 @@ class Autoscaler:
         if self.name != "karpenter":
             return pod.spec.priority >= -10
         terms = pod.spec.required_affinity.node_selector_terms if pod.spec.required_affinity else ()
-        return not any(
+        return HOST not in pod.spec.node_selector and not any(
             t.match_fields or any(e.key == HOST for e in t.match_expressions) for t in terms
         )
 

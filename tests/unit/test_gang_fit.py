@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from datetime import timedelta
 
 import msgspec
 import pytest
@@ -17,6 +18,7 @@ from podsteward.features.gang.rules.queue.cycle import Snapshot, admission_pass
 from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.affinity import Surroundings, excludes_others
 from podsteward.scheduling.requests import effective_requests
+from podsteward.scheduling.steering import MAX_AVOIDED, NODE_LABEL
 from tests.support.objects import NOW, condition, merge, merged, pod, view
 from tests.support.random_gangs import (
     HOST,
@@ -39,12 +41,15 @@ def node(name, has=None, *, spec=None, **labels):
     return view(Node, {"metadata": metadata, "spec": spec or {}, "status": status})
 
 
-def admit(nodes, members, residents=(), *, group=None, released=None, **facts):
-    """Return why the gang waits, or else what each pod is given as its gate is lifted.
+def group_of(size, name="g", **fields):
+    stored = {"metadata": {"namespace": "ns", "name": name, "uid": name}}
+    return view(PodGroup, merge(stored | {"spec": {"minMember": size}}, fields))
 
-    All must be released at once, unless there is a list `released` to take the names of those that are.
-    """
-    used = defaultdict(Counter)
+
+def one_pass(nodes, gangs, residents=(), *, after=0, **facts):
+    """Return each gang's decision, and the gangs as they are once those are stored."""
+    used, now = defaultdict(Counter), NOW + timedelta(seconds=after)
+    residents = [*residents, *(p for _, pods in gangs for p in pods if p.spec.node_name)]
     for each in residents:
         used[each.spec.node_name] += effective_requests(each)
     surroundings = Surroundings(
@@ -52,14 +57,26 @@ def admit(nodes, members, residents=(), *, group=None, released=None, **facts):
         lambda: [each for each in residents if excludes_others(each.spec)],
         lambda: [view(Object, {"metadata": {"name": n, "labels": {"n": n}}}) for n in ("ns", "b")],
     )
-    stored = {"metadata": {"namespace": "ns", "uid": "g"}, "spec": {"minMember": len(members)}}
-    group = view(PodGroup, merge(stored, group or {}))
-    for _ in range(2):
-        snapshot = Snapshot([Gang(group, members)], nodes, used, surroundings=surroundings, **facts)
-        (decision,) = admission_pass(snapshot, GangSettings(), now=NOW).decisions
+    snapshot = Snapshot([Gang(*g) for g in gangs], nodes, used, surroundings=surroundings, **facts)
+    found = admission_pass(snapshot, GangSettings(), now=now).decisions
+    decisions = [next(d for d in found if d.gang.group is group) for group, _ in gangs]
+    return decisions, [
+        (merged(group, group_patch(decision, GangSettings(), now=now) or {}), pods)
+        for decision, (group, pods) in zip(decisions, gangs, strict=True)
+    ]
+
+
+def admit(nodes, members, residents=(), *, group=None, released=None, after=0, **facts):
+    """Return why the gang waits, or else what each pod is given as its gate is lifted.
+
+    All must be released at once, unless there is a list `released` to take the names of those that are.
+    The pass that releases them comes `after` so many seconds.
+    """
+    gangs = [(group_of(len(members), **group or {}), members)]
+    for seconds in (0, after):
+        (decision,), gangs = one_pass(nodes, gangs, residents, after=seconds, **facts)
         if decision.wait:
             return decision.wait
-        group = merged(group, group_patch(decision, GangSettings(), now=NOW) or {})
     if released is None:
         assert len(decision.release) == len(members)
     else:
@@ -159,15 +176,47 @@ def test_an_admitted_gang_is_placed_whole_whatever_the_scheduler_chooses():
     assert verdicts["turned down"] <= len(seeds) / 200
 
 
-def test_a_member_that_fits_only_as_the_first_is_placed_before_the_others_are_released():
-    """Each large pod must be beside a member, or be the first. Only one node takes both kinds."""
+def in_stages(**first):
+    """Each large pod must be beside a member, or be the first. Only 6 GPUs take both kinds."""
     together = rule("podAffinity")
-    large = [member(f"large{n}", 4, affinity=together) for n in range(2)]
-    nodes, small = [node("a", {"gpu": 4}), node("b", {"gpu": 6})], member("small", 2)
-    found = admit(nodes, [*large, small], released=(released := []))
+    large = [
+        member("large0", 4, affinity=together, **first),
+        member("large1", 4, affinity=together),
+    ]
+    return [*large, member("small", 2)]
+
+
+@pytest.mark.parametrize("after", [0, 120], ids=["at-once", "after-an-outage"])
+def test_a_member_that_fits_only_as_the_first_is_placed_before_the_others_are_released(after):
+    nodes = [node("a", {"gpu": 4}), node("b", {"gpu": 6})]
+    found = admit(nodes, in_stages(), released=(released := []), after=after)
     assert released == ["large0"] and avoided(found["large0"]) == {"b"}
-    first = member("large0", 4, affinity=together, nodeName="a")
-    assert isinstance(admit(nodes, [large[1], small], [first]), dict)
+    first, *rest = in_stages(nodeName="a")
+    assert isinstance(admit(nodes, rest, [first]), dict)
+
+
+def test_a_gang_that_has_lost_the_room_for_its_next_stage_does_not_keep_its_turn():
+    nodes = [node("a", zone="z"), node("b", {"gpu": 6}, zone="z"), node("c", {"gpu": 1}, zone="y")]
+    stuck = group_of(3, metadata={"annotations": {keys.TOPOLOGY_REQUIRED: "zone"}})
+    _, ((stuck, _),) = one_pass(nodes, [(stuck, in_stages())])
+    other = member("other", labels={"app": "b"}, nodeSelector={"zone": "y"})
+    gangs = [(stuck, in_stages(nodeName="a")), (group_of(1, "other"), [other])]
+    stranger = member("stranger", nodeName="b", labels={"app": "c"})
+    for after in (2, 70, 71):
+        decisions, gangs = one_pass(nodes, gangs, [stranger], after=after)
+    assert [each.release for each in decisions] == [[], [other]]
+
+
+@pytest.mark.parametrize("karpenter", [True, False])
+@pytest.mark.parametrize("pods", [in_stages(), members(2, 2, 1, affinity=rule("podAffinity"))])
+def test_one_node_of_very_many_is_named_unless_karpenter_runs(pods, karpenter):
+    sizes = {f"a{n}": 4 for n in range(MAX_AVOIDED + 2)} | {"b": 6}
+    nodes = [
+        node(name, {"gpu": size}, **{NODE_LABEL: name} if karpenter else {})
+        for name, size in sizes.items()
+    ]
+    patches = json.dumps(admit(nodes, pods, released=[]))
+    assert (HOST in patches, NODE_LABEL in patches) == (not karpenter, karpenter)
 
 
 def test_a_gang_that_fits_one_way_is_kept_off_the_wrong_nodes_and_pinned_to_none():

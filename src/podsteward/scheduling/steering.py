@@ -19,7 +19,7 @@ from podsteward.scheduling.nodes import HOSTNAME, NodeSet, numbers_in, union
 from podsteward.scheduling.pool import slots
 from podsteward.scheduling.search import Search
 
-MAX_AVOIDED = 100  # For pods that must share a node. Past this many, their node is named.
+MAX_AVOIDED = 100
 # Karpenter adds no node for a pod whose affinity names nodes by their name or their host name.
 NODE_LABEL = "podsteward.io/node"
 
@@ -93,9 +93,15 @@ def steer(search: Search, nodes: Sequence[int]) -> dict[str, Steering]:
     return steering
 
 
+def _is_named(node: Node, others: NodeSet) -> bool:
+    """Return whether a pod that must have this node names it, in place of avoiding the others."""
+    labels = node.labels
+    return others.bit_count() > MAX_AVOIDED and HOSTNAME in labels and NODE_LABEL not in labels
+
+
 def _pinned(node: int, each: MemberClass, search: Search) -> Steering:
     known, others = search.pool.eligibility.nodes, each.nodes & ~(1 << node)
-    if others.bit_count() > MAX_AVOIDED and HOSTNAME in known[node].labels:
+    if _is_named(known[node], others):
         return Steering({HOSTNAME: known[node].labels[HOSTNAME]})
     return Steering(avoid=[known[n] for n in numbers_in(others)])
 
@@ -106,7 +112,7 @@ def _towards(node: int, each: MemberClass, avoid: NodeSet, search: Search) -> St
     eligibility, selector = search.pool.eligibility, {}
     for key, joins in _ties(each.role, search.roles):
         value, others = eligibility.nodes[node].labels.get(key), each.nodes & ~(1 << node)
-        if search.is_per_node(key) and not (joins and others.bit_count() > MAX_AVOIDED):
+        if search.is_per_node(key) and not (joins and _is_named(eligibility.nodes[node], others)):
             avoid |= others if joins else 0
         elif value is None:
             avoid |= eligibility.labelled(key)

@@ -147,24 +147,22 @@ class Reservations:
             if record.released
             else (record.admitted or EPOCH) + TO_CREATE
         )
+        if decision.release:
+            self._steer(decision, plan)
         if decision.release or (self._now < ends and (gang.untried or not record.released)):
             self.placing |= lands
         if self._now < ends:
             decision.wake_at = min(ends, decision.wake_at or ends)
-        if decision.release:
-            self._steer(decision, plan, patient=self._now < ends)
         return decision
 
-    def _steer(self, decision: GroupDecision, plan: Plan | None, *, patient: bool) -> None:
+    def _steer(self, decision: GroupDecision, plan: Plan | None) -> None:
         gang = decision.gang
         decision.steering = plan.steering() if plan else {}
         loose = (pod for pod in gang.core if not pod.spec.node_name and not gated(pod))
-        # Pods that were let go before a crash follow the plan of then. See where they land first.
-        early = decision.steering and patient and not all(map(is_unschedulable, loose))
+        # Pods that were let go already follow the plan of then. See where they land first.
+        early = decision.steering and not all(map(is_unschedulable, loose))
         if early or (plan is None and gang.topology and gang.topology.required):
             decision.release = []
-        if not patient:
-            return
         if not (plan and plan.has_opener):
             # A pod that takes any device could take just the one that another member must have.
             unplaced = (p for p in gang.core if not (p.spec.node_name or is_unschedulable(p)))
