@@ -14,8 +14,7 @@ from podsteward.features.drain import keys as drain
 from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.gang import keys as gang
 from podsteward.features.gang.controller.loop import GangController
-from podsteward.features.gang.crds import POD_GROUPS, definitions
-from podsteward.features.gang.rules.group.api import PodGroup
+from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
 from podsteward.features.liveness import keys as liveness
 from podsteward.features.liveness.rules.restart import RestartRequest
 from podsteward.kube.resources import CRDS, LEASES, NODES, PODS
@@ -233,36 +232,33 @@ async def test_room_for_one_gang_is_never_given_to_two(world, seed):
     assert len({name[0] for names in world.ever(released) for name in names}) == 1
 
 
-async def test_a_late_member_that_sorts_first_does_not_take_a_place_that_is_given_away(world):
-    link = await world.candidate()
-    link.lag = 4
-    await world.gang_of_three("g")
+@pytest.mark.parametrize("seed", range(40))
+async def test_a_late_member_that_sorts_first_takes_no_place_that_is_given_away(
+    world, monkeypatch, seed
+):
+    """The cache may show it, and the others' releases, before a pass or in the middle of one."""
+    chance, estimate = Random(seed), GangController._estimate
 
-    def may_release():
-        return (record := world.api.all(POD_GROUPS, PodGroup)[0].admission) and record.released
+    async def slowly(*arguments):
+        await asyncio.sleep(chance.uniform(0, 0.05))
+        await estimate(*arguments)
 
-    await until("the gang's turn", may_release)
-    await asyncio.sleep(link.lag / 2)  # The cache will show it between the releases and their echo.
-    await world.member("a", "g", creationTimestamp=timestamp(world.pods[0].created))
-    await asyncio.sleep(30)
-    assert world.ever(released)[-1] == {"g0", "g1", "g2"}
-
-
-async def test_nor_does_it_if_the_cache_shows_the_releases_during_a_pass(world, monkeypatch):
-    estimate, late = GangController._estimate, ["a"]
-
-    async def slowly(self, work, now):
-        await asyncio.sleep(0.04)
-        if late and any(each.release for each in work.outcome.decisions):
-            await world.member(late.pop(), "g", creationTimestamp=timestamp(world.pods[0].created))
-        await asyncio.sleep(0.03)
-        await estimate(self, work, now)
+    def schedule(plural, found):
+        if plural == "pods" and not found["spec"].get("schedulingGates"):
+            found["spec"]["nodeName"] = "n"
 
     monkeypatch.setattr(GangController, "_estimate", slowly)
-    (await world.candidate()).lag = 1
-    await world.gang_of_three("g")
-    await asyncio.sleep(30)
-    assert world.ever(released)[-1] == {"g0", "g1", "g2"} and not late
+    world.api.react = schedule
+    queue = {"metadata": {"name": "q"}, "spec": {"capability": {"gpu": 2}}}
+    await world.client.create(QUEUES.at(), queue)
+    (await world.candidate()).lag = chance.choice([0, 0.01, 0.05])
+    await world.lab.create(POD_GROUPS, "g", spec={"minMember": 2, "queue": "q"})
+    await asyncio.sleep(5)
+    for name in "dcba":
+        await world.member(name, "g", creationTimestamp=timestamp(NOW))
+        await asyncio.sleep(chance.uniform(0, 0.2))
+    await asyncio.sleep(5)
+    assert len(world.ever(released)[-1]) == 2
 
 
 async def test_a_release_of_unknown_outcome_is_sent_again_though_a_late_member_has_come(
