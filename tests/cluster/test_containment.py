@@ -9,7 +9,7 @@ from aiohttp import web
 
 from podsteward.core import traffic
 from podsteward.core.hooks import Hook
-from podsteward.core.lease import LEADER_LEASE, Lease
+from podsteward.core.lease import Lease
 from podsteward.core.objects import micro_timestamp
 from podsteward.core.verdict import Notice
 from podsteward.features.gang.crds import POD_GROUPS
@@ -40,7 +40,7 @@ from tests.support.api import (
     scale,
 )
 from tests.support.proxy import FaultProxy
-from tests.support.steward import HOME, free_port
+from tests.support.steward import HOME, free_port, free_the_lease
 
 PROBES = "apps.kruise.io/container-probe-context"
 PROBE = {"tcpSocket": {"port": 1}, "failureThreshold": 10_000}
@@ -149,7 +149,7 @@ async def test_with_no_leader_to_finish_a_drain_a_delete_is_let_through(
     steward.run_as_usual()
     pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED, annotations=SLOW))
     steward.stop()
-    await lab.client.delete(LEASES.at(HOME, LEADER_LEASE))
+    await free_the_lease(lab.client)
     async with steward.webhook_alone(lab.client):
         done = await kubectl(sandbox, "-n", lab.namespace, "delete", "pod", "p")
     assert "no podsteward controller is alive" in done.stderr

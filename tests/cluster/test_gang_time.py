@@ -2,13 +2,12 @@
 
 import pytest
 
-from podsteward.core.lease import LEADER_LEASE
 from podsteward.features.gang import keys
-from podsteward.kube.resources import CONFIG_MAPS, LEASES
+from podsteward.kube.resources import CONFIG_MAPS
 from podsteward.sandbox.lab import until
 from tests.support.api import as_json, command, event, kubectl
 from tests.support.gangs import finish, gang_job, job_status, new_queue, placed, says
-from tests.support.steward import HOME
+from tests.support.steward import HOME, free_the_lease
 
 
 def limited(seconds):
@@ -45,7 +44,7 @@ async def test_a_backfill_and_its_reservation_outlast_a_killed_leader(
     await gang_job(fleet, "short", 1, queue=queue, **limited(600))
     await lab.ready("short", 1)
     sandbox.daemons.kill("podsteward")
-    await lab.client.delete(LEASES.at(HOME, LEADER_LEASE))
+    await free_the_lease(lab.client)
     steward.run_as_usual()
     await gang_job(fleet, "long", 1, queue=queue, **limited(7200))
     await says(lab, "job/long", "KeptForAnother", "reserved for job/large")

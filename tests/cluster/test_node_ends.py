@@ -186,16 +186,24 @@ async def test_cluster_autoscaler_is_told_to_try_only_where_that_is_safe(sandbox
     assert history.ever(lambda pod: pod.annotations.get(SAFE) == "true") == {plain.uid}
 
 
-@pytest.mark.alone
-async def test_uninstall_cuts_no_drain_short_unless_it_is_forced(steward, sandbox, lab, history):
+@pytest.fixture
+async def busy(lab):
     pod = await ready_pod(lab, "busy", template(idle(), labels=DRAINED, annotations=BUSY))
     await refused(delete_once(lab.client, pod))
+    return pod
+
+
+async def test_uninstall_changes_nothing_while_a_pod_drains(sandbox, lab, busy):
     both = (
         as_json(sandbox, "uninstall", "--yes", *hook, exits=1) for hook in ([], ["--pre-delete"])
     )
     for report in await asyncio.gather(*both):
-        assert report["steps"] == [] and "pod/busy drains until" in report["failures"][0]
-    assert (await fresh(lab, pod)).active
+        assert report["steps"] == [] and "pod/busy drains until" in " ".join(report["failures"])
+    assert (await fresh(lab, busy)).active
+
+
+@pytest.mark.alone
+async def test_a_forced_uninstall_cuts_a_drain_short(steward, sandbox, history, busy):
     steward.stop()
     await command(sandbox, "uninstall", "--yes", "--force")
-    await history.gone(pod)
+    await history.gone(busy)

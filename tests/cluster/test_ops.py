@@ -46,6 +46,7 @@ from tests.support.api import (
 from tests.support.consul import Admin
 from tests.support.fixtures import opened_lab
 from tests.support.proxy import FaultProxy
+from tests.support.steward import free_the_lease
 
 GROUP = "scheduling.k8s.io/group-name"
 PROBE = {"exec": {"command": ["true"]}}
@@ -54,11 +55,6 @@ PROBE = {"exec": {"command": ["true"]}}
 @pytest.fixture
 def running(steward):
     steward.run_as_usual()
-
-
-async def free_the_lease(sandbox):
-    """Spares the next leader the wait for a dead one's Lease."""
-    await kubectl(sandbox, "-n", "podsteward-system", "delete", "lease", "podsteward-controller")
 
 
 async def states(sandbox, lab, subject):
@@ -153,7 +149,9 @@ async def test_audit_in_one_namespace_and_near_misses(running, sandbox, lab, tmp
 
 
 @pytest.mark.alone
-async def test_check_passes_and_then_names_each_failure_with_its_remedy(running, steward, sandbox):
+async def test_check_passes_and_then_names_each_failure_with_its_remedy(
+    running, steward, sandbox, client
+):
     def failing(report):
         assert all(each["ok"] != bool(each["remedy"]) for each in report["checks"])
         return [each["category"] for each in report["checks"] if not each["ok"]]
@@ -173,7 +171,7 @@ async def test_check_passes_and_then_names_each_failure_with_its_remedy(running,
         )
 
     await until("check to notice", both_fail)
-    await free_the_lease(sandbox)
+    await free_the_lease(client)
 
 
 @pytest.mark.alone
@@ -258,7 +256,7 @@ async def test_uninstall_with_our_processes_dead(running, sandbox, lab, other_la
         return await all_ready() == ["held", "job", "offline", "probed", stays.name]
 
     await until("every pod to be Ready", nobody_is_left_behind)
-    await free_the_lease(sandbox)
+    await free_the_lease(client)
 
 
 @pytest.mark.alone

@@ -57,7 +57,7 @@ from tests.support.api import (
     scale,
 )
 from tests.support.endpoints import EndpointHistory
-from tests.support.steward import HOME, free_port
+from tests.support.steward import HOME, free_port, free_the_lease
 
 SECONDS, HEALTHY = "podsteward.io/drain-seconds", "example.com/healthy"
 EVICTS = ("", "pods/eviction", "create")
@@ -520,6 +520,7 @@ async def test_what_we_began_ends_as_on_stock_if_we_never_return(steward, sandbo
         "the old version to end",
         lambda: not any((now := history.now(pod)) and now.active for pod in old),
     )
+    await free_the_lease(lab.client)
     steward.run_as_usual()
     await history.gone(*old)
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from podsteward.core.lease import LEADER_LEASE
-from podsteward.kube.resources import DEPLOYMENTS, LEASES, SERVICES, STATEFUL_SETS
+from podsteward.kube.resources import DEPLOYMENTS, SERVICES, STATEFUL_SETS
 from podsteward.runtime.process import running as in_background
 from podsteward.sandbox import etcd
 from podsteward.sandbox.demo.order import ASKING, etcd_update
@@ -29,7 +28,7 @@ from tests.support.api import (
 )
 from tests.support.rollouts import rollout
 from tests.support.serving import under_load
-from tests.support.steward import HOME
+from tests.support.steward import free_the_lease
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -91,7 +90,7 @@ async def test_when_podsteward_is_killed_in_the_middle_each_ends_as_on_stock(san
     await lab.ready("single", 1, none_of={single.uid})
     new = await lab.ready("etcd", 3, none_of={pod.uid for pod in members})
     assert await etcd.ask(new[0], "kv/put", {"key": "aw==", "value": "dg=="})
-    await lab.client.delete(LEASES.at(HOME, LEADER_LEASE))
+    await free_the_lease(lab.client)
 
 
 def _chosen(pod):

@@ -28,6 +28,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
+async def free_the_lease(client):
+    """Spare the next leader the wait for a dead one's Lease to lapse."""
+    with suppress(NotFound):
+        await client.delete(LEASES.at(HOME, LEADER_LEASE))
+
+
 class Steward:
     """Keeps `podsteward run`, and agents, going from test to test while the settings are the same."""
 
@@ -176,10 +182,8 @@ class Steward:
             file = self.sandbox.layout.state / f"{name}.json"
             file.write_text(json.dumps(config))
             while True:
-                # Spares each successor the wait for the Lease to lapse.
                 if argv[0] == "controller":
-                    with suppress(NotFound):
-                        await client.delete(LEASES.at(HOME, LEADER_LEASE))
+                    await free_the_lease(client)
                 died.clear()
                 flags = ("--config", str(file), "--kubeconfig", str(kubeconfig))
                 self.sandbox.spawn(name, [*stewards.PODSTEWARD, *argv, *flags])
@@ -194,5 +198,4 @@ class Steward:
                 task.cancel()
                 daemons.kill(name)
                 if argv[0] == "controller":
-                    with suppress(NotFound):
-                        await client.delete(LEASES.at(HOME, LEADER_LEASE))
+                    await free_the_lease(client)
