@@ -119,7 +119,10 @@ async def play(stream, sizes, *, patient):
 
 
 def run(stream, sizes, patient):
-    with patch.multiple(connection, MAX_BODY_BYTES=MAX_BODY, MAX_HEAD_BYTES=MAX_HEAD):
+    with (
+        patch.object(connection, "MAX_HEAD_BYTES", MAX_HEAD),
+        patch.object(connection.ServerState, "max_body_bytes", MAX_BODY),
+    ):
         return asyncio.run(play(stream, sizes, patient=patient))
 
 

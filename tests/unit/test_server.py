@@ -120,6 +120,8 @@ async def test_it_is_unready_until_it_has_a_pair(tmp_path):
         mount(tmp_path, "late")
         await until("the pair", lambda: served_name(port))
         assert await status("/readyz") == 200
+        async with aiohttp.request("POST", f"http://{health}/readyz", data=b"x") as reply:
+            assert reply.status == 413
 
 
 @pytest.mark.parametrize("listen", [":{}", "[::]:{}", "localhost:{}"])

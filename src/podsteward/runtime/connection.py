@@ -50,7 +50,6 @@ def in_words(status: int, message: str) -> Reply:
     return Reply(status, f"{message}\n".encode(errors="replace"), b"text/plain; charset=utf-8")
 
 
-_TOO_LARGE = in_words(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
 _NO_ROOM = in_words(503, f"the reviews in flight may be {MAX_BUFFERED_BYTES >> 20} MiB together")
 _CROWDED = in_words(503, "too many reviews at once")
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for each in HTTPStatus}
@@ -58,6 +57,9 @@ _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}".encode() for
 
 class ServerState(ABC):
     """ServerState is what the connections of one server share."""
+
+    max_body_bytes = MAX_BODY_BYTES
+    too_large = in_words(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
 
     def __init__(self) -> None:
         self.closing = False  # Once set, each reply asks the caller to connect afresh.
@@ -220,8 +222,10 @@ class Connection(asyncio.Protocol):
     def _heed_headers(self) -> None:
         for name, value in self._headers.items():
             match name.lower():
-                case b"content-length" if len(value) > 20 or int(value) > MAX_BODY_BYTES:
-                    self.refuse(_TOO_LARGE)
+                case b"content-length" if (
+                    len(value) > 20 or int(value) > self._server.max_body_bytes
+                ):
+                    self.refuse(self._server.too_large)
                 case b"expect" if value.lower() == b"100-continue" and not self._waiting:
                     self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._headers.clear()
@@ -242,8 +246,8 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, part: bytes) -> None:
         self._unexplained = 0
-        if len(self._body) + len(part) > MAX_BODY_BYTES:
-            self.refuse(_TOO_LARGE)
+        if len(self._body) + len(part) > self._server.max_body_bytes:
+            self.refuse(self._server.too_large)
         if not self._refused:
             self._body += part
             self._server.buffered += len(part)

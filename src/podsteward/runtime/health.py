@@ -13,6 +13,9 @@ from podsteward.runtime.connection import Call, Connection, Reply, ServerState, 
 class _HealthServer(ServerState):
     """_HealthServer answers the kubelet and Prometheus."""
 
+    max_body_bytes = 0  # Anybody can reach an agent's port, and it has little memory to spare.
+    too_large = in_words(413, "this port takes no request body")
+
     def __init__(self, unready: Callable[[], str | None]) -> None:
         super().__init__()
         self._unready = unready
