@@ -69,8 +69,11 @@ async def test_no_review_is_lost_to_restarts_an_upgrade_or_a_rotation(sandbox, r
         await rotate("podsteward-tls-ca")
         await restart("deploy/podsteward-certs")
     assert (creations.lost, await failed_open(client) - before) == ([], 0)
-    assert deletions.lost == [] and deletions.count > 1
+    assert deletions.lost == [] and deletions.drains > 1
     await deletions.finish()
+    # A rollback would take the CA from every entry for which this revision names it.
+    manifest = release.helm("get", "manifest", "podsteward").stdout
+    assert "clientConfig" in manifest and "caBundle" not in manifest
     print(f"{creations.count} pods were created and deleted")
     names = (
         "get",

@@ -38,7 +38,7 @@ class Deletions:
     """Deletes one pod again and again, and cancels each drain. Every DELETE must mark it."""
 
     def __init__(self, lab):
-        self.lab, self.count, self.lost = lab, 0, []
+        self.lab, self.count, self.drains, self.lost = lab, 0, 0, []
 
     async def prepare(self):
         slow = {"podsteward.io/drain-seconds": "900", "podsteward.io/drain-deadline-seconds": "900"}
@@ -55,9 +55,9 @@ class Deletions:
                 answer = str(error)
             # An upgrade takes the secret out of the path for a moment. A real client then retries.
             is_put_off = "cannot tell yet" in answer or "renewing the secret" in answer
-            if not (
-                is_put_off or ("under way" in answer and marked(await fresh(self.lab, self.pod)))
-            ):
+            if "under way" in answer and marked(await fresh(self.lab, self.pod)):
+                self.drains += 1
+            elif not is_put_off:
                 self.lost.append(answer)
             await edit(self.lab.client, self.pod, labels={TO_DELETE: None})
             await asyncio.sleep(0.2)

@@ -40,6 +40,13 @@ _OWN_KEYS = (
     MetadataKey(HOME, "annotations", "Where podsteward is installed", "record", on=_CONFIGURATION),
     MetadataKey(OWNER, "annotations", "Which `run` installed it", "record", on=_CONFIGURATION),
     MetadataKey(
+        "podsteward.io/ca-in-manifest",
+        "annotations",
+        "The chart names the CA of some entries",
+        "record",
+        on=_CONFIGURATION,
+    ),
+    MetadataKey(
         "podsteward.io/config", "annotations", "The configuration", "record", on="Our pods"
     ),
     MetadataKey(

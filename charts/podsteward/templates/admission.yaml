@@ -51,6 +51,10 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
   {{- $webhooks := list }}
   {{- $live := lookup $configuration.manifest.apiVersion $configuration.manifest.kind "" $configuration.manifest.metadata.name }}
   {{- $bundle := dig "clientConfig" "caBundle" "" ($live.webhooks | default (list dict) | first) }}
+  {{- $liveNames := list }}
+  {{- range $live.webhooks }}{{ $liveNames = append $liveNames .name }}{{ end }}
+  {{- $named := dig "metadata" "annotations" "podsteward.io/ca-in-manifest" "" $live }}
+  {{- $annotations := dict "podsteward.io/namespace" $.Release.Namespace "admissions.enforcer/disabled" "true" }}
   {{- range $hook := $configuration.hooks }}
     {{- with get $selects $hook.id }}
       {{- $cel := join " || " . }}
@@ -61,13 +65,16 @@ Every rule comes from files/admission.yaml, which `make chart` writes from the c
       {{- $_ := set $entry.clientConfig.service "namespace" $.Release.Namespace }}
       {{- /*
       An entry that an upgrade adds fails open until it is given the CA, and these take over deletes from older ones.
-      The older ones must not name it, or a rollback would take it from them.
+      Helm removes a field that one revision names and the next does not. So only an entry that an upgrade has added names
+      the CA, and it then does in every later revision.
       */}}
-      {{- if and $bundle (hasPrefix "drain-held" $entry.name) }}{{ $_ := set $entry.clientConfig "caBundle" $bundle }}{{ end }}
+      {{- if and $bundle (hasPrefix "drain-held" $entry.name) (or $named (not (has $entry.name $liveNames))) }}
+        {{- $_ := set $entry.clientConfig "caBundle" $bundle }}
+        {{- $_ := set $annotations "podsteward.io/ca-in-manifest" "true" }}
+      {{- end }}
       {{- $webhooks = append $webhooks $entry }}
     {{- end }}
   {{- end }}
-  {{- $annotations := dict "podsteward.io/namespace" $.Release.Namespace "admissions.enforcer/disabled" "true" }}
   {{- if eq $.Values.certs.provider "cert-manager" }}
     {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/podsteward" $.Release.Namespace) }}
   {{- end }}
