@@ -211,3 +211,4 @@ async def test_chaos(sandbox, release, lab, history, consul, promises):
     if SECONDS:  # In the short run, a fault may hit the only try of a step.
         assert all(seen.values())
         assert max(faults.takeovers) <= 20
+    promises.check_what_was_missed(sandbox.daemons.log("apiserver").read_text())

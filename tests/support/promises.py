@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import re
 from collections import Counter
 from contextlib import suppress
+from datetime import timedelta
 
 from podsteward.core.errors import Problem
 from podsteward.core.pod import Pod
@@ -22,6 +24,11 @@ STEADY_NODE = {"nodeSelector": {"kubernetes.io/hostname": "node1"}}  # The fault
 
 def has_room(pod):
     return bool(pod.spec.node_name) and not pod.finished
+
+
+def was_held(pod):
+    """Lifting a gate raises the generation, which shows even if a broken watch has missed the gate."""
+    return bool(pod.spec.scheduling_gates) or pod.metadata.generation > 1
 
 
 class Promises:
@@ -111,7 +118,7 @@ class Promises:
         for number, (before, after) in enumerate(itertools.pairwise(up), 1):
             assert len(after) >= 2 or not (before - after) & drained, self._story("db", number)
         assert set().union(*up) & drained
-        held = history.ever(lambda pod: pod.spec.scheduling_gates)
+        held = history.ever(was_held)
         seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
         assert max(seated) == CAPABILITY, self._story("capped", seated.index(max(seated)))
         for both, late in self._reserved:
@@ -120,6 +127,24 @@ class Promises:
             assert not any(passed[: started.index(2) if 2 in started else None]), self._story(
                 late, passed.index(1)
             )
+
+    def check_what_was_missed(self, api_server_log):
+        """Only a review that failed open, by the API server's own word, excuses a pod with no gate."""
+        history = self.history
+        failures = re.findall(r"^W(\d+ [\d:]+)\S* .*failing open pods", api_server_log, re.M)
+        members = history.ever(lambda pod: pod.labels["app"].startswith(("capped-", "late-")))
+        missed = members - history.ever(was_held)
+        for pod in {
+            p.uid: p for _, pods in history.moments for p in pods if p.uid in missed
+        }.values():
+            around = (pod.created.astimezone() - timedelta(seconds=n) for n in range(-1, 15))
+            assert any(f"{each:%m%d %H:%M:%S}" in failures for each in around), pod.name
+        stopped = history.ever(self._of("db", lambda pod: pod.terminating))
+        undrained = stopped - history.ever(marked)
+        print(
+            f"{len(missed)} of {len(members)} gang members were not held, and "
+            f"{len(undrained)} of {len(stopped)} members of the StatefulSet were not drained"
+        )
 
     def _story(self, app, last):
         """Tell how an app's pods came to that moment, for a failure's message."""
