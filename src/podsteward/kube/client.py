@@ -1,4 +1,8 @@
-"""HTTP to the API server. Paths come from `Resource.at`; replies are decoded into a view."""
+"""HTTP to the API server. Paths come from `Resource.at`; replies are decoded into a view.
+
+The official client and kr8s build every field of every object, which takes many times the CPU and
+memory. We also need a watch that can pause, and a write that names a version.
+"""
 
 import asyncio
 import copy

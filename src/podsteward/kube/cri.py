@@ -1,4 +1,8 @@
-"""The container runtime, through its CRI socket."""
+"""The container runtime, through its CRI socket.
+
+The agent needs only a dozen messages. A descriptor in protobuf's text format has them, so no `protoc`
+is needed.
+"""
 
 import asyncio
 import re

@@ -1,4 +1,12 @@
-"""Keeps a Store equal to the API server: list in pages, then watch."""
+"""Keeps a Store equal to the API server: list in pages, then watch.
+
+After a 410 it lists again, and swaps the whole cache at once. Cached objects share their equal parts,
+and so must never be changed.
+
+A list that is always short, such as a node's pods, first comes from the API server's cache, which spares
+etcd. That cache sends a list in one piece, so long lists do not use it. It may be a little behind, so
+a new leader does not use it either.
+"""
 
 import asyncio
 import random

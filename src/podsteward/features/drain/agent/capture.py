@@ -1,4 +1,8 @@
-"""Watches a pod's packets from its node's network. It takes the capability NET_RAW."""
+"""Watches a pod's packets from its node's network. It takes the capability NET_RAW.
+
+The filter is classic BPF, written by hand. The kernel takes it from a socket option, where libpcap
+would be a C library in the image.
+"""
 
 import asyncio
 import ctypes

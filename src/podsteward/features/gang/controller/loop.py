@@ -1,4 +1,10 @@
-"""The admitter: runs a pass whenever anything that it rests on has changed."""
+"""The admitter: runs a pass whenever anything that it rests on has changed.
+
+A pass reuses all that has not changed. It gives the event loop back after each step that ends a slice of
+2 ms, though one step can take far longer. A change that lets a gang take a step starts a pass at once.
+Any other, such as the second of five pods, waits up to a second. Reasons and counts are written apart
+from the pass: a waiting gang's numbers at most every 30 s, and a starting gang's after 4 s.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Container, Iterator
