@@ -200,3 +200,25 @@ async def test_with_the_webhook_down_kubernetes_has_its_way_and_nobody_fights(
         await comes_to_list(lab, pod)
         await edit(lab.client, pod, annotations={"withdraw.podsteward.io/test": None})
         await nothing_is_left(lab)
+
+
+@pytest.mark.alone
+async def test_a_pod_that_goes_between_two_leaders_leaves_no_annotation(steward, lab):
+    pod, _ = await serving(lab, 2, gated=False)
+    await refused(delete_once(lab.client, pod))
+
+    async def is_annotated():
+        return TERMINATING in (await lab.client.get(path, Object)).annotations
+
+    async def has_left_its_slice():
+        slices = await lab.client.list_all(ENDPOINT_SLICES.at(lab.namespace), Slice)
+        return pod.uid not in str([each.endpoints for each in slices])
+
+    path = ENDPOINTS.at(lab.namespace, "web")
+    await until("the Endpoints to be annotated", is_annotated)
+    async with steward.webhook_alone(lab.client):
+        await lab.client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 0})
+        await until("the pod to leave its slice", has_left_its_slice)
+        assert await is_annotated()
+        async with steward.controller_behind_proxy():
+            await nothing_is_left(lab)
