@@ -153,7 +153,10 @@ async def test_chaos(sandbox, release, lab, history, consul, promises):
     for pod in pods:
         await endpoint_becomes(lab, pod.labels["app"], pod, IN_SERVICE)
         await until(f"{pod.name} in Endpoints", lambda p=pod: is_in_the_older_endpoints(lab, p))
-    await release.healthy()
+    # Not `coverage`: a pod whose review a fault has cut off stays as on stock.
+    await release.healthy(
+        "admission", "certificates", "leader", "rights", "agents", "crds", "consul"
+    )
     churn.dependency.close()
     print("rounds:", dict(promises.done))
     await promises.check()

@@ -68,14 +68,14 @@ class Release:
         done = self.helm(*argv, values={"config": self.config | config} | (values or {}))
         assert done.returncode == 0, done.stderr
 
-    async def healthy(self):
+    async def healthy(self, *only):
         for name in (
             "deploy/podsteward-webhook",
             "deploy/podsteward-controller",
             "ds/podsteward-agent",
         ):
             await kubectl(self.sandbox, "-n", HOME, "rollout", "status", name)
-        await command(self.sandbox, "check", "--wait")
+        await command(self.sandbox, "check", "--wait", *(f"--only={each}" for each in only))
 
     async def pods(self, client, role):
         selector = {"labelSelector": f"app.kubernetes.io/component={role}"}
