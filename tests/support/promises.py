@@ -27,8 +27,8 @@ def has_room(pod):
 
 
 def was_held(pod):
-    """Lifting a gate raises the generation, which shows even if a broken watch has missed the gate."""
-    return bool(pod.spec.scheduling_gates) or pod.metadata.generation > 1
+    """A broken watch may miss the gate. Lifting it raises the generation, but so does a deletion."""
+    return bool(pod.spec.scheduling_gates) or (pod.metadata.generation > 1 and not pod.terminating)
 
 
 class Promises:
