@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 TIERS := unit cluster node chart sandbox
 TIER_unit := tests/unit
 TIER_cluster := tests/cluster -n 8
-TIER_node := tests/node -n 5
+TIER_node := tests/node -n 4
 TIER_chart := tests/chart
 TIER_sandbox := tests/sandbox
 

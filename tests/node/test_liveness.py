@@ -239,7 +239,11 @@ async def test_a_gated_pod_leaves_traffic_before_its_restart_and_then_returns(
     await history.reaches(pod, lambda each: restarts(each) == 1 and each.ready)
 
 
-async def test_a_balancer_that_never_lets_go_delays_a_restart_only_until_the_deadline(lab, history):
+@pytest.mark.alone
+async def test_a_balancer_that_never_lets_go_delays_a_restart_only_until_the_deadline(
+    steward, lab, history
+):
+    steward.run(drain={"restartDeadlineSeconds": 3})
     pod = wedged_once(**GATED)
     pod["metadata"] |= {
         "labels": PROBED | DRAINED,

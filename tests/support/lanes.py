@@ -42,20 +42,11 @@ def _alone(item):
 def pytest_collection_modifyitems(config, items):
     """Give all tests that run alone to one worker, which takes those that need the cluster last.
 
-    While it has the agents to itself, the other workers take the tests that need none. A group of
-    tests takes long, so it starts before single ones.
+    While it has the agents to itself, the other workers take the tests that need none.
     """
-
-    def turn(item):
-        is_single = item.get_closest_marker("xdist_group") is None
-        return (
-            ("agents", None, "cluster").index(_alone(item)),
-            "agents" in item.fixturenames,
-            is_single,
-        )
-
     if hasattr(config, "workerinput"):
-        items.sort(key=turn)
+        turns = {"agents": 0, None: 1, "cluster": 2}
+        items.sort(key=lambda item: (turns[_alone(item)], "agents" in item.fixturenames))
         for item in filter(_alone, items):
             item.add_marker(pytest.mark.xdist_group("alone"))
 
