@@ -124,9 +124,9 @@ class Promises:
         for both, late in self._reserved:
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
-            assert not any(passed[: started.index(2) if 2 in started else None]), self._story(
-                late, passed.index(1)
-            )
+            if any(passed[: started.index(2) if 2 in started else None]):
+                apps = (both.replace("both", "first"), both, late)
+                raise AssertionError("\n".join(self._story(app, passed.index(1)) for app in apps))
 
     def check_what_was_missed(self, api_server_log):
         """Only a review that failed open, by the API server's own word, excuses a pod with no gate."""

@@ -105,6 +105,22 @@ def test_only_a_higher_priority_gets_past_a_reservation(priority, running):
     assert world.counts("other") == [running]
 
 
+def test_a_reservation_holds_when_the_last_gang_with_a_time_limit_is_gone():
+    """A gang may be behind in line by then, as for its queue's share or for one failed write."""
+    world = World(4)
+    world.queue("idle")
+    job(world, "steady", 1)
+    job(world, "old", 1, 100)
+    job(world, "large", 3)
+    job(world, "other", 2, queue="idle")
+    assert start_of(world, "large").reserved
+    world.jobs.put(("ns", "old"), None)
+    world.groups.put(("ns", "podgroup-old"), None)
+    world.pods.put(world.of("old")[0].key, None)
+    world.run(20)
+    assert world.counts("large", "other") == [3, 0]
+
+
 def test_a_gang_that_is_held_for_another_is_promised_nothing():
     world = World(8, starvation_seconds=0)
     job(world, "endless", 2)

@@ -74,7 +74,7 @@ class Backfill:
             return True
         # The first try mostly succeeds, and after a few endings. The check would go through all.
         is_first_try = self._tries == MAX_PLANNED
-        if not (self.endings and self._tries and (is_first_try or self._may_ever_fit(waiter))):
+        if not (self._tries and (is_first_try or self._may_ever_fit(waiter))):
             return False
         ledger, self._tries = self._ledger, self._tries - 1
         endings = (Ending[_Party](*each) for each in self.endings)
