@@ -14,9 +14,11 @@ from podsteward.features.drain import keys as drain
 from podsteward.features.drain.rules.pod.records import Mark
 from podsteward.features.gang import keys as gang
 from podsteward.features.gang.controller.loop import GangController
+from podsteward.features.gang.controller.writes import GroupBackoff
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES, definitions
 from podsteward.features.liveness import keys as liveness
 from podsteward.features.liveness.rules.restart import RestartRequest
+from podsteward.kube.errors import TimedOut, Unreachable
 from podsteward.kube.resources import CRDS, LEASES, NODES, PODS
 from podsteward.manager.config import Config
 from podsteward.manager.leader import Leader
@@ -25,6 +27,7 @@ from podsteward.runtime.cluster import WatchedCluster
 from podsteward.runtime.election import Election, LeadershipLost
 from podsteward.runtime.expectations import Expectations
 from podsteward.runtime.leader_watch import LeaderWatch
+from podsteward.runtime.stuck import Failures
 from podsteward.sandbox.lab import Lab, until
 from tests.support.memory_api import MemoryApi, MemoryClient
 from tests.support.objects import NOW, condition, owner
@@ -296,6 +299,35 @@ async def test_many_broken_groups_do_not_keep_a_sound_one_out(world, fault):
     await world.gang_of_three("sound")
     (await world.candidate()).fault = lambda _, path: "/podgroups/bad-" in path and fault
     await until("the sound gang", lambda: sum(map(released, world.pods)) == 3, 30)
+
+
+async def test_a_gang_keeps_its_turn_through_one_failed_write(world):
+    await world.gang_of_three("first", waited=20)
+    await world.gang_of_three("second", waited=10)
+    faults = iter(["fails"])
+    (await world.candidate()).fault = lambda _, path: "/first" in path and next(faults, None)
+    await until("a whole gang", lambda: sum(map(released, world.pods)) == 3)
+    assert world.ever(released)[-1] == {"first0", "first1", "first2"}
+
+
+@pytest.mark.parametrize("outage", [True, False])
+async def test_writes_that_keep_failing_count_against_a_group_except_in_an_outage(world, outage):
+    async def write():
+        raise TimedOut("no answer")
+
+    world.client.link.down, backoff = outage, GroupBackoff(world.client, events=None)
+    for _ in range(2):
+        with pytest.raises(Unreachable):
+            await backoff.attempt(("ns", "g"), write(), POD_GROUPS, about=None)
+    assert (("ns", "g") in backoff) == (("ns", "g") in backoff.failures) == (not outage)
+
+
+async def test_a_failure_is_forgotten_when_nobody_tries_its_key_again():
+    failures = Failures("test")
+    failures.failed("key", ValueError())
+    assert "key" in failures
+    await asyncio.sleep(121)
+    assert "key" not in failures
 
 
 @pytest.fixture

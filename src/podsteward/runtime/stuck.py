@@ -35,6 +35,10 @@ class _Streak:
     def stuck(self) -> bool:
         return self.last - self.first >= STUCK_SECONDS
 
+    @property
+    def forgotten(self) -> bool:
+        return asyncio.get_running_loop().time() - self.last > _FORGET_SECONDS
+
 
 class Failures(Generic[K]):
     """Failures holds the keys of one controller whose last attempt failed."""
@@ -45,14 +49,14 @@ class Failures(Generic[K]):
         metrics.STUCK_KEYS.labels(controller).set_function(partial(_count, controller))
         _ALL.add(self)
 
-    def __contains__(self, key: object) -> bool:
-        return key in self._streaks
+    def __contains__(self, key: Any) -> bool:
+        return key in self._streaks and not self._streaks[key].forgotten
 
     def failed(self, key: K, error: BaseException) -> int:
         """Record a failure, and return how many came before it in a row."""
         now = asyncio.get_running_loop().time()
         streak = self._streaks.get(key)
-        if streak is None or now - streak.last > _FORGET_SECONDS:
+        if streak is None or streak.forgotten:
             streak = self._streaks[key] = _Streak(now, now)
         streak.last, streak.count = now, streak.count + 1
         streak.error = str(error) or type(error).__name__
@@ -76,7 +80,7 @@ class Failures(Generic[K]):
     def stuck(self) -> Iterator[str]:
         """Describe each key that has failed for STUCK_SECONDS or longer."""
         for key, streak in list(self._streaks.items()):
-            if asyncio.get_running_loop().time() - streak.last > _FORGET_SECONDS:
+            if streak.forgotten:
                 del self._streaks[key]
             elif streak.stuck:
                 name = f"{self.controller} {_spelled(key)}".strip()

@@ -85,7 +85,7 @@ class GangController:
         self._snapshots = Snapshots(index, capacity)
         self._effects = Effects(quick, pods, on_expiry=self._wake)
         self._expectations = Expectations(client, POD_GROUPS, groups, self._wake)
-        self._backoff = GroupBackoff(events)
+        self._backoff = GroupBackoff(quick, events)
         self._groups = GroupKeeper(
             settings, client=quick, events=events, index=index, backoff=self._backoff
         )

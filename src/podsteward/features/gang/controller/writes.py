@@ -11,6 +11,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
+from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.rules.group.membership import (
     failing,
     noting_resumed,
@@ -20,10 +21,19 @@ from podsteward.features.gang.rules.group.membership import (
 )
 from podsteward.features.gang.rules.group.owner import Owner
 from podsteward.kube.client import Client
-from podsteward.kube.errors import ApiError, Conflict, NotFound, TooManyRequests, Unreachable
+from podsteward.kube.errors import (
+    ApiError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    TooManyRequests,
+    Unreachable,
+)
 from podsteward.kube.resources import JOBS, PODS, Resource, resource_of
+from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
-from podsteward.runtime.expectations import Expectations, WriteBackoff, change
+from podsteward.runtime.expectations import MAX_BACKOFF_SECONDS, Expectations, WriteBackoff, change
 from podsteward.runtime.store import Store
 from podsteward.scheduling.steering import Steering
 from podsteward.workloads.kinds import REPLICA_SET
@@ -31,6 +41,9 @@ from podsteward.workloads.kinds import REPLICA_SET
 # An owner is woken after 0, 1, 3, 7 ... 127 s. If it lacks pods even then, we are not the cause.
 MAX_WAKES = 8
 _AT_ONCE = 32
+_QUIET = timedelta(
+    seconds=2 * MAX_BACKOFF_SECONDS
+)  # A group that is still broken has failed by then.
 
 
 class Effects:
@@ -134,23 +147,32 @@ class Effects:
 
 
 class GroupBackoff(WriteBackoff):
-    """GroupBackoff holds the groups for which a write has failed, be it to the group, a member or an
-    owner.
+    """GroupBackoff holds the groups whose writes fail, be they to the group, a member or an owner.
+
+    Such a group loses its turn, so it is not held to account for the API server's own troubles. A failure
+    does not count while no group can even be read. Nor does the first one after a quiet time, unless
+    it is a refusal: a write may time out once, or an outage may end between the write and the read.
     """
 
-    def __init__(self, events: Recorder) -> None:
+    def __init__(self, client: Client, events: Recorder) -> None:
         super().__init__("gang-writes")
-        self._events = events
+        self._client, self._events, self._quiet_from = client, events, clock.now()
 
     async def attempt(
         self, key: Key, write: Awaitable[object], kind: Resource, about: Object
     ) -> None:
         """Await a write for the group `key`. A failure is told in an Event `about` an object."""
+        was_quiet = clock.now() >= self._quiet_from
         try:
             await write
         except (Conflict, NotFound):
             raise  # The cache is behind, and no other group waits for this write.
         except ApiError as error:
+            # In an outage this raises too.
+            await self._client.call("GET", POD_GROUPS.at(key[0]), query={"limit": "1"})
+            self._quiet_from = clock.now() + _QUIET
+            if was_quiet and not isinstance(error, Forbidden | Invalid):
+                raise
             self.failed(key, error)
             if not isinstance(error, Unreachable):
                 note = f"A write for PodGroup {key[1]} failed: {error}"
