@@ -121,6 +121,48 @@ def test_a_reservation_holds_when_the_last_gang_with_a_time_limit_is_gone():
     assert world.counts("large", "other") == [3, 0]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_reservation_holds_whatever_goes_ahead_of_it_for_another_resource(seed):
+    chance, world = Random(seed), World(2, 0, seed=seed, preemption=True)
+    world.priority("high", 10)
+    world.queue("idle")
+
+    def others():
+        for _ in range(chance.randint(0, 2)):
+            world.job(
+                f"cpu{chance.random()}",
+                least := chance.randint(1, 2),
+                chance.choice(["default", "idle"]),
+                size=least * chance.randint(1, 2),
+                gpus=0,
+                cpu=chance.choice([0, 4, 9]),
+                lasts=chance.randint(5, 60),
+                priorityClassName=chance.choice(["", "high"]),
+                annotations=chance.choice([{}, {keys.MAX_RUNTIME: "60"}]),
+            )
+
+    job(world, "first", 1, 100)
+    job(world, "both", 2)
+    assert start_of(world, "both").reserved
+    world.job("late", 1)
+    while world.counts("both", "late") == [0, 0] and world.seconds < 1000:
+        if world.seconds < 100:
+            others()
+        world.step()
+    assert world.counts("both", "late") == [2, 0]
+
+
+def test_a_reservation_passes_to_a_higher_priority_that_needs_the_same_room():
+    world = World(4)
+    world.priority("high", 10)
+    job(world, "old", 1, 100)
+    job(world, "large", 4, 100)
+    job(world, "urgent", 4, 100, priorityClassName="high")
+    assert [start_of(world, each).reserved for each in ("urgent", "large")] == [True, False]
+    assert world.run(150, lambda: world.counts("urgent") == [4])
+    assert world.run(150, lambda: world.counts("large") == [4])
+
+
 def test_a_gang_that_is_held_for_another_is_promised_nothing():
     world = World(8, starvation_seconds=0)
     job(world, "endless", 2)

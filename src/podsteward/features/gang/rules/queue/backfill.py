@@ -1,7 +1,7 @@
 """The plan of a pass: a reservation for the first gang in line, and estimates for those behind it.
 
 Gangs that compete for neither nodes nor a queue's capability are in lanes of their own, and each lane
-has a first.
+has a first. One that has a reservation keeps it when another goes ahead, if there is room for both.
 """
 
 import math
@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 from podsteward.core.objects import timestamp
@@ -70,17 +71,20 @@ class Backfill:
 
     def reserve(self, waiter: Waiter) -> bool:
         """Reserve for a gang if it is its lane's first. Return whether the lane has a reservation."""
-        if self._lane_of(waiter):
+        ahead = [lane.first for lane in self._lanes if self._is_in(lane, waiter)]
+        if ahead and (self.is_first(waiter.decision) or not waiter.decision.record.reserved):
             return True
         # The first try mostly succeeds, and after a few endings. The check would go through all.
         is_first_try = self._tries == MAX_PLANNED
         if not (self._tries and (is_first_try or self._may_ever_fit(waiter))):
-            return False
+            return bool(ahead)
         ledger, self._tries = self._ledger, self._tries - 1
         endings = (Ending[_Party](*each) for each in self.endings)
-        timetable = Timetable(ledger.room.free, endings, self._room_of, now=self._now.timestamp())
-        if (first := self._book(waiter, timetable, [], reserved=True)) is None:
-            return False
+        pool = reduce(Pool.less, (each.booking.taken for each in ahead), ledger.room.free)
+        timetable = Timetable(pool, endings, self._room_of, now=self._now.timestamp())
+        first = self._book(waiter, timetable, [each.waiter for each in ahead], reserved=True)
+        if first is None:
+            return bool(ahead)
         returned = ledger.returned_by(h for at, h in self.endings if at <= first.booking.at)
         self._lanes.append(
             _Lane(
@@ -135,9 +139,9 @@ class Backfill:
         """Say how a gang that fits now may start without putting off a reservation."""
         ledger, demand = self._ledger, waiter.demand
         end, closed = self._end_of(waiter, self._now), 0
-        for lane in (
-            e for e in self._lanes if e.first.waiter is not waiter and self._is_in(e, waiter)
-        ):
+        # Not the lanes behind its own, or two gangs could wait for each other.
+        ahead = takewhile(lambda lane: lane.first.waiter is not waiter, self._lanes)
+        for lane in (each for each in ahead if self._is_in(each, waiter)):
             first, booking, _ = lane.first
             start = datetime.fromtimestamp(booking.at, UTC)
             if end and end <= start:

@@ -239,7 +239,7 @@ class AdmissionPass:
             self._scale_ups.consider(waiter)
         self.outcome.waiters.append(waiter)
         # Each gang in a lane gets its turn as the first.
-        if self.backfill.endings and self._is_in_a_lane(waiter):
+        if (self.backfill.endings or decision.record.reserved) and self._is_in_a_lane(waiter):
             if self.backfill.is_first(decision) and self._is_starving(decision):
                 self._note_kept(decision)
         elif decision.record.kept and self._keep_for(waiter, self._kept):
