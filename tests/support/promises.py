@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import re
+import time
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
@@ -14,6 +15,7 @@ from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.rules.group.api import Admission, PodGroup
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
+from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, budget, evict, hooked, marked
 from tests.support.steward import HOME
@@ -31,11 +33,19 @@ def was_held(pod):
     return bool(pod.spec.scheduling_gates) or (pod.metadata.generation > 1 and not pod.terminating)
 
 
+def told(group):
+    said = (each.message for each in group.status.conditions)
+    return " ".join(
+        (*(group.annotations.get(k, "") for k in (keys.WORKLOAD, keys.ADMISSION)), *said)
+    )
+
+
 class Promises:
     """`done` counts the rounds that came far enough to put a promise to the test."""
 
     def __init__(self, lab, history):
         self.lab, self.history, self.done, self._reserved = lab, history, Counter(), []
+        self._groups = []  # When each PodGroup changed, and to what, for a failure's message.
 
     async def prepare(self):
         lab, member = self.lab, template(hooked(), labels=DRAINED, **STEADY_NODE)
@@ -57,7 +67,9 @@ class Promises:
                 await asyncio.sleep(10)
 
         steps = (self.quorum, self.capability, self.reservation, self.placeholders)
-        await asyncio.gather(*map(repeat, steps))
+        groups = Informer(self.lab.client, POD_GROUPS, PodGroup)
+        groups.subscribe(lambda _, new: new and self._groups.append((time.time(), told(new))))
+        await asyncio.gather(groups.run(), *map(repeat, steps))
 
     async def quorum(self, _):
         """Evict the lowest member, and update the set while that one is on its way out."""
@@ -88,6 +100,7 @@ class Promises:
         self._reserved.append((both, late))
         await self._job(late, idle(command=["true"], **one), 1, 1)
         await self._ended(late)
+        self._check_reservations()  # Now too, so that a long run fails early.
 
     async def placeholders(self, number):
         """Ask for what no node has, and take the Job back once nodes have been asked for."""
@@ -121,12 +134,20 @@ class Promises:
         held = history.ever(was_held)
         seated = history.counts(self._of("capped", lambda pod: pod.uid in held and has_room(pod)))
         assert max(seated) == CAPABILITY, self._story("capped", seated.index(max(seated)))
+        self._check_reservations()
+
+    def _check_reservations(self):
+        history = self.history
+        held = history.ever(was_held)
         for both, late in self._reserved:
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
             if any(passed[: started.index(2) if 2 in started else None]):
                 apps = (both.replace("both", "first"), both, late)
-                raise AssertionError("\n".join(self._story(app, passed.index(1)) for app in apps))
+                stories = [self._story(app, passed.index(1)) for app in apps]
+                when = history.moments[passed.index(1)][0]
+                stories += [f"{at:.1f} {said}" for at, said in self._groups if -15 < at - when < 1]
+                raise AssertionError("\n".join(stories))
 
     def check_what_was_missed(self, api_server_log):
         """Only a review that failed open, by the API server's own word, excuses a pod with no gate."""
