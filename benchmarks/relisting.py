@@ -13,7 +13,7 @@ async def run(informer):
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(follow(informer))
         await informer.synced.wait()
-        while informer.resource is PODS:
+        while informer.resource is PODS and len(informer):  # Not an empty selection of them.
             await asyncio.sleep(0.2)
             await informer.refresh()
             print("listed again", flush=True)
