@@ -144,7 +144,8 @@ def test_a_reservation_holds_whatever_goes_ahead_of_it_for_another_resource(seed
     job(world, "first", 1, 100)
     job(world, "both", 2)
     assert start_of(world, "both").reserved
-    world.job("late", 1)
+    world.queue("late")  # Its share puts it ahead in line.
+    world.job("late", 1, "late" if seed % 2 else "default")
     while world.counts("both", "late") == [0, 0] and world.seconds < 1000:
         if world.seconds < 100:
             others()
@@ -161,6 +162,17 @@ def test_a_reservation_passes_to_a_higher_priority_that_needs_the_same_room():
     assert [start_of(world, each).reserved for each in ("urgent", "large")] == [True, False]
     assert world.run(150, lambda: world.counts("urgent") == [4])
     assert world.run(150, lambda: world.counts("large") == [4])
+
+
+def test_gangs_that_came_while_no_controller_ran_keep_their_order():
+    """Their groups are all made in the same second."""
+    world = World(1)
+    for name in "cab":
+        world.job(name, 1)
+        world._owners()
+        world.seconds += 5
+    world.run(20)
+    assert world.counts("a", "b", "c") == [0, 0, 1]
 
 
 def test_a_gang_that_is_held_for_another_is_promised_nothing():

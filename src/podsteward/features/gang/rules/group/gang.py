@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property, wraps
 from typing import TypeVar
 
@@ -54,6 +55,14 @@ class Gang(Members):
     @cached_property
     def cautions(self) -> list[str]:
         return list(dict.fromkeys(text for each in self.needs.values() for text in each.cautions))
+
+    @cached_property
+    def arrived(self) -> datetime:
+        """Return when its group or its first pod was made.
+
+        The gangs that come while no controller runs all get their groups in the same second.
+        """
+        return min(each.created for each in (self.group, *self.core))
 
     @cached_property
     def floor(self) -> dict[str, int]:

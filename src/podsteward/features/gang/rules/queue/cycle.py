@@ -212,6 +212,7 @@ class AdmissionPass:
             if decision.record.rolling_back:  # It has given way to one ahead of it.
                 continue
             try:
+                self._reserve_ahead_of(waiter)
                 if self._may_fit(waiter) and (yield from self._has_turn(waiter)) and self._acts:
                     if not waiter.further:
                         self._admit(waiter)
@@ -223,6 +224,20 @@ class AdmissionPass:
             except MALFORMED as error:
                 decision.wait, decision.explain = malformed(error), None
         self._claimants = preemptions.standing
+
+    def _reserve_ahead_of(self, waiter: Waiter) -> None:
+        """Keep a gang that fits from getting past a reservation, unless it has a higher priority.
+
+        That goes for one that must wait for its turn too, or it would take the reservation over.
+        """
+        others = [each for each in self._reserved if self._rank(each) >= self._rank(waiter)]
+        if (
+            others
+            and self._has_candidates(waiter)
+            and isinstance(self.ledger.fit_now(waiter), Plan)
+        ):
+            for other in others:
+                self.backfill.reserve(other)
 
     def _pass_over(self, waiter: Waiter, preemptions: Preemptions) -> Iterator[None]:
         decision = waiter.decision
@@ -315,10 +330,14 @@ class AdmissionPass:
         since = gang.held[0].created if record.phase == "Running" else waiting_since(gang, record)
         return (self._now - since).total_seconds() >= self._settings.starvation_seconds
 
+    def _has_candidates(self, waiter: Waiter) -> bool:
+        free = self.ledger.room.free
+        return not waiter.on_nodes or all(map(free.candidates, waiter.demand.shapes))
+
     def _may_fit(self, waiter: Waiter) -> bool:
         """Make the checks that are quick, and that turn most gangs down."""
         ledger, demand = self.ledger, waiter.demand
-        if waiter.on_nodes and not all(map(ledger.room.free.candidates, demand.shapes)):
+        if not self._has_candidates(waiter):
             return False
         if waiter.on_nodes and self._reservations.lands(demand) & self._reservations.placing:
             return False
@@ -351,10 +370,6 @@ class AdmissionPass:
         asked = () if ledger.limits.is_guaranteed(waiter.queue, usage) else usage
         kept = partial(self._kept.wait, gang, asked, lands, needs_quota=needs_quota)
         ahead, self._passed_over, line = self._passed_over, [], ledger.limits.tree.line
-        # A gang that fits does not get past a reservation by its queue's share, but only by priority.
-        for other in self._reserved:
-            if self._rank(other) >= self._rank(waiter):
-                self.backfill.reserve(other)
         self._passing = self.backfill.passing(waiter) if asked else Passing()
         wait = self._passing.wait or kept()
         for other in ahead:

@@ -45,9 +45,7 @@ def in_order(
 
     def entry(waiter: Waiter) -> tuple[_Rank, Waiter]:
         gang = waiter.gang
-        since = (
-            waiter.further[0].created if waiter.further and gang.is_whole else gang.group.created
-        )
+        since = waiter.further[0].created if waiter.further and gang.is_whole else gang.arrived
         return (-priority_of(gang, ledger), since, gang.key), waiter
 
     for each in line:
