@@ -390,10 +390,13 @@ class AdmissionPass:
 
     def _is_in_a_lane(self, waiter: Waiter) -> bool:
         """Reserve for a gang if it is a lane's first, unless its room is kept for another already."""
-        is_held = self._kept and self._kept.wait(
-            waiter.gang, waiter.demand.usage, self.ledger.reach(waiter), needs_quota=False
-        )
-        return not is_held and self.backfill.reserve(waiter)
+        if self._kept:
+            # One that has a reservation loses it only if what it lacks is kept.
+            lacks = self.ledger.lacking(waiter) if waiter.decision.record.reserved else ()
+            resources, nodes = lacks or waiter.demand.usage, self.ledger.reach(waiter)
+            if self._kept.wait(waiter.gang, resources, nodes, needs_quota=False):
+                return False
+        return self.backfill.reserve(waiter)
 
     def _rank(self, waiter: Waiter) -> tuple[int, int]:
         return self.ledger.limits.queues[waiter.queue].spec.priority, priority_of(
