@@ -140,6 +140,8 @@ class Promises:
         history = self.history
         held = history.ever(was_held)
         for both, late in self._reserved:
+            if history.ever(self._of(both, bool)) - held:
+                continue  # A member has run alone, so the gang never takes both slots.
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
             if any(passed[: started.index(2) if 2 in started else None]):
@@ -153,7 +155,7 @@ class Promises:
         """Only a review that failed open, by the API server's own word, excuses a pod with no gate."""
         history = self.history
         failures = re.findall(r"^W(\d+ [\d:]+)\S* .*failing open pods", api_server_log, re.M)
-        members = history.ever(lambda pod: pod.labels["app"].startswith(("capped-", "late-")))
+        members = history.ever(lambda p: p.labels["app"].startswith(("capped-", "both-", "late-")))
         missed = members - history.ever(was_held)
         for pod in {
             p.uid: p for _, pods in history.moments for p in pods if p.uid in missed
