@@ -119,7 +119,7 @@ class QueueScreen(Terminal):
             for name, number in report.outside.items()
         ]
         if rows:
-            legend = "# USED, + BORROWED, - UNUSED SHARE"
+            legend = "BAR (# used, + borrowed, - unused share)"
             header = ("QUEUE", "RESOURCE", "SHARE", "USE", "BORROWED", legend)
             self.table([header, *rows], dict.fromkeys(drawn.values(), "cyan"))
             print()

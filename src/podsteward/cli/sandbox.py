@@ -1,6 +1,5 @@
 """The commands `demo` and `sandbox`."""
 
-import json
 import os
 import signal
 import sys
@@ -67,8 +66,6 @@ def up(
 ) -> None:
     """Start the cluster, and leave it running."""
     from podsteward.sandbox.cluster import Sandbox, default_state
-    from podsteward.sandbox.consul import mesh_config
-    from podsteward.sandbox.images import BUSYBOX_IMAGE, WEB_IMAGE
 
     _clean_up_on_signals()
     sandbox = Sandbox.up(
@@ -87,17 +84,10 @@ def up(
         raise
     flag = f" --state {layout.state}" if state else ""
     if layout.real:
-        print(
-            f"The sandbox is up. Nothing can be pulled; its images are {BUSYBOX_IMAGE} and {WEB_IMAGE}."
-        )
+        print("The sandbox is up. Nothing can be pulled; docs/sandbox.md lists its images.")
     else:
         print("The sandbox is up. Its nodes are simulated: pods report Ready, and run nothing.")
-    print(f"  podsteward sandbox exec{flag} -- kubectl get nodes")
-    print(f"  podsteward sandbox exec{flag} -- podsteward run")
-    if layout.consul_address:
-        file = layout.state / "mesh.json"
-        file.write_text(json.dumps({"mesh": mesh_config(layout)}))
-        print(f"  podsteward sandbox exec{flag} -- podsteward run --config {file}  # With mesh")
+    print(f"  podsteward sandbox exec{flag}  # Opens a shell in which kubectl finds it.")
     print(f"  podsteward sandbox down{flag}")
 
 
@@ -111,6 +101,8 @@ def execute(
     sandbox = _find(state)
     if sandbox is None:
         raise Problem("no sandbox is up; run `podsteward sandbox up`")
+    if not command:
+        print("This shell is in the sandbox. Leave it with `exit`.", file=sys.stderr, flush=True)
     argv = sandbox.command(command or [os.environ.get("SHELL", "sh")], on=on)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
     try:
