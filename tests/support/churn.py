@@ -4,8 +4,15 @@ import asyncio
 from collections import Counter
 from contextlib import suppress
 
+from podsteward.features.drain.rules.traffic.endpoints import EndpointSlice
 from podsteward.kube.errors import ApiError
-from podsteward.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, PRIORITY_CLASSES
+from podsteward.kube.resources import (
+    DEPLOYMENTS,
+    ENDPOINT_SLICES,
+    JOBS,
+    NAMESPACES,
+    PRIORITY_CLASSES,
+)
 from podsteward.sandbox.demo.mesh import meshed
 from podsteward.sandbox.lab import GPU, idle, template, web
 from tests.support.api import DRAINED, PROBED, delete_once, evict, hooked, kubectl, scale
@@ -83,8 +90,14 @@ class Churn:
         self.replicas = wanted
 
     async def delete(self):
+        """Only pods that Kubernetes' controllers have seen. If a pod comes and goes while their watch
+        is broken, its ReplicaSet waits for it, and makes no other for 5 minutes or more.
+        """
+        path = ENDPOINT_SLICES.at(self.lab.namespace)
+        slices = await self.lab.client.list_all(path, EndpointSlice)
+        seen = {uid for each in slices for uid in each.pod_uids}
         for app in ("churned", "plain"):
-            for pod in (await self.lab.pods(app))[:1]:
+            for pod in [pod for pod in await self.lab.pods(app) if pod.uid in seen][:1]:
                 self.asked[app] += 1
                 with suppress(ApiError):
                     await delete_once(self.lab.client, pod, {"preconditions": {"uid": pod.uid}})

@@ -9,12 +9,13 @@ from contextlib import suppress
 from datetime import timedelta
 
 from podsteward.core.errors import Problem
+from podsteward.core.node import Node
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, QUEUES
 from podsteward.features.gang.rules.group.api import Admission, PodGroup
 from podsteward.kube.errors import ApiError
-from podsteward.kube.resources import JOBS, PODS, STATEFUL_SETS
+from podsteward.kube.resources import JOBS, NODES, PODS, STATEFUL_SETS
 from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import DRAINED, budget, evict, hooked, marked
@@ -45,6 +46,7 @@ class Promises:
 
     def __init__(self, lab, history):
         self.lab, self.history, self.done, self._reserved = lab, history, Counter(), []
+        self._node_lost = []  # When the node with the slots was seen with a taint.
         self._groups = []  # When each PodGroup changed, and to what, for a failure's message.
 
     async def prepare(self):
@@ -69,7 +71,12 @@ class Promises:
         steps = (self.quorum, self.capability, self.reservation, self.placeholders)
         groups = Informer(self.lab.client, POD_GROUPS, PodGroup)
         groups.subscribe(lambda _, new: new and self._groups.append((time.time(), told(new))))
-        await asyncio.gather(groups.run(), *map(repeat, steps))
+        (nodes := Informer(self.lab.client, NODES, Node)).subscribe(self._note_if_lost)
+        await asyncio.gather(groups.run(), nodes.run(), *map(repeat, steps))
+
+    def _note_if_lost(self, _, node):
+        if node and node.name == "node1" and node.spec.taints:
+            self._node_lost.append(time.time())
 
     async def quorum(self, _):
         """Evict the lowest member, and update the set while that one is on its way out."""
@@ -97,7 +104,7 @@ class Promises:
         await self.lab.ready(first, 1)
         await self._job(both, idle(command=["sleep", "3"], **one), 2, 2)
         await until("the reservation", lambda: self._is_reserved(both), 30)
-        self._reserved.append((both, late))
+        self._reserved.append((both, late, time.time()))
         await self._job(late, idle(command=["true"], **one), 1, 1)
         await self._ended(late)
         self._check_reservations()  # Now too, so that a long run fails early.
@@ -139,15 +146,17 @@ class Promises:
     def _check_reservations(self):
         history = self.history
         held = history.ever(was_held)
-        for both, late in self._reserved:
+        for both, late, since in self._reserved:
             if history.ever(self._of(both, bool)) - held:
                 continue  # A member has run alone, so the gang never takes both slots.
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
             passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
             if any(passed[: started.index(2) if 2 in started else None]):
+                when = history.moments[passed.index(1)][0]
+                if any(since < at < when for at in self._node_lost):
+                    continue  # Outages in a row can make any node NotReady. That ends a reservation.
                 apps = (both.replace("both", "first"), both, late)
                 stories = [self._story(app, passed.index(1)) for app in apps]
-                when = history.moments[passed.index(1)][0]
                 stories += [f"{at:.1f} {said}" for at, said in self._groups if -15 < at - when < 1]
                 raise AssertionError("\n".join(stories))
 
@@ -166,7 +175,8 @@ class Promises:
         undrained = stopped - history.ever(marked)
         print(
             f"{len(missed)} of {len(members)} gang members were not held, and "
-            f"{len(undrained)} of {len(stopped)} members of the StatefulSet were not drained"
+            f"{len(undrained)} of {len(stopped)} members of the StatefulSet were not drained; "
+            f"the steady node was seen tainted {len(self._node_lost)} times"
         )
 
     def _story(self, app, last):
