@@ -219,6 +219,11 @@ async def test_a_pod_that_goes_between_two_leaders_leaves_no_annotation(steward,
     async with steward.webhook_alone(lab.client):
         await lab.client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 0})
         await until("the pod to leave its slice", has_left_its_slice)
+        for each in await lab.client.list_all(ENDPOINT_SLICES.at(lab.namespace), Object):
+            cleared = {
+                "metadata": {"annotations": {TERMINATING: None}}
+            }  # As a leader's last write.
+            await lab.client.patch(ENDPOINT_SLICES.at(*each.key), cleared)
         assert await is_annotated()
         async with steward.controller_behind_proxy():
             await nothing_is_left(lab)

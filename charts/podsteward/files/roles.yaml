@@ -150,7 +150,7 @@ controller:
     # Withdraws a pod from its Services.
     - {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch", "patch"]}
     # The same, for older balancers.
-    - {"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get", "patch"]}
+    - {"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get", "list", "patch"]}
     # Leaves a Service for peer discovery alone.
     - {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}
     # Finds a leaving pod's budget.

@@ -226,7 +226,7 @@ RIGHTS = (
         "list watch patch",
         "Withdraws a pod from its Services",
     ),
-    Right("controller", "", "endpoints", "get patch", "The same, for older balancers"),
+    Right("controller", "", "endpoints", "get list patch", "The same, for older balancers"),
     Right("controller", "", "services", "get", "Leaves a Service for peer discovery alone"),
     Right(
         "controller", "policy", "poddisruptionbudgets", "list watch", "Finds a leaving pod's budget"

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from podsteward.core import traffic
-from podsteward.core.objects import Key
+from podsteward.core.objects import Key, Object
 from podsteward.core.pod import Pod
 from podsteward.core.verdict import Notice
 from podsteward.features.drain import keys
@@ -18,11 +18,11 @@ from podsteward.features.drain.rules.traffic import endpoints as rules
 from podsteward.features.drain.rules.traffic.endpoints import EndpointSlice, Withdrawals
 from podsteward.kube.client import Client
 from podsteward.kube.errors import NotFound
-from podsteward.kube.resources import ENDPOINT_SLICES, PODS
+from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, PODS
 from podsteward.runtime import clock
 from podsteward.runtime.events import Recorder
 from podsteward.runtime.informer import Informer
-from podsteward.runtime.process import running
+from podsteward.runtime.process import running, supervised
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Store
 
@@ -80,8 +80,20 @@ class EndpointsKeeper:
     async def run(self) -> None:
         self.slices.subscribe(self._slice_changed)
         self._pods.subscribe(self._pod_changed)
-        async with running(self.slices.run):
+        leftovers = partial(supervised, "drain-endpoints", self._queue_leftovers)
+        async with running(self.slices.run, leftovers):
             await self._queue.run()
+
+    async def _queue_leftovers(self) -> None:
+        """Queue the Services whose Endpoints an earlier leader has annotated. It may have died between
+        its write to them and that to their slices.
+        """
+        await self.slices.synced.wait()
+        async for page in self._client.pages(ENDPOINTS.at(), Object):
+            for each in page:
+                if keys.TERMINATING in each.annotations:
+                    self._written.setdefault(each.key, _Written(None, clock.now()))
+                    self._queue.add(each.key)
 
     async def listed(self) -> None:
         """Return once the slices are listed, or cannot be."""
@@ -182,7 +194,7 @@ class EndpointsKeeper:
                 lambda: all_of(self._write_slice(each, wanted[each.key], unshown) for each in due),
                 partial(write_endpoints, self._client, key, whole, self._pods),
             ]
-            # After a crash, only a slice's annotation tells that the Endpoints need a look.
+            # An uninstall finds the Endpoints that need a look by their slices' annotation.
             if any(uid not in whole for each in due for uid in rules.withdrawals_on(each)):
                 steps.reverse()
             self._written[key] = _Written(None, written.at if written else now)

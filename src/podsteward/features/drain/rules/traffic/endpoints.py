@@ -137,7 +137,7 @@ def rewrite(draft: Draft, *, now: datetime) -> Allow:
             if (entry := live.get(each.target_ref.uid)) and not each.conditions.terminating:
                 state = {"ready": False, "serving": entry.serving, "terminating": True}
                 edits.append(SetField(f"/endpoints/{index}/conditions", state))
-    # The entry of a pod that has gone stays, as it tells a new leader to look at the Endpoints too.
+    # The entry of a pod that has gone stays, as it tells an uninstall to look at the Endpoints too.
     edits.append(SetKey("annotations", keys.TERMINATING, encode(live)))
     return Allow("Terminating", tuple(edits), "show the endpoints of draining pods as terminating")
 
