@@ -38,9 +38,8 @@ from podsteward.workloads.kinds import (
 from podsteward.workloads.risks import Scanned
 
 _SCALED_OBJECTS = resources.Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
-_OWNERS_OF_REPLICA_SETS = {
-    ("argoproj.io", "Rollout")
-}  # A file does not show this, as a cluster does.
+# A file does not show this, as a cluster does.
+_OWNERS_OF_REPLICA_SETS = {("argoproj.io", "Rollout")}
 
 
 class _AutoscalerSpec(View, frozen=True):

@@ -27,9 +27,8 @@ class Overview:
 
     switched_off: bool
     coverage: list[Coverage]
-    since: (
-        datetime | None
-    )  # When the counting of actions began. None if this user may not read them.
+    # When the counting of actions began. None if this user may not read them.
+    since: datetime | None
     no_leader: bool = False
     remarks: Sequence[Finding] = ()
     gained_most: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # By workload.

@@ -149,9 +149,7 @@ class Covered:
 
     pods: int = 0  # Finished ones too.
     healthy: int = 0
-    scale: int = (
-        0  # The whole size of each of their owners, even if only one of its pods is selected.
-    )
+    scale: int = 0  # The whole size of each of their owners, even if only one pod is selected.
     unscaled: int = 0  # Those whose owner has no size, as a Job and a DaemonSet have none.
 
 

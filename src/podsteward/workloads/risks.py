@@ -10,9 +10,8 @@ from podsteward.core.objects import Json, Object
 from podsteward.core.pod import Pod
 from podsteward.workloads.kinds import Kind, custom_kind
 
-WAIVER = (
-    "podsteward.io/scan-ignore"  # On a workload or a namespace: the risks to leave out, or "all".
-)
+# On a workload or a namespace: the risks to leave out, or "all".
+WAIVER = "podsteward.io/scan-ignore"
 
 
 @dataclass(frozen=True, slots=True)

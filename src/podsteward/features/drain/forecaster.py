@@ -24,11 +24,8 @@ from podsteward.runtime.workloads import Workloads
 from podsteward.scheduling.claims.needs import Needs
 from podsteward.workloads.budgets import DisruptionBudget
 
-NEEDED = (
-    resources.NODES,
-    resources.PODS,
-    resources.DISRUPTION_BUDGETS,
-)  # No verdict without these.
+# There is no verdict without these.
+NEEDED = (resources.NODES, resources.PODS, resources.DISRUPTION_BUDGETS)
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 

@@ -77,8 +77,8 @@ def sample(settings: MeshSettings, namespace: str) -> Sample:
         annotations={
             keys.INJECT: str(settings.on).lower(),
             keys.TRANSPARENT_PROXY: "false",
-            keys.INBOUND: "open",
-        },  # PodSecurity may forbid closing here.
+            keys.INBOUND: "open",  # PodSecurity may forbid closing here.
+        },
         container={"image": settings.init_image},  # A policy on images is sure to allow it.
         worked=lambda pod, _: injected_by_us(pod) or not namespace_allowed(namespace, settings),
     )

@@ -78,9 +78,7 @@ class Devices:
         self._rests_on, self._changed = rests_on, changed
         self._plugins: dict[str, set[str]] = defaultdict(set)  # By resource: the nodes.
         self.measures: dict[Measure, str] = {}
-        self.failures: dict[str, dict[str, str]] = defaultdict(
-            dict
-        )  # By node, and then by measure.
+        self.failures: dict[str, dict[str, str]] = defaultdict(dict)  # By node, then by measure.
 
     def room(self, node: Node, taken: Container[DeviceId] = ()) -> dict[str, int]:
         """Return what a node has in each measure, while some devices are taken."""

@@ -213,10 +213,9 @@ def _units(slices: Collection[ResourceSlice]) -> Iterator[tuple[str, Unit]]:
     pool = (specs[0].driver, specs[0].pool.name)
 
     def read(sets: Iterable[Any]) -> dict[object, int]:
+        """Return each counter in thousandths, as CPU is counted."""
         return {
-            (*pool, each.name or each.counter_set, name): amount(
-                "cpu", counter.value
-            )  # In 1000ths.
+            (*pool, each.name or each.counter_set, name): amount("cpu", counter.value)
             for each in sets
             for name, counter in each.counters.items()
         }

@@ -93,11 +93,8 @@ class Accountant:
             records = await self._client.list_all(CONFIG_MAPS.at(self._home), DayRecord, query)
             self._stored = {each.name.removeprefix(_PREFIX) for each in records}
             self._last = latest(days_in(records), now=now)
-        deleted, last, self._last = (
-            list(self._deleted),
-            self._last,
-            None,
-        )  # Read afresh after a failure.
+        deleted, last = list(self._deleted), self._last
+        self._last = None  # So that it is read afresh if a write below fails.
         for day in carried_on(last, [*deleted, *spans_in(self._index)], self._half_life, now=now):
             before = last.seconds if date_of(last) == date_of(day) else {}
             if day.seconds != before:

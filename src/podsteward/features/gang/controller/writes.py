@@ -41,9 +41,8 @@ from podsteward.workloads.kinds import REPLICA_SET
 # An owner is woken after 0, 1, 3, 7 ... 127 s. If it lacks pods even then, we are not the cause.
 MAX_WAKES = 8
 _AT_ONCE = 32
-_QUIET = timedelta(
-    seconds=2 * MAX_BACKOFF_SECONDS
-)  # A group that is still broken has failed by then.
+# A group that is still broken has failed again by then.
+_QUIET = timedelta(seconds=2 * MAX_BACKOFF_SECONDS)
 
 
 class Effects:

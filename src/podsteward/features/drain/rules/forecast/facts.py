@@ -110,9 +110,7 @@ class PodFacts:
     node: int | None
     budgets: Sequence[int]
     unscaled: bool = False
-    prompt: bool = (
-        False  # Its replacement is made as soon as it is deleted, and not once it has gone.
-    )
+    prompt: bool = False  # It is replaced as soon as it is deleted, and not once it has gone.
     ordinal: int = -1
     reaches: NodeSet = -1  # Where its volumes can be mounted.
     exclusive: bool = False  # It has a volume that one node at a time can mount.

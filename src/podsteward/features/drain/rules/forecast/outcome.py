@@ -38,9 +38,7 @@ class Side:
     seconds: Span | None
     downtime: list[Downtime]
     nodes: list[NodeTime]
-    pending: dict[
-        WorkloadName, str
-    ]  # Those with a replacement that has no node at the end, and why.
+    pending: dict[WorkloadName, str]  # Why a replacement has no node at the end.
     moved_twice: Counter[WorkloadName]
 
     @property

@@ -32,9 +32,7 @@ class NodeDrain:
     left: dict[Replica, None] = field(default_factory=dict)
     evicted: list[Replica] = field(default_factory=list)
     refused: list[tuple[Replica | None, Obstacle]] = field(default_factory=list)
-    late: list[Replica] = field(
-        default_factory=list
-    )  # Evicted after the drainer would have given up.
+    late: list[Replica] = field(default_factory=list)  # Evicted after the drainer would give up.
 
 
 class Play:

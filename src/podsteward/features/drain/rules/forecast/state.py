@@ -40,9 +40,8 @@ class Group:
     unready: set[int] = field(default_factory=set)  # Ordinals.
     unmade: list[Replica] = field(default_factory=list)  # They wait for a lower ordinal.
     unplaced: list[Replica] = field(default_factory=list)
-    outages: dict[Loss, list[Span]] = field(
-        default_factory=dict
-    )  # From and until. The last may be open.
+    # From and until. The last may be open.
+    outages: dict[Loss, list[Span]] = field(default_factory=dict)
 
     def change_up(self, by: int, now: float) -> None:
         kind, size = self.owner.kind, self.owner.size

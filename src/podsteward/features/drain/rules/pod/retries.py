@@ -49,9 +49,8 @@ def retry_after(pod: Pod, mark: Mark, times: Timing, *, now: datetime) -> int:
     earliest = mark.started + timedelta(seconds=seconds_before_deletion(pod, times) + 1)
     over = minimum_time_ends(pod, times) or earliest
     backoff = min((now - earliest).total_seconds(), _LONGEST_WAIT_SECONDS)
-    wait = max(
-        math.floor((over - now).total_seconds()), backoff
-    )  # The webhook waits out a fraction.
+    # Rounded down, as the webhook waits out a fraction of a second.
+    wait = max(math.floor((over - now).total_seconds()), backoff)
     return max(1, math.ceil(min(wait, (mark.deadline - now).total_seconds())))
 
 

@@ -21,9 +21,7 @@ _MAX_FLOWS = 10_000
 _LONGEST_CONTROL_FRAMES = 64  # HTTP/2's pings and window updates, in TLS, are no longer.
 _ANSWER_SECONDS = 1  # Data that comes later after a request is a download, or a slow answer.
 
-_Flow: TypeAlias = tuple[
-    int, bytes, int
-]  # The pod's port, the peer's address, and the peer's port.
+_Flow: TypeAlias = tuple[int, bytes, int]  # The pod's port, and the peer's address and port.
 
 
 class Packet(NamedTuple):

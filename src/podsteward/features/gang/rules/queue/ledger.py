@@ -252,9 +252,8 @@ class Ledger:
         if not waiter.on_nodes:
             return True
         picture = picture or self.without(gone)
-        left = self.open_to(
-            waiter.queue, usage, picture.pool, returned, asked=waiter.asked
-        )  # It may be owed again.
+        # It may be owed again.
+        left = self.open_to(waiter.queue, usage, picture.pool, returned, asked=waiter.asked)
         promised = left.owed + (self.room.promised - sum((h.unused for h in gone), Counter()))
         return isinstance(fit(waiter.demand, left.pool, picture.neighbours, promised), Plan)
 

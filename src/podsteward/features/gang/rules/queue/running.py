@@ -69,9 +69,8 @@ class RunningGangs:
             used = sum((self._used.get(each, each.gang.given) for each in older), used)
             room = room | used
         if gang.held and self._ledger.has_reservations and may_outlast_its_end(gang):
-            room = (
-                room & used
-            )  # A reservation may count on that room, so the replacement goes in line.
+            # A reservation may count on that room, so the replacement goes in line.
+            room = room & used
         if gang.held or gang.lacking:
             used = self._fill(holding, decision, room, used)
         if not (gang.owners or gang.is_complete) and decision.wake_at:
