@@ -25,11 +25,16 @@ async def test_the_forecast_comes_true(sandbox, lab, seed):
     assert found.is_right, str(found)
 
 
-async def test_a_reader_is_told_the_blocker_and_its_remedy_frees_the_node(sandbox, lab, fleet):
+@pytest.mark.parametrize(
+    ("rule", "goes_down"), [({"minAvailable": 1}, []), ({"maxUnavailable": 0}, [("web", "all")])]
+)
+async def test_a_reader_is_told_the_blocker_and_its_remedy_frees_the_node(
+    sandbox, lab, fleet, rule, goes_down
+):
     (node,) = await fleet.add(1)
     await lab.deploy("web", fleet.member("web"))
     await lab.ready("web", 1)
-    await budget(lab, "web", 0, minAvailable=1)
+    await budget(lab, "web", 0, **rule)
     await fleet.add(1)
     await grant(lab, lab.namespace, ("*", "*", "get list"))
     reading = (node, "--as", lab.namespace)
@@ -40,10 +45,10 @@ async def test_a_reader_is_told_the_blocker_and_its_remedy_frees_the_node(sandbo
     (told,) = (each for each in features if each["state"] != "NotKnown")
     assert (told["state"], told["reason"]) == ("Blocked", "Budget")
     lines = shown.splitlines()
-    first = next(n for n, line in enumerate(lines) if "kubectl -n" in line)
+    first = next(n for n, line in enumerate(lines) if line.lstrip().startswith("kubectl "))
     await shell(sandbox, "\n".join(itertools.takewhile(str.strip, lines[first:])))
     after = await as_json(sandbox, "forecast", *reading)
-    assert [(each["name"], each["loses"]) for each in after["downtime"]] == [("web", "all")]
+    assert [(each["name"], each["loses"]) for each in after["downtime"]] == goes_down
     assert "did you mean" in (await command(sandbox, "forecast", node + "x", exits=2)).stderr
     assert "forbidden" in (await command(sandbox, "forecast", "--as", "nobody", exits=2)).stderr
 

@@ -97,6 +97,8 @@ async def test_status_and_explain_say_who_is_waited_for(running, sandbox, lab, h
     }
     assert f"finalizer {PROTECTOR}" in told["features"][-1]["waitingFor"]
     assert {"Created", "Ready=False", "Draining"} <= {each["reason"] for each in told["timeline"]}
+    text = (await command(sandbox, "explain", pod.name, "-n", ns)).stdout
+    assert text.index("Draining") < text.index("NotOptedIn")
     for subject in (["deploy/big"], ["podgroups", "big"]):
         text = (await command(sandbox, "explain", *subject, "-n", ns)).stdout
         assert (

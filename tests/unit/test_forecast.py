@@ -146,6 +146,25 @@ def test_what_blocks_whom(name):
     assert ["".join(causes(each.podsteward)) or "-" for each in found] == (ours or stock).split()
 
 
+@pytest.mark.parametrize(
+    ("objects", "verb"),
+    [
+        ([*app("a", "n1"), ALL], "label"),
+        ([*app("a", "n1"), budget("a", maxUnavailable=0)], "patch"),
+        ([*app("a", "n1", kind=STATEFUL_SETS), ALL], "patch"),
+        ([*app("a", "n1", strategy={"type": "Recreate"}), ALL], "patch"),
+        ([*app("a", "n1", labels={"podsteward.io/drain": "false"}), ALL], "patch"),
+        ([*app("a", "n1", cpu="2"), *app("b", "n2", "n3", cpu="3"), ALL], "patch"),
+    ],
+)
+def test_the_label_is_advised_in_place_of_a_looser_budget_just_where_it_frees_the_node(
+    objects, verb
+):
+    found = played(objects)
+    (ours,), (stock,) = found.actual.blockers, found.stock.blockers
+    assert verb in ours.remedy.split() and "patch" in stock.remedy.split()
+
+
 def test_kubectls_flags_and_a_surge_free_a_node():
     assert played(
         app("a", "n1", kind=None, pod=EMPTY_DIR), force=True, delete_emptydir_data=True

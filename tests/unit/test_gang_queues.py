@@ -201,6 +201,12 @@ def test_a_victim_with_successes_needs_room_for_the_work_that_it_has_left(succee
     assert outcome(running("b", 6, "b"), again, gpus=8, queues=HALVES) == expected
 
 
+def test_successes_that_fill_no_place_are_not_told_as_members_that_exist():
+    job = {"spec": {"parallelism": 4, "completions": 40}, "status": {"succeeded": 2}}
+    again = waiting("again", 2, "a", minMember=4, workload=job, record={"attempt": 1})
+    assert rule(again, queues=HALVES)["again"].wait.message == "needs 4 members, 2 exist"
+
+
 def test_a_preemption_lengthens_no_back_off():
     late = {"phase": "Inqueue", "attempt": 7, "preemptions": 6, "admitted": at(-301)}
     (decision,) = rule(gang("a", 2, kind="Job", state="loose", record=late)).values()

@@ -179,7 +179,7 @@ class Screen(Terminal):
             return
         self.say(" in ".join(filter(None, (found.subject, found.namespace))), "bold")
         rows = []
-        for finding in found.findings:
+        for finding in sorted(found.findings, key=lambda each: each.status.state == "NotOptedIn"):
             status = finding.status
             rows.append((status.feature, _state(status), status.summary))
             rows += [("", "", f"pods: {some_of(finding.pods)}")] if finding.pods else []

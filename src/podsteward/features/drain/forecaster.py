@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import cast
 
 from podsteward.core import traffic
@@ -14,7 +15,13 @@ from podsteward.core.settings import Unenforced
 from podsteward.core.status import FeatureStatus
 from podsteward.core.text import counted, nearest, quoted
 from podsteward.features.drain.rules.forecast.facts import Facts, Snapshot
-from podsteward.features.drain.rules.forecast.outcome import Forecast, forecast, spell, subject_of
+from podsteward.features.drain.rules.forecast.outcome import (
+    Forecast,
+    advising_the_label,
+    forecast,
+    spell,
+    subject_of,
+)
 from podsteward.features.drain.rules.forecast.play import Upgrade
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube import resources
@@ -69,8 +76,8 @@ class Forecaster:
             )
         unenforced, installed = Unenforced(context.settings, context.exempt), context.switched_on
 
-        def cared_for(pod: DetailedPod) -> bool:
-            opts_in = traffic.opted_in(pod) or not (installed or traffic.OPT_IN in pod.labels)
+        def cared_for(pod: DetailedPod, *, labelled: bool) -> bool:
+            opts_in = traffic.opted_in(pod) or (labelled and traffic.OPT_IN not in pod.labels)
             return opts_in and context.settings.evictions and pod.namespace not in unenforced
 
         def with_devices(pod: DetailedPod) -> DetailedPod:
@@ -90,8 +97,16 @@ class Forecaster:
             self._claims.volume_claims.get,
             self._claims.volumes.get,
         )
-        facts = Facts(snapshot, nodes, context.settings, cared_for=cared_for, now=now)
-        return forecast(facts, upgrade, installed=installed)
+
+        def facts(*, labelled: bool) -> Facts:
+            """Read the cluster as it is, or as if every namespace had the drain label."""
+            chosen = partial(cared_for, labelled=labelled)
+            return Facts(snapshot, nodes, context.settings, cared_for=chosen, now=now)
+
+        found = forecast(facts(labelled=not installed), upgrade, installed=installed)
+        if installed and any(each.cause == "Budget" for each in found.actual.blockers):
+            return advising_the_label(found, facts(labelled=True))
+        return found
 
     def explain(self, name: str, now: datetime) -> list[FeatureStatus]:
         is_known = self._nodes.get(("", name)) is not None

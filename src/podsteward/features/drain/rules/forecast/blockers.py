@@ -3,8 +3,9 @@
 import json
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from podsteward.core import traffic
 from podsteward.features.drain.rules.budget.closed import opening, why_closed
 from podsteward.features.drain.rules.forecast.drainers import Obstacle
 from podsteward.features.drain.rules.forecast.state import Group, Replica, State
@@ -20,6 +21,12 @@ class Blocker:
     why: str = field(compare=False)
     remedy: str = field(compare=False)
     pods: list[str] = field(default_factory=list, compare=False)
+
+
+def freed_by_label(blocker: Blocker, namespace: str) -> Blocker:
+    label = ("kubectl", "label", "--overwrite", "namespace", namespace, f"{traffic.OPT_IN}=true")
+    why = f"{blocker.why}; with the drain label, podsteward would start a replacement first"
+    return replace(blocker, why=why, remedy=shlex.join(label))
 
 
 def why_stuck(state: State, replica: Replica) -> Obstacle:

@@ -3,10 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from podsteward.core.text import counted, duration, some_of
-from podsteward.features.drain.rules.forecast.blockers import Blocker, why_stuck, without_a_node
+from podsteward.features.drain.rules.forecast.blockers import (
+    Blocker,
+    freed_by_label,
+    why_stuck,
+    without_a_node,
+)
 from podsteward.features.drain.rules.forecast.drainers import Obstacle
 from podsteward.features.drain.rules.forecast.facts import UNSEEN_START_SECONDS, Facts, Owner, Span
 from podsteward.features.drain.rules.forecast.play import NodeDrain, Play, Upgrade
@@ -69,6 +74,22 @@ def forecast(facts: Facts, upgrade: Upgrade, *, installed: bool) -> Forecast:
     play = our_plays if installed else plays
     unknown = [*(our_doubts if installed else doubts), *_unknown(facts, upgrade, play)]
     return Forecast(upgrade, stock, ours, installed, unknown)
+
+
+def advising_the_label(found: Forecast, labelled: Facts) -> Forecast:
+    """Advise the drain label where it frees a blocker, since a looser budget costs downtime.
+
+    `labelled` is the cluster as if every namespace had that label.
+    """
+    play = Play(labelled, found.upgrade, cared_for=True, slow=False)
+    still = {each.workload for each in _blockers(play, found.upgrade)}
+    blockers = [
+        freed_by_label(each, each.workload.namespace)
+        if each.cause == "Budget" and each.workload and each.workload not in still
+        else each
+        for each in found.podsteward.blockers
+    ]
+    return replace(found, podsteward=replace(found.podsteward, blockers=blockers))
 
 
 def _side(facts: Facts, upgrade: Upgrade, *, cared_for: bool) -> tuple[Side, list[str], Play]:

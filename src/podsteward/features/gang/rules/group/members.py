@@ -160,6 +160,11 @@ class Members:
         return {task: n for task, n in self._places(self.core).items() if task and n}
 
     @cached_property
+    def present(self) -> int:
+        """Count the members that exist or have succeeded, as far as they count towards minMember."""
+        return self._counted_successes.total() + len(self.core)
+
+    @cached_property
     def placed(self) -> int:
         bound = sum(bool(pod.spec.node_name) for pod in self.active)
         return self._counted_successes.total() + bound

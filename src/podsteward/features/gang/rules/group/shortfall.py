@@ -65,8 +65,7 @@ def _cause(owner: Owner) -> str:
 
 @remembered
 def too_few(gang: Gang) -> Wait:
-    present = gang.succeeded + len(gang.core)
-    message = f"needs {gang.group.min_member} members, {present} exist"
+    message = f"needs {gang.group.min_member} members, {gang.present} exist"
     if gang.short_tasks:
         tasks = [f"{n} more of task {quoted(task)}" for task, n in gang.short_tasks.items()]
         message = f"needs {some_of(tasks)}, by minTaskMember and the annotation {keys.TASK}"
