@@ -15,6 +15,8 @@ from podsteward.features.drain.rules.pod.mark import marking
 from podsteward.features.drain.rules.pod.records import Mark, mark_of
 from podsteward.features.drain.rules.pod.retries import expecting, retry_after
 from podsteward.features.drain.rules.pod.tuning import Check, Timing, timing
+from podsteward.features.drain.webhook.recently_evicted import RecentlyEvicted
+from podsteward.runtime import clock
 from tests.support.objects import NOW, at, merged, owner, pod, view
 from tests.unit.test_drain_rules import (
     BEGINS,
@@ -61,6 +63,20 @@ def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
     subject = merged(subject, marking(subject, mark) | {"spec": {"activeDeadlineSeconds": 1}})
     answer = refusal(subject, mark, request, SETTINGS, replacing=False, now=NOW)
     assert (answer.code, answer.retry_after > 0) == (code, waits)
+
+
+@pytest.mark.parametrize(("early", "expected"), [(5, False), (1.2, True), (0, True), (-2, True)])
+async def test_a_retry_that_comes_a_second_early_still_spares_the_successor(
+    monkeypatch, early, expected
+):
+    old, mark = gated(), Mark("p", NOW, at(90), "delete", "alice")
+    old = merged(old, marking(old, mark, expecting(old, 14, now=NOW)))
+    successor = merged(gated(), {"metadata": {"uid": "next"}})
+    retry = view(Request, {"uid": "u", "operation": "DELETE", "userInfo": {"username": "alice"}})
+    monkeypatch.setattr(clock, "now", lambda: NOW)
+    (gone := RecentlyEvicted()).observe(old, None)
+    monkeypatch.setattr(clock, "now", lambda: at(14 - early))
+    assert gone.is_retry_for_predecessor(successor, retry) == expected
 
 
 def test_two_held_deletes_do_not_take_the_mark_from_each_other():

@@ -21,7 +21,10 @@ from podsteward.runtime import clock
 
 REMEMBER_SECONDS = 30  # Three of cluster-autoscaler's retries.
 _RETRY_SECONDS = 3  # A quicker repeat may be two of the descheduler's plugins choosing one pod.
-_EARLY = timedelta(seconds=0.5)  # For the clocks of two replicas.
+_SKEW = timedelta(seconds=0.5)  # Between the clocks of two replicas.
+# We note when the retry is due, and our write makes the API server ask again. The caller hears the
+# second answer, whose Retry-After may be rounded down to one second less.
+_EARLY = timedelta(seconds=1) + _SKEW
 
 
 class RecentlyEvicted:
@@ -59,7 +62,7 @@ class RecentlyEvicted:
             (due := retry_due(pod))
             and (mark := mark_of(pod))
             and mark.verb != "evict"
-            and clock.now() < due - _EARLY
+            and clock.now() < due - _SKEW
         ):
             self._retries[pod.key] = (pod.uid, mark.requester, due)
             seconds = clock.seconds_until(due + RETRY_MARGIN)
