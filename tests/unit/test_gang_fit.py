@@ -169,7 +169,7 @@ def judge(case):
 
 
 def test_an_admitted_gang_is_placed_whole_whatever_the_scheduler_chooses():
-    seeds = (*range(300), 681, 1016, 1030, 1457, 1468, 1513, 1938, 2562)
+    seeds = (*range(300), 681, 1016, 1030, 1457, 1468, 1513, 1938, 2562, 5199, 6685)
     verdicts = Counter(judge(random_case(seed)) for seed in seeds)
     assert (verdicts["partial"], verdicts["never"]) == (0, 0)
     assert min(verdicts[each] for each in ("whole", "steered", "in stages", "does not fit")) > 15

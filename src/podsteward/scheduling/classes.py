@@ -48,6 +48,11 @@ class Role:
         rules = other.selected_by.intersection(self.avoids)
         return {rule.key for rule in rules | self.selected_by.intersection(other.avoids)}
 
+    @property
+    def needs_domains(self) -> bool:
+        """Return whether it has `minDomains`, and so would have too few if it were steered."""
+        return any(spread.min_domains > 1 for spread in self.spreads)
+
     def meets(self, join: Join) -> bool:
         return bool(join) and self.selected_by.issuperset(join)
 

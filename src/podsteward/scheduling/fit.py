@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, permutations
 from typing import TypeAlias
 
 from podsteward.core.pod import Pod
@@ -20,7 +20,7 @@ from podsteward.scheduling.steering import Steering, steer
 
 Shortage: TypeAlias = TooLittle | Fragmented | Constrained | NoDomain
 
-_MAX_OPENERS = 3  # Each is a whole search.
+_MAX_ORDERS, _MAX_OPENERS = 6, 3  # Each is a whole search.
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +134,10 @@ def _search(
     found = (search := Search(classes, pool, neighbours)).run()
     if found.nodes is not None:
         return Plan(demand, search, found.nodes)
+    # After one stage the classes may sort otherwise, and the plan of then must be found again.
+    for order in islice(permutations(classes), 1, _MAX_ORDERS) if search.needs_order else ():
+        if nodes := (other := Search(order, pool, neighbours)).run().nodes:
+            return Plan(demand, other, nodes)
     for opener, rest in islice(_openers(classes), _MAX_OPENERS):
         other = Search(rest, pool, neighbours, opener=opener)
         if (nodes := other.run().nodes) and not _could_take_a_device(other, nodes):
@@ -152,8 +156,7 @@ def _openers(classes: Sequence[MemberClass]) -> Iterator[tuple[MemberClass, list
     """
     for each in sorted(classes, key=lambda each: each.nodes.bit_count()) if classes[1:] else ():
         role = each.role
-        # Steering would leave a pod with `minDomains` too few domains.
-        can_be_steered = not (role.ties or any(spread.min_domains > 1 for spread in role.spreads))
+        can_be_steered = not (role.ties or role.needs_domains)
         if can_be_steered and (role.meets(role.join) or role.spreads):
             rest = (replace(c, pods=c.pods[1:]) if c is each else c for c in classes)
             yield replace(each, pods=each.pods[:1]), [c for c in rest if c.pods]

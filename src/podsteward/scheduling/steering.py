@@ -72,23 +72,23 @@ def narrowed(affinity: NodeAffinity, by: NodeSelectorTerm) -> NodeAffinity:
 
 def steer(search: Search, nodes: Sequence[int]) -> dict[str, Steering]:
     """Return each pod's steering, by its UID. It is empty if the scheduler cannot go wrong."""
-    if opener := search.opener:  # The others are planned afresh once it has this very node.
-        return {opener.pods[0].uid: _pinned(nodes[0], opener, search)}
-    if all(_is_safe(each, search) for each in search.classes):
+    if not search.opener and all(_is_safe(each, search) for each in search.classes):
         return {}
     line = [(each, pod) for each in search.classes for pod in each.pods]
+    if search.needs_order:  # Later stages are planned afresh, and fit only after these very nodes.
+        places = zip(line, nodes, strict=True)
+        return {pod.uid: _pinned(node, each, search) for (each, pod), node in places}
     planned: dict[int, set[MemberClass]] = defaultdict(set)
     for (each, _), node in zip(line, nodes, strict=True):
         planned[node].add(each)
-    # Where only one class is planned, its pods may swap places, unless another counts them by node.
-    may_swap = not search.needs_order
+    # Where only one class is planned, its pods may swap places.
     shared: dict[MemberClass, NodeSet] = defaultdict(int)
     for node, (only, *others) in planned.items():
         shared[only] |= (not others) << node
     everywhere = union(1 << node for node in planned)
     steering = {}
     for (each, pod), node in zip(line, nodes, strict=True):
-        own = shared[each] if may_swap and len(planned[node]) == 1 else 1 << node
+        own = shared[each] if len(planned[node]) == 1 else 1 << node
         steering[pod.uid] = _towards(node, each, everywhere & ~own, search)
     return steering
 
@@ -100,6 +100,8 @@ def _is_named(node: Node, others: NodeSet) -> bool:
 
 
 def _pinned(node: int, each: MemberClass, search: Search) -> Steering:
+    if each.role.needs_domains:
+        return Steering()
     known, others = search.pool.eligibility.nodes, each.nodes & ~(1 << node)
     if _is_named(known[node], others):
         return Steering({HOSTNAME: known[node].labels[HOSTNAME]})
@@ -107,8 +109,8 @@ def _pinned(node: int, each: MemberClass, search: Search) -> Steering:
 
 
 def _towards(node: int, each: MemberClass, avoid: NodeSet, search: Search) -> Steering:
-    if any(spread.min_domains > 1 for spread in each.role.spreads):
-        return Steering()  # With fewer nodes to choose from, it would have too few domains.
+    if each.role.needs_domains:
+        return Steering()
     eligibility, selector = search.pool.eligibility, {}
     for key, joins in _ties(each.role, search.roles):
         value, others = eligibility.nodes[node].labels.get(key), each.nodes & ~(1 << node)
