@@ -6,14 +6,14 @@ from podsteward.core.devices import CLASS_PREFIX
 from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
-from podsteward.features.gang.crds import PROVISIONING_REQUESTS
+from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
 from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS
 from podsteward.sandbox.lab import until
 from tests.support import claims
 from tests.support.api import as_json, command
 from tests.support.autoscalers import Autoscaler
 from tests.support.gangs import finish, gang_job, new_queue, placed, says, state
-from tests.support.random_gangs import REQUIRED
+from tests.support.random_gangs import HOST, REQUIRED
 from tests.support.steward import HOME
 
 
@@ -129,4 +129,47 @@ async def test_half_a_gangs_nodes_are_kept_through_a_crash_and_nothing_outlasts_
         )
         assert {pod.uid for pod in await asking(lab)} == {pod.uid for pod in before}
         await lab.client.delete(JOBS.at(lab.namespace, "a"), {"propagationPolicy": "Background"})
+        await nothing_asks(lab, PODS)
+
+
+async def one_still_asks(lab, rule):
+    """Wait until the scheduler has turned down the last placeholder for that rule."""
+
+    async def turned_down():
+        pods = await lab.client.list_all(PODS.at(HOME), dict, {"labelSelector": keys.ROOM_FOR})
+        left = [each for each in pods if not each["spec"].get("nodeName")]
+        return len(left) == 1 and rule in str(left[0]["status"].get("conditions"))
+
+    await until(f"one placeholder to wait for its {rule}", turned_down)
+
+
+@pytest.mark.alone
+async def test_placeholders_ask_for_the_nodes_and_zones_that_a_gangs_rules_need(usual, lab, fleet):
+    def term(key, app):
+        return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+
+    async with Autoscaler(fleet, "cluster-autoscaler", size=2, most=0).running():
+        await lab.create(POD_GROUPS, "roles", spec={"minMember": 3})
+        apart = {"podAntiAffinity": {REQUIRED: [term(HOST, "roles")]}}
+        for n, gpus in enumerate((0, 2, 2)):
+            own = {keys.GROUP_NAME: "roles"}
+            pod = fleet.member("roles", gpus, annotations=own, affinity=apart)
+            await lab.create(PODS, f"role-{n}", **pod)
+        await says(lab, "roles", "WaitingForNodes", "3 nodes")
+        await fleet.add(2, zone="a")
+        await fleet.add(2, zone="b")
+        await one_still_asks(lab, "anti-affinity")
+        await fleet.add(2, zone="a")
+        await lab.ready("roles", 3)
+        await nothing_asks(lab, PODS)
+
+        await gang_job(fleet, "rest", 2)  # Now no old node has room.
+        await lab.ready("rest", 2)
+        spread = term("zone", "spread") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+        await gang_job(fleet, "spread", 2, topologySpreadConstraints=[spread])
+        await state(lab, "job/spread", "Pending", "WaitingForNodes")
+        await fleet.add(2, zone="a")
+        await one_still_asks(lab, "topology spread")
+        await fleet.add(2, zone="b")
+        await lab.ready("spread", 2)
         await nothing_asks(lab, PODS)

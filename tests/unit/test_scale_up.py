@@ -3,7 +3,11 @@
 import json
 
 import msgspec
+import pytest
 
+from podsteward.core.pod import Pod
+from podsteward.features.gang import keys
+from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.features.gang.rules.group.status import status_of_group
 from podsteward.features.gang.rules.queue.ledger import Autoscaling
 from podsteward.features.gang.rules.queue.placeholders import pod_sets
@@ -138,3 +142,70 @@ def test_no_node_is_asked_for_that_could_not_help():
     world.job("a", 2, affinity={"podAffinity": {REQUIRED: [beside]}})
     world.run(10)
     assert asked(world) == {}
+
+
+def limit(seconds):
+    return {"annotations": {keys.MAX_RUNTIME: str(seconds)}}
+
+
+def test_nothing_is_asked_for_freed_room_that_takes_a_search_to_fill():
+    world = autoscaled(6, 4)
+    world.job("old", 10, lasts=60, **limit(70))
+    world.run(10)
+    world.add(world.groups, PodGroup, "podgroup-new", spec={"minMember": 3})
+    for gpus in (4, 3, 3):
+        world.create(world.template("new", 0, "", gpus, {keys.GROUP_NAME: "podgroup-new"}))
+    assert not world.run(80, until=lambda: world.seconds > 10 and asked(world))
+    assert world.counts("new") == [3]
+
+
+def reserved_for_big(**settings):
+    """Half of the only H100 node is free, and `big` has all of it reserved from 630 s."""
+    world = autoscaled(**settings)
+    world.add_node(4, model="h100")
+    world.run(5)
+    world.job("old", 2, lasts=600, **limit(620))
+    world.run(10)
+    world.job("big", 4, nodeSelector={"model": "h100"})
+    world.run(10)
+    assert world.decisions["podgroup-big"].record.reserved
+    return world
+
+
+@pytest.mark.parametrize("way", ["placeholders", "provisioning-request"])
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_gang_asks_for_nodes_in_place_of_reserved_room_and_starts_only_on_those(way, size):
+    world = reserved_for_big(ways=(way,))
+    world.job("small", size)
+    for _ in range(size // 2):
+        world.run(20)
+        assert (asked(world)["small"], world.counts("small")) == (size, [0])
+        world.add_node(2, model="a100")
+    world.run(20)
+    assert world.counts("small") == [size]
+    assert world.run(620, until=lambda: world.counts("big") == [4])
+
+
+def test_a_gang_whose_new_node_was_taken_keeps_no_other_from_its_reservation():
+    world = reserved_for_big()
+    world.job("small", 2)
+    world.run(20)
+    node = world.add_node(2, model="a100")
+    spec = {"nodeName": node.name, "containers": [{"resources": {"requests": {"gpu": 2}}}]}
+    world.add(world.pods, Pod, "plain", metadata={"labels": {"app": "plain"}}, spec=spec)
+    world.run(20)
+    assert "small" in asked(world) and not world.outcome.asks.handing_over
+    assert world.run(620, until=lambda: world.counts("big") == [4])
+
+
+def test_no_node_is_asked_for_while_the_room_in_the_queue_is_reserved():
+    world = autoscaled(2)
+    world.queue("q", capability=4)
+    world.job("old", 2, "q", lasts=600, **limit(620))
+    world.run(10)
+    world.add_node(4, model="h100")
+    world.job("big", 4, "q", nodeSelector={"model": "h100"})
+    world.run(10)
+    world.job("small", 2, "q", nodeSelector={"model": "a100"})
+    world.run(20)
+    assert world.decisions["podgroup-big"].record.reserved and asked(world) == {}

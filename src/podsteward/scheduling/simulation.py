@@ -11,6 +11,7 @@ from podsteward.core.pod import Pod
 from podsteward.scheduling.affinity import Neighbours, Surroundings
 from podsteward.scheduling.demand import Demand, members_of
 from podsteward.scheduling.fit import Plan, Shortage, fit
+from podsteward.scheduling.nodes import NodeSet
 from podsteward.scheduling.pool import Pool
 from podsteward.scheduling.requests import Usage, effective_requests
 
@@ -38,6 +39,9 @@ class Simulation:
             return found
         nodes = self.pool.eligibility.nodes
         return {pod.uid: nodes[number].name for pod, number in found.places(self.pool)}
+
+    def closing(self, nodes: NodeSet) -> "Simulation":
+        return replace(self, pool=self.pool.closing(nodes))
 
     def adding(self, pod: Pod, node: str) -> "Simulation":
         """Put a pod on a node. One that was added before is moved."""

@@ -6,7 +6,7 @@ has a first. One that has a reservation keeps it when another goes ahead, if the
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, reduce
@@ -22,7 +22,7 @@ from podsteward.features.gang.rules.group.time_limit import ends_by, is_timed
 from podsteward.features.gang.rules.queue.ledger import Holding, Ledger, Waiter
 from podsteward.scheduling.affinity import Neighbours
 from podsteward.scheduling.fit import Plan, fit
-from podsteward.scheduling.nodes import NodeSet
+from podsteward.scheduling.nodes import NodeSet, union
 from podsteward.scheduling.pool import Pool
 from podsteward.scheduling.requests import Usage
 from podsteward.scheduling.timetable import Booking, Ending, Room, Timetable
@@ -137,38 +137,53 @@ class Backfill:
 
     def passing(self, waiter: Waiter) -> Passing:
         """Say how a gang that fits now may start without putting off a reservation."""
-        ledger, demand = self._ledger, waiter.demand
-        end, closed = self._end_of(waiter, self._now), 0
-        # Not the lanes behind its own, or two gangs could wait for each other.
-        ahead = takewhile(lambda lane: lane.first.waiter is not waiter, self._lanes)
-        for lane in (each for each in ahead if self._is_in(each, waiter)):
-            first, booking, _ = lane.first
-            start = datetime.fromtimestamp(booking.at, UTC)
-            if end and end <= start:
-                continue
-            returned = {queue: each.copy() for queue, each in lane.returned.items()}
-            for queue in ledger.limits.tree.line(waiter.queue):
-                returned.setdefault(queue, Counter()).subtract(demand.usage)
-            closed |= booking.closed_to(demand.shapes, ledger.room.free, until=math.inf)
-            # A gang that is known only by its totals has no nodes that could be kept apart.
-            is_vague = self._reach(waiter) & lane.reach and not (
-                demand.members and first.demand.members
-            )
-            if (
-                is_vague
-                or ledger.limits.over_capability(first.queue, first.demand.usage, returned)
-                or not isinstance(ledger.fit_now(waiter, closed), Plan)
+        closed = 0
+        for lane in self._outlasted_by(waiter):
+            closed |= self._closed_by(lane, waiter)
+            if self._would_fill_its_queue(lane, waiter) or not isinstance(
+                self._ledger.fit_now(waiter, closed), Plan
             ):
-                name = gang_name(first.gang, seen_from=waiter.gang)
-                advice = (
-                    "it would not end by then"
-                    if end
-                    else f"with {keys.MAX_RUNTIME} it could start sooner"
-                )
-                when = f" from {timestamp(start)}; {advice}" if start > self._now else ""
-                why = f"fits, but the room is reserved for {name}{when}"
-                return Passing(Wait("KeptForAnother", why))
+                return Passing(self._reserved_for(lane.first, waiter))
         return Passing(None, closed)
+
+    def closed_to(self, waiter: Waiter) -> NodeSet | None:
+        """Return the nodes on which a gang would put off a reservation. None if it would anywhere."""
+        lanes = list(self._outlasted_by(waiter))
+        if any(self._would_fill_its_queue(each, waiter) for each in lanes):
+            return None
+        return union(self._closed_by(each, waiter) for each in lanes)
+
+    def _outlasted_by(self, waiter: Waiter) -> Iterator[_Lane]:
+        """Yield the lanes whose first is due before this gang would end, if it started now."""
+        end = self._end_of(waiter, self._now)
+        # Not the lanes behind its own, or two gangs could wait for each other.
+        for lane in takewhile(lambda each: each.first.waiter is not waiter, self._lanes):
+            if self._is_in(lane, waiter) and not (end and end.timestamp() <= lane.first.booking.at):
+                yield lane
+
+    def _closed_by(self, lane: _Lane, waiter: Waiter) -> NodeSet:
+        first, booking, _ = lane.first
+        if not (waiter.demand.members and first.demand.members):
+            return lane.reach  # Totals alone do not tell which nodes a gang will take.
+        return booking.closed_to(waiter.demand.shapes, self._ledger.room.free, until=math.inf)
+
+    def _would_fill_its_queue(self, lane: _Lane, waiter: Waiter) -> bool:
+        limits, first = self._ledger.limits, lane.first.waiter
+        returned = {queue: each.copy() for queue, each in lane.returned.items()}
+        for queue in limits.tree.line(waiter.queue):
+            returned.setdefault(queue, Counter()).subtract(waiter.demand.usage)
+        return bool(limits.over_capability(first.queue, first.demand.usage, returned))
+
+    def _reserved_for(self, first: Planned, waiter: Waiter) -> Wait:
+        name = gang_name(first.waiter.gang, seen_from=waiter.gang)
+        start = datetime.fromtimestamp(first.booking.at, UTC)
+        advice = (
+            "it would not end by then"
+            if self._end_of(waiter, self._now)
+            else f"with {keys.MAX_RUNTIME} it could start sooner"
+        )
+        when = f" from {timestamp(start)}; {advice}" if start > self._now else ""
+        return Wait("KeptForAnother", f"fits, but the room is reserved for {name}{when}")
 
     def _book(
         self,

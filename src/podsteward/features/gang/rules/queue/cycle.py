@@ -1,7 +1,7 @@
 """One admission pass over every group."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -228,13 +228,13 @@ class AdmissionPass:
     def _reserve_ahead_of(self, waiter: Waiter) -> None:
         """Keep a gang that fits from getting past a reservation, unless it has a higher priority.
 
-        That goes for one that must wait for its turn too, or it would take the reservation over.
+        That goes for one that must wait for its turn too, or it would take the reservation over,
+        and for one that asks for nodes, or it would count on the reserved room.
         """
         others = [each for each in self._reserved if self._rank(each) >= self._rank(waiter)]
-        if (
-            others
-            and self._has_candidates(waiter)
-            and isinstance(self.ledger.fit_now(waiter), Plan)
+        if others and (
+            waiter.asked
+            or (self._has_candidates(waiter) and isinstance(self.ledger.fit_now(waiter), Plan))
         ):
             for other in others:
                 self.backfill.reserve(other)
@@ -251,7 +251,7 @@ class AdmissionPass:
         if preemptions.possible and self._acts:
             yield from preemptions.make_room(waiter, just_admitted=self._admitted)
         if self._acts:
-            self._scale_ups.consider(waiter)
+            self._scale_ups.consider(waiter, self._closed_to)
         self.outcome.waiters.append(waiter)
         # Each gang in a lane gets its turn as the first.
         if (self.backfill.endings or decision.record.reserved) and self._is_in_a_lane(waiter):
@@ -362,12 +362,11 @@ class AdmissionPass:
         ):
             waiter.decision.wait = asked_by
             return False
-        if lands & ledger.new_nodes(waiter):  # They have come for it.
+        closed = self._closed_to(waiter) if lands & ledger.new_nodes(waiter) else None
+        if closed is not None and isinstance(ledger.fit_now(waiter, closed), Plan):
+            self._passing = Passing(None, closed)
             return True
-        needs_quota = not (gang.is_complete or waiter.further)
-        usage = waiter.demand.usage
-        # What its queue is guaranteed is kept for nobody else.
-        asked = () if ledger.limits.is_guaranteed(waiter.queue, usage) else usage
+        needs_quota, asked = not (gang.is_complete or waiter.further), self._contested(waiter)
         kept = partial(self._kept.wait, gang, asked, lands, needs_quota=needs_quota)
         ahead, self._passed_over, line = self._passed_over, [], ledger.limits.tree.line
         self._passing = self.backfill.passing(waiter) if asked else Passing()
@@ -387,6 +386,22 @@ class AdmissionPass:
                 wait = self._goes_after(other, waiter)
         waiter.decision.wait = wait or waiter.decision.wait
         return wait is None
+
+    def _contested(self, waiter: Waiter) -> Collection[str]:
+        """Return the resources that may be kept from a gang. What its queue is guaranteed may not."""
+        usage = waiter.demand.usage
+        return () if self.ledger.limits.is_guaranteed(waiter.queue, usage) else usage
+
+    def _closed_to(self, waiter: Waiter) -> NodeSet | None:
+        """Return the nodes that are kept for gangs ahead of this one, but for those that came for it.
+
+        None if the room in its queue is kept, as no node would help it then.
+        """
+        resources = self._contested(waiter)
+        reserved = self.backfill.closed_to(waiter) if resources else 0
+        if reserved is None or self._kept.wait(waiter.gang, (), 0, needs_quota=False):
+            return None
+        return (reserved | self._kept.nodes(resources)) & ~self.ledger.new_nodes(waiter)
 
     def _is_in_a_lane(self, waiter: Waiter) -> bool:
         """Reserve for a gang if it is a lane's first, unless its room is kept for another already."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,8 +19,10 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.affinity import (
     HostPort,
     Neighbours,
+    Rule,
     Surroundings,
     avoided,
+    counted_by,
     hard_spreads,
     joined,
 )
@@ -31,6 +33,7 @@ from podsteward.scheduling.steering import avoiding, narrowed
 
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_HARD = {"whenUnsatisfiable": "DoNotSchedule"}
 _STAYS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
@@ -65,22 +68,26 @@ def name_of(ask: Ask, *parts: object) -> str:
 
 
 def pod_sets(ask: Ask, settings: GangSettings) -> list[PodSet]:
-    gang, sets, sizes = ask.decision.gang, {}, Counter[str]()
+    gang, firsts, sizes = ask.decision.gang, dict[str, Member](), Counter[str]()
     for member in ask.members:
-        needs = gang.needs.get(member.pod.uid or member.pod.name)
-        devices = needs.devices if needs else []
         spec = member.pod.spec
-        name = name_of(ask, member.shape, spec.confined, spec.affinity, devices)
+        name = name_of(ask, member.shape, spec.confined, spec.affinity, _devices(gang, member))
+        firsts.setdefault(name, member)
         sizes[name] += 1
-        if name not in sets:
-            sets[name] = _pod_set(name, ask, member, devices, settings)
-    return [each._replace(size=sizes[name]) for name, each in sets.items()]
+    return [_pod_set(name, size, ask, firsts, settings) for name, size in sizes.items()]
+
+
+def _devices(gang: Gang, member: Member) -> Sequence[DeviceClaim]:
+    needs = gang.needs.get(member.pod.uid or member.pod.name)
+    return needs.devices if needs else []
 
 
 def _pod_set(
-    name: str, ask: Ask, member: Member, devices: Sequence[DeviceClaim], settings: GangSettings
+    name: str, count: int, ask: Ask, firsts: Mapping[str, Member], settings: GangSettings
 ) -> PodSet:
-    gang, spec = ask.decision.gang, member.pod.spec
+    """Build one set. `firsts` has a member of each, by the set's name."""
+    gang, member = ask.decision.gang, firsts[name]
+    spec, devices = member.pod.spec, _devices(gang, member)
     claims = {f"{name}-{n}": each for n, each in enumerate(devices)}
     claimed = Counter({k: n for k, n in amounts(spec.overhead).items() if "/" in k})
     size = {
@@ -99,14 +106,21 @@ def _pod_set(
         },
         "securityContext": _HARMLESS,
     }
-    own = {"labelSelector": {"matchLabels": {keys.POD_SET: name}}}
-    affinity: Json = {"nodeAffinity": narrowed(_node_affinity(member), avoiding(ask.old_nodes))}
-    apart, together = _ties(member)
-    affinity["podAntiAffinity"] = {_REQUIRED: [own | {"topologyKey": key} for key in apart]}
-    if gang.topology and gang.topology.required:
-        together.append(gang.topology.key)
+    apart, beside = ([_among(firsts, r) for r in rules(member.pod)] for rules in (avoided, joined))
+    shared = [tie.key for tie in spec.ties]
+    shared += [gang.topology.key] if gang.topology and gang.topology.required else []
     whole = {"labelSelector": {"matchLabels": labels_of(gang)}}
-    affinity["podAffinity"] = {_REQUIRED: [whole | {"topologyKey": key} for key in together]}
+    beside += [whole | {"topologyKey": key} for key in shared]
+    affinity = {
+        "nodeAffinity": narrowed(_node_affinity(member), avoiding(ask.old_nodes)),
+        "podAntiAffinity": {_REQUIRED: list(filter(None, apart))},
+        "podAffinity": {_REQUIRED: list(filter(None, beside))},
+    }
+    spreads = [
+        term | {"maxSkew": e.max_skew, "minDomains": e.min_domains} | _HARD
+        for e in hard_spreads(spec)
+        if (term := _among(firsts, counted_by(e, member.pod)))
+    ]
     template = {
         "containers": [container],
         "restartPolicy": "Never",
@@ -118,20 +132,12 @@ def _pod_set(
         # The API server adds those for unready nodes, with their time limits.
         "tolerations": [e for e in spec.tolerations if not e.key.startswith("node.kubernetes.io/")],
         "affinity": affinity,
-        "topologySpreadConstraints": [
-            own
-            | {
-                "topologyKey": e.topology_key,
-                "maxSkew": e.max_skew,
-                "whenUnsatisfiable": "DoNotSchedule",
-            }
-            for e in {each.topology_key: each for each in hard_spreads(spec)}.values()
-        ],
+        "topologySpreadConstraints": spreads,
         "resourceClaims": [{"name": each, "resourceClaimTemplateName": each} for each in claims],
     }
     whose = {keys.WORKLOAD: f"{gang.group.namespace}/{gang_name(gang)}"}
     metadata = {"labels": labels_of(gang) | {keys.POD_SET: name}, "annotations": _STAYS | whose}
-    return PodSet(name, 0, metadata, template, claims)
+    return PodSet(name, count, metadata, template, claims)
 
 
 def _node_affinity(member: Member) -> NodeAffinity:
@@ -144,11 +150,10 @@ def _node_affinity(member: Member) -> NodeAffinity:
     return affinity
 
 
-def _ties(member: Member) -> tuple[list[str], list[str]]:
-    """Return the node labels by which members like this one keep apart, and those that they share."""
-    pod, selects = member.pod, Neighbours(Eligibility([]), Surroundings()).selects
-    apart = {
-        HOSTNAME if isinstance(r, HostPort) else r.key for r in avoided(pod) if selects(r, pod)
-    }
-    together = [term.key for term in joined(pod) if selects(term, pod)]
-    return sorted(apart), together + [tie.key for tie in pod.spec.ties]
+def _among(firsts: Mapping[str, Member], rule: Rule) -> Json:
+    """Return a member's rule as a term about placeholders. Empty if it selects no member."""
+    selects = Neighbours(Eligibility([]), Surroundings()).selects
+    names = [name for name, each in firsts.items() if selects(rule, each.pod)]
+    selector = {"matchExpressions": [{"key": keys.POD_SET, "operator": "In", "values": names}]}
+    key = HOSTNAME if isinstance(rule, HostPort) else rule.key
+    return {"labelSelector": selector, "topologyKey": key} if names else {}

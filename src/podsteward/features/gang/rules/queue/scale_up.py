@@ -6,7 +6,7 @@ so a new leader carries on, and removes whatever belongs to no ask.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -14,7 +14,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from podsteward.core.node import Node
-from podsteward.core.pod import Pod
+from podsteward.core.pod import Pod, SpreadConstraint
 from podsteward.core.selector import NodeSelector, NodeSelectorTerm, Requirement
 from podsteward.core.text import counted
 from podsteward.core.verdict import Notice
@@ -25,11 +25,11 @@ from podsteward.features.gang.rules.group.time_limit import ends_by
 from podsteward.features.gang.rules.queue.ledger import Holding, Ledger, Waiter
 from podsteward.features.gang.rules.queue.starvation import StarvationReservations
 from podsteward.features.gang.settings import GangSettings
-from podsteward.scheduling.affinity import joined
-from podsteward.scheduling.classes import classify
+from podsteward.scheduling.affinity import hard_spreads, joined
+from podsteward.scheduling.classes import Role, classify, count_domains
 from podsteward.scheduling.demand import Member, members_of
 from podsteward.scheduling.fit import Plan
-from podsteward.scheduling.nodes import HOSTNAME, NodeSet, first_of, numbers_in, union
+from podsteward.scheduling.nodes import HOSTNAME, NODE, NodeSet, first_of, numbers_in, union
 from podsteward.scheduling.pool import slots
 from podsteward.scheduling.requests import Usage, total
 from podsteward.scheduling.search import Search
@@ -68,15 +68,14 @@ class ScaleUps:
         self._ledger, self._settings, self._now = ledger, settings, now
         self._autoscaling, self.asks = ledger.snapshot.autoscaling, Asks()
         self.kept = StarvationReservations(ledger.limits.tree.line)
-        self._asking: dict[
-            str, tuple[str, Usage]
-        ] = {}  # By the group's UID: its queue and its need.
-        self._counted_on: dict[
-            int, Usage
-        ] = {}  # The room on old nodes, which serves only one gang.
+        self._asking: dict[str, tuple[str, Usage]] = {}  # By the group's UID: its queue and need.
+        self._counted_on: dict[int, Usage] = {}  # Room on old nodes, which serves only one gang.
 
-    def consider(self, waiter: Waiter) -> None:
-        """Begin, follow or end the ask of a gang that cannot start now."""
+    def consider(self, waiter: Waiter, closed_to: Callable[[Waiter], NodeSet | None]) -> None:
+        """Begin, follow or end the ask of a gang that cannot start now.
+
+        `closed_to` gives the nodes that are kept for others, or None if no node would help.
+        """
         decision, record, ledger = waiter.decision, waiter.decision.record, self._ledger
         if not (self._autoscaling.ways and waiter.on_nodes) or record.victims:
             return
@@ -85,14 +84,16 @@ class ScaleUps:
             return
         if not record.asked and (len(self._asking) >= MAX_ASKS or self._others_ask >= MAX_ASKS):
             return
-        if not (members := self._admissible(waiter)):
+        if not (members := self._admissible(waiter)) or (closed := closed_to(waiter)) is None:
             return
-        if record.asked and self._has_come(waiter):
+        # No other ask gets its objects during a handing over, so that too must end.
+        has_time = record.asked and self._now < self._deadline(record.asked) + _SOON
+        if has_time and self._has_come(waiter, closed):
             self._asking[waiter.gang.group.uid] = (waiter.queue, _usage(members))
         elif record.asked and self._is_in_vain(waiter.gang, record.asked):
             self._give_up(decision)
-        elif (record.asked or not isinstance(ledger.fit_now(waiter), Plan)) and (
-            missing := self._missing(waiter, members)
+        elif (record.asked or not isinstance(ledger.fit_now(waiter, closed), Plan)) and (
+            missing := self._missing(waiter, members, closed)
         ):
             self._ask(waiter, missing, _usage(members))
 
@@ -132,7 +133,7 @@ class ScaleUps:
         is_full = limits.over_capability(waiter.queue, waiter.demand.usage, taken)
         return [] if is_full else [Member(m.pod, m.shape) for m in whole for _ in range(m.count)]
 
-    def _has_come(self, waiter: Waiter) -> bool:
+    def _has_come(self, waiter: Waiter, closed: NodeSet) -> bool:
         """Return whether the gang fits but for placeholders: its own, or else those of later asks too."""
         ledger, placeholders = self._ledger, self._autoscaling.placeholders
         new = ledger.new_nodes(waiter)
@@ -143,7 +144,7 @@ class ScaleUps:
             pod for uid, pods in placeholders.items() if uid not in self._asking for pod in pods
         ]
         for pods in (own, later):
-            if ledger.fits_without(waiter, [], ledger.without([]).removing(pods)):
+            if ledger.fits_without(waiter, [], ledger.without([]).removing(pods).closing(closed)):
                 self.asks.handing_over = True
                 self.asks.displaced.update(pod.uid for pod in pods)
                 self.kept.keep_nodes(waiter.gang, waiter.demand.usage, ledger.reach(waiter))
@@ -182,35 +183,34 @@ class ScaleUps:
                 found += [each.part(pod) for pod in each.pods if pod.terminating]
         return found
 
-    def _missing(self, waiter: Waiter, members: Sequence[Member]) -> list[Member]:
+    def _missing(self, waiter: Waiter, members: Sequence[Member], closed: NodeSet) -> list[Member]:
         """List the members for which the old nodes will have no room."""
-        ledger, asked = self._ledger, waiter.decision.record.asked
+        ledger, demand, asked = self._ledger, waiter.demand, waiter.decision.record.asked
         soon = ledger.without(self._ending)
-        picture = Simulation(soon.pool.less(self._counted_on), soon.surroundings, soon.removed)
-        pool, owed, _ = ledger.open_to(waiter.queue, waiter.demand.usage, picture.pool, asked=asked)
-        old = pool.eligibility.every & ~(ledger.newer_than(asked) if asked else 0)
-        search = Search(
-            classify(members, pool, picture.neighbours, old, lenient=False),
-            pool,
-            picture.neighbours,
-        )
+        left = soon.pool.less(self._counted_on)
+        pool, owed, _ = ledger.open_to(waiter.queue, demand.usage, left, asked=asked)
+        away = closed | (ledger.newer_than(asked) if asked else 0)
+        old = pool.eligibility.every & ~away
+        classes = classify(members, pool, soon.neighbours, old, lenient=False)
+        search = Search(classes, pool, soon.neighbours)
         places = [
             (Member(each.pods[n], each.role.shape), node) for each, n, node in search.greedy()
         ]
         missing = [member for member, node in places if node is None]
-        topology = waiter.demand.topology
+        # That was one quick try, blind to guarantees and racks, so the whole fit has the last word.
+        # It knows only the first of a running gang's further members.
+        only_old = Simulation(pool, soon.surroundings, soon.removed).closing(away)
+        if not (missing and waiter.further) and ledger.fits_without(waiter, self._ending, only_old):
+            return []
         taken = _usage([member for member, node in places if node is not None])
         on_old = pool.eligibility.all & old
         is_owed = any(
             taken[name] and taken[name] > pool.free(name, on_old) - owed[name] for name in owed
         )
-        if missing and (is_owed or (topology and topology.required)):
+        # Placeholders obey these rules only among themselves, so they must stand for all members.
+        is_tied = _are_tied(search.roles) or (demand.topology and demand.topology.required)
+        if is_owed or is_tied or not missing:
             return list(members)
-        if not missing:
-            # What is there may be guaranteed to others, or be spread over several racks.
-            only_old = pool.closing(pool.eligibility.every & ~old)
-            picture = Simulation(only_old, soon.surroundings, soon.removed)
-            return [] if ledger.fits_without(waiter, self._ending, picture) else list(members)
         for member, node in places:
             if node is not None:
                 self._counted_on[node] = self._counted_on.get(node, Counter()) + _usage([member])
@@ -235,6 +235,26 @@ class ScaleUps:
                 pod = replace(pod, spec=replace(pod.spec, confined=(*pod.spec.confined, there)))
             found.append(Member(pod, member.shape))
         return found
+
+    def _spread_over(self, old: NodeSet, members: Sequence[Member]) -> Iterator[Member]:
+        """Have each member's spread count the old nodes' domains, by its `minDomains`.
+
+        Placeholders keep off those nodes, and would else all take the first new zone or node.
+        """
+        eligibility, most = self._ledger.room.eligibility, len(members)
+
+        def widened(spread: SpreadConstraint, among: NodeSet) -> SpreadConstraint:
+            key = spread.topology_key
+            count = count_domains(key, among & eligibility.labelled(key), eligibility, up_to=most)
+            count = most if count and key == HOSTNAME else count  # No new node has an old name.
+            return replace(spread, min_domains=max(spread.min_domains, count))
+
+        for member in members:
+            if spreads := hard_spreads(spec := member.pod.spec):
+                among = old & eligibility.selected(member.shape.placement)
+                wider = tuple(widened(each, among) for each in spreads)
+                spec = replace(spec, topology_spread_constraints=wider)
+            yield Member(replace(member.pod, spec=spec), member.shape)
 
     def _closed_for_now(self, members: Sequence[Member]) -> NodeSet:
         """Return the nodes that would suit a member if they were Ready, uncordoned and untainted.
@@ -271,9 +291,10 @@ class ScaleUps:
             decision.record, asked=asked, placeholders=by_placeholders, ask_at=None
         )
         reach, new = ledger.reach(waiter), ledger.new_nodes(waiter)
-        old = (reach | self._closed_for_now(missing)) & ~ledger.newer_than(asked)
-        old_nodes = [ledger.room.eligibility.nodes[n] for n in numbers_in(old)]
-        self.asks.wanted.append(Ask(decision, missing, old_nodes))
+        old = ~ledger.newer_than(asked)
+        suited = numbers_in((reach | self._closed_for_now(missing)) & old)
+        old_nodes = [ledger.room.eligibility.nodes[n] for n in suited]
+        self.asks.wanted.append(Ask(decision, list(self._spread_over(old, missing)), old_nodes))
         if not by_placeholders:  # Those hold their room themselves.
             self.kept.keep_nodes(waiter.gang, waiter.demand.usage, new)
         # Until we have seen such a node, we take it that each pod needs one.
@@ -284,6 +305,15 @@ class ScaleUps:
 
 
 _HAVE_COME = Wait("WaitingForTurn", "its nodes have come, and are being cleared of placeholders")
+
+
+def _are_tied(roles: Sequence[Role]) -> bool:
+    """Return whether one member's place does more to another than to close that very node."""
+    return any(
+        one.spreads or one.ties or other.meets(one.join) or one.apart_from(other) - {HOSTNAME, NODE}
+        for one in roles
+        for other in roles
+    )
 
 
 def _usage(members: Sequence[Member]) -> Usage:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from podsteward.features.gang.rules.group.api import Admission, Wait
 from podsteward.features.gang.rules.group.gang import Gang, gang_name
-from podsteward.scheduling.nodes import NodeSet
+from podsteward.scheduling.nodes import NodeSet, union
 
 
 def waiting_since(gang: Gang, record: Admission) -> datetime:
@@ -37,6 +37,10 @@ class StarvationReservations:
         for resource in resources:
             before, first = self._nodes.get(resource, (0, gang))
             self._nodes[resource] = (before | nodes, first)
+
+    def nodes(self, resources: Iterable[str]) -> NodeSet:
+        """Return the nodes on which any of these resources is kept."""
+        return union(self._nodes[each][0] for each in resources if each in self._nodes)
 
     def wait(
         self, gang: Gang, resources: Iterable[str], nodes: NodeSet, *, needs_quota: bool
