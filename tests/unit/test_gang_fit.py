@@ -21,6 +21,7 @@ from podsteward.scheduling.requests import effective_requests
 from podsteward.scheduling.steering import MAX_AVOIDED, NODE_LABEL
 from tests.support.objects import NOW, condition, merge, merged, pod, view
 from tests.support.random_gangs import (
+    GPU,
     HOST,
     REQUIRED,
     ZONE,
@@ -169,11 +170,27 @@ def judge(case):
 
 
 def test_an_admitted_gang_is_placed_whole_whatever_the_scheduler_chooses():
-    seeds = (*range(300), 681, 1016, 1030, 1457, 1468, 1513, 1938, 2562, 5199, 6685)
+    seeds = (*range(300), 681, 1016, 1030, 1457, 1468, 1513, 1938, 2562, 5199, 6685, 8748)
     verdicts = Counter(judge(random_case(seed)) for seed in seeds)
     assert (verdicts["partial"], verdicts["never"]) == (0, 0)
     assert min(verdicts[each] for each in ("whole", "steered", "in stages", "does not fit")) > 15
     assert verdicts["turned down"] <= len(seeds) / 200
+
+
+@pytest.mark.parametrize("workers", [2, 3, 4])
+def test_a_full_node_does_not_spoil_the_spread_of_a_gang_that_is_released_in_stages(workers):
+    def one(name, gpus, labels, **spec):
+        resources = {"limits": {GPU: gpus}}
+        spec = {"containers": [{"name": "c", "ports": [], "resources": resources}]} | spec
+        return {"metadata": {"name": name, "labels": labels}, "spec": {"nodeSelector": {}} | spec}
+
+    nodes = {name: ({HOST: name, ZONE: name[0]}, {GPU: 8}) for name in ("x1", "x2", "y1", "y2")}
+    full = [one(f"old-{name}", 8, {}, nodeName=name) for name in ("x2", "y2")]
+    members = [
+        one(f"m{n}", gpus, {"app": "a"}, topologySpreadConstraints=spread(ZONE))
+        for n, gpus in enumerate((1, *[2] * workers))
+    ]
+    assert judge(Case(nodes, full, members, topology=False)) == "in stages"
 
 
 def in_stages(**first):

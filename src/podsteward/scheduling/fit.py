@@ -20,7 +20,9 @@ from podsteward.scheduling.steering import Steering, steer
 
 Shortage: TypeAlias = TooLittle | Fragmented | Constrained | NoDomain
 
-_MAX_ORDERS, _MAX_OPENERS = 6, 3  # Each is a whole search.
+_MAX_REORDERED = _MAX_OPENERS = (
+    3  # Each order of those classes, and each opener, is a whole search.
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,8 +136,7 @@ def _search(
     found = (search := Search(classes, pool, neighbours)).run()
     if found.nodes is not None:
         return Plan(demand, search, found.nodes)
-    # After one stage the classes may sort otherwise, and the plan of then must be found again.
-    for order in islice(permutations(classes), 1, _MAX_ORDERS) if search.needs_order else ():
+    for order in _other_orders(classes):
         if nodes := (other := Search(order, pool, neighbours)).run().nodes:
             return Plan(demand, other, nodes)
     for opener, rest in islice(_openers(classes), _MAX_OPENERS):
@@ -147,6 +148,15 @@ def _search(
     if rules and pool.pack(demand.shapes).placed > found.placed:
         return Constrained(demand.count, found.placed, largest, found.proven, rules)
     return Fragmented(demand.count, found.placed, largest, found.proven)
+
+
+def _other_orders(classes: Sequence[MemberClass]) -> Iterator[Sequence[MemberClass]]:
+    """Yield every other order of a few classes, if one's rules can depend on another's pods.
+
+    After a gang's first stage the rest may sort otherwise, and their plan must be found again.
+    """
+    if len(classes) <= _MAX_REORDERED and any(e.role.join or e.role.spreads for e in classes):
+        yield from islice(permutations(classes), 1, None)
 
 
 def _openers(classes: Sequence[MemberClass]) -> Iterator[tuple[MemberClass, list[MemberClass]]]:

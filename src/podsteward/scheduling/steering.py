@@ -102,7 +102,9 @@ def _is_named(node: Node, others: NodeSet) -> bool:
 def _pinned(node: int, each: MemberClass, search: Search) -> Steering:
     if each.role.needs_domains:
         return Steering()
-    known, others = search.pool.eligibility.nodes, each.nodes & ~(1 << node)
+    # A full node that it did not avoid would count for its spread, as a domain with no pod.
+    counted = union(spread.nodes for spread in each.role.spreads)
+    known, others = search.pool.eligibility.nodes, (each.nodes | counted) & ~(1 << node)
     if _is_named(known[node], others):
         return Steering({HOSTNAME: known[node].labels[HOSTNAME]})
     return Steering(avoid=[known[n] for n in numbers_in(others)])
