@@ -13,7 +13,7 @@ from podsteward.features.gang.rules.queue.ledger import Autoscaling
 from podsteward.features.gang.rules.queue.placeholders import pod_sets
 from tests.support.gang_world import World
 from tests.support.objects import at, condition
-from tests.support.random_gangs import REQUIRED
+from tests.support.random_gangs import HOST, REQUIRED
 
 
 def autoscaled(*gpus, ways=("placeholders",), **settings):
@@ -209,3 +209,57 @@ def test_no_node_is_asked_for_while_the_room_in_the_queue_is_reserved():
     world.job("small", 2, "q", nodeSelector={"model": "a100"})
     world.run(20)
     assert world.decisions["podgroup-big"].record.reserved and asked(world) == {}
+
+
+def test_an_ask_outlasts_the_start_of_the_gang_for_which_the_old_room_was_reserved():
+    world = autoscaled()
+    world.add_node(4, model="h100")
+    world.job("old", 4, lasts=240, **limit(250))
+    world.run(10)
+    world.job("big", 4, nodeSelector={"model": "h100"})
+    world.run(10)
+    world.job("small", 4)
+    world.run(10)
+    since = world.decisions["podgroup-small"].record.asked
+    world.run(300)
+    assert world.counts("big") == [4]
+    assert since and world.decisions["podgroup-small"].record.asked == since
+
+
+def test_no_later_gang_reserves_the_room_in_a_queue_for_which_nodes_are_on_their_way():
+    world = autoscaled()
+    world.add_node(4, model="h100")
+    world.queue("q", capability=6)
+    world.job("old", 2, lasts=3000, **limit(3040))
+    world.run(20)
+    world.job("first", 4, "q", nodeSelector={"model": "a100"})
+    world.job("later", 4, "q", nodeSelector={"model": "h100"})
+    world.run(60)
+    world.add_node(4, model="a100")
+    world.run(10)
+    assert world.counts("first") == [4]
+
+
+def test_roles_of_one_size_get_placeholders_with_their_own_rules():
+    world = autoscaled()
+    world.add(world.groups, PodGroup, "podgroup-g", spec={"minMember": 4})
+    apart = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "server"}}}
+    rules = {"podAntiAffinity": {REQUIRED: [apart]}}
+    for app in ("worker", "worker", "worker", "server"):
+        world.create(world.template(app, 0, "", 1, {keys.GROUP_NAME: "podgroup-g"}, affinity=rules))
+    world.run(10)
+    sets = {each.size: each for each in pod_sets(world.outcome.asks.wanted[0], world.settings)}
+    (term,) = sets[3].spec["affinity"]["podAntiAffinity"][REQUIRED]
+    assert term["labelSelector"]["matchExpressions"][0]["values"] == [sets[1].name]
+
+
+@pytest.mark.parametrize(("old", "missing", "most"), [((4,), 4, 5), ((4, 0), 7, 1), ((1, 2), 5, 2)])
+def test_placeholders_take_a_new_node_as_far_as_a_spread_by_host_allows(old, missing, most):
+    world = autoscaled(*old)
+    world.run(5)
+    selector = {"labelSelector": {"matchLabels": {"app": "a"}}}
+    world.job("a", 8, topologySpreadConstraints=[{"topologyKey": HOST, "maxSkew": 1} | selector])
+    world.run(10)
+    (pods,) = pod_sets(world.outcome.asks.wanted[0], world.settings)
+    (spread,) = pods.spec["topologySpreadConstraints"]
+    assert (pods.size, spread["maxSkew"], spread["minDomains"]) == (missing, most, missing)

@@ -63,6 +63,7 @@ class Backfill:
         self._ledger, self._now, self._lanes = ledger, now, list[_Lane]()
         self._tries = MAX_PLANNED
         self.planned: list[Planned] = []
+        self.line: Sequence[Waiter] = ()
 
     @cached_property
     def endings(self) -> list[Ending[Holding]]:
@@ -139,19 +140,19 @@ class Backfill:
         """Say how a gang that fits now may start without putting off a reservation."""
         closed = 0
         for lane in self._outlasted_by(waiter):
-            closed |= self._closed_by(lane, waiter)
+            closed |= self._closed_by(lane, waiter, self._ledger.room.free)
             if self._would_fill_its_queue(lane, waiter) or not isinstance(
                 self._ledger.fit_now(waiter, closed), Plan
             ):
                 return Passing(self._reserved_for(lane.first, waiter))
         return Passing(None, closed)
 
-    def closed_to(self, waiter: Waiter) -> NodeSet | None:
+    def closed_to(self, waiter: Waiter, pool: Pool) -> NodeSet | None:
         """Return the nodes on which a gang would put off a reservation. None if it would anywhere."""
         lanes = list(self._outlasted_by(waiter))
         if any(self._would_fill_its_queue(each, waiter) for each in lanes):
             return None
-        return union(self._closed_by(each, waiter) for each in lanes)
+        return union(self._closed_by(each, waiter, pool) for each in lanes)
 
     def _outlasted_by(self, waiter: Waiter) -> Iterator[_Lane]:
         """Yield the lanes whose first is due before this gang would end, if it started now."""
@@ -161,11 +162,11 @@ class Backfill:
             if self._is_in(lane, waiter) and not (end and end.timestamp() <= lane.first.booking.at):
                 yield lane
 
-    def _closed_by(self, lane: _Lane, waiter: Waiter) -> NodeSet:
+    def _closed_by(self, lane: _Lane, waiter: Waiter, pool: Pool) -> NodeSet:
         first, booking, _ = lane.first
         if not (waiter.demand.members and first.demand.members):
             return lane.reach  # Totals alone do not tell which nodes a gang will take.
-        return booking.closed_to(waiter.demand.shapes, self._ledger.room.free, until=math.inf)
+        return booking.closed_to(waiter.demand.shapes, pool, until=math.inf)
 
     def _would_fill_its_queue(self, lane: _Lane, waiter: Waiter) -> bool:
         limits, first = self._ledger.limits, lane.first.waiter
@@ -194,11 +195,14 @@ class Backfill:
         reserved: bool,
     ) -> Planned | None:
         ledger, demand = self._ledger, waiter.demand
+        # One that asks for nodes is about to take room in its queue, wherever it stands in line.
+        asking = (each for each in self.line if each.decision.record.asked and each is not waiter)
+        before = dict.fromkeys((*ahead, *asking))
 
         def attempt(pool: Pool, gone: Sequence[_Party]) -> Room | None:
             holdings = [each for each in gone if isinstance(each, Holding)]
             returned = ledger.returned_by(holdings)
-            running = ((each.queue, each.demand.usage) for each in ahead if each not in gone)
+            running = ((each.queue, each.demand.usage) for each in before if each not in gone)
             for queue, usage in ledger.limits.by_queue(running).items():
                 returned[queue].subtract(usage)
             if ledger.limits.over_capability(waiter.queue, demand.usage, returned):

@@ -40,6 +40,7 @@ from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.demand import members_of, shapes_of
 from podsteward.scheduling.fit import Plan
 from podsteward.scheduling.nodes import NodeSet, numbers_in
+from podsteward.scheduling.pool import Pool
 from podsteward.scheduling.requests import Shape, Usage, shape_of, total
 
 # Most makers of a group make its pods next. One that waits for its admission has this long to wait.
@@ -204,6 +205,7 @@ class AdmissionPass:
         preemptions = Preemptions(ledger, self._kept, self._settings, self._now)
         fullness = cache(ledger.fullness)
         returning: list[Waiter] = []
+        self.backfill.line = waiters
         self._reserved = [each for each in waiters if each.decision.record.reserved]
         for waiter in in_order(waiters, ledger, fullness, returning):
             yield
@@ -362,7 +364,9 @@ class AdmissionPass:
         ):
             waiter.decision.wait = asked_by
             return False
-        closed = self._closed_to(waiter) if lands & ledger.new_nodes(waiter) else None
+        closed = (
+            self._closed_to(waiter, ledger.room.free) if lands & ledger.new_nodes(waiter) else None
+        )
         if closed is not None and isinstance(ledger.fit_now(waiter, closed), Plan):
             self._passing = Passing(None, closed)
             return True
@@ -392,13 +396,13 @@ class AdmissionPass:
         usage = waiter.demand.usage
         return () if self.ledger.limits.is_guaranteed(waiter.queue, usage) else usage
 
-    def _closed_to(self, waiter: Waiter) -> NodeSet | None:
+    def _closed_to(self, waiter: Waiter, pool: Pool) -> NodeSet | None:
         """Return the nodes that are kept for gangs ahead of this one, but for those that came for it.
 
         None if the room in its queue is kept, as no node would help it then.
         """
         resources = self._contested(waiter)
-        reserved = self.backfill.closed_to(waiter) if resources else 0
+        reserved = self.backfill.closed_to(waiter, pool) if resources else 0
         if reserved is None or self._kept.wait(waiter.gang, (), 0, needs_quota=False):
             return None
         return (reserved | self._kept.nodes(resources)) & ~self.ledger.new_nodes(waiter)
@@ -469,3 +473,4 @@ class AdmissionPass:
         self.ledger.hold(holding, gang.absent)
         self._reservations.placing |= lands
         self._admitted |= lands
+        self._scale_ups.note_admitted(waiter)

@@ -9,7 +9,7 @@ import msgspec
 
 from podsteward.core.devices import CLASS_PREFIX, DeviceClaim
 from podsteward.core.objects import Json
-from podsteward.core.pod import NodeAffinity
+from podsteward.core.pod import NodeAffinity, Pod
 from podsteward.core.quantity import amounts, spell_amount
 from podsteward.core.selector import NodeSelector
 from podsteward.features.gang import keys
@@ -69,12 +69,25 @@ def name_of(ask: Ask, *parts: object) -> str:
 
 def pod_sets(ask: Ask, settings: GangSettings) -> list[PodSet]:
     gang, firsts, sizes = ask.decision.gang, dict[str, Member](), Counter[str]()
+    rules = dict.fromkeys(rule for member in ask.members for rule in _rules(member.pod))
     for member in ask.members:
-        spec = member.pod.spec
-        name = name_of(ask, member.shape, spec.confined, spec.affinity, _devices(gang, member))
+        pod = member.pod
+        # A role is known by its rules. Labels would make a set of each pod of an indexed Job.
+        role = _rules(pod), [rule for rule in rules if _selects(rule, pod)]
+        place = pod.spec.confined, pod.spec.affinity
+        name = name_of(ask, member.shape, place, role, _devices(gang, member))
         firsts.setdefault(name, member)
         sizes[name] += 1
     return [_pod_set(name, size, ask, firsts, settings) for name, size in sizes.items()]
+
+
+def _rules(pod: Pod) -> tuple[Rule, ...]:
+    spreads = (counted_by(each, pod) for each in hard_spreads(pod.spec))
+    return (*avoided(pod), *joined(pod), *spreads)
+
+
+def _selects(rule: Rule, pod: Pod) -> bool:
+    return Neighbours(Eligibility([]), Surroundings()).selects(rule, pod)
 
 
 def _devices(gang: Gang, member: Member) -> Sequence[DeviceClaim]:
@@ -152,8 +165,7 @@ def _node_affinity(member: Member) -> NodeAffinity:
 
 def _among(firsts: Mapping[str, Member], rule: Rule) -> Json:
     """Return a member's rule as a term about placeholders. Empty if it selects no member."""
-    selects = Neighbours(Eligibility([]), Surroundings()).selects
-    names = [name for name, each in firsts.items() if selects(rule, each.pod)]
+    names = [name for name, each in firsts.items() if _selects(rule, each.pod)]
     selector = {"matchExpressions": [{"key": keys.POD_SET, "operator": "In", "values": names}]}
     key = HOSTNAME if isinstance(rule, HostPort) else rule.key
     return {"labelSelector": selector, "topologyKey": key} if names else {}

@@ -5,11 +5,12 @@ so a new leader carries on, and removes whatever belongs to no ask.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -29,9 +30,17 @@ from podsteward.scheduling.affinity import hard_spreads, joined
 from podsteward.scheduling.classes import Role, classify, count_domains
 from podsteward.scheduling.demand import Member, members_of
 from podsteward.scheduling.fit import Plan
-from podsteward.scheduling.nodes import HOSTNAME, NODE, NodeSet, first_of, numbers_in, union
-from podsteward.scheduling.pool import slots
-from podsteward.scheduling.requests import Usage, total
+from podsteward.scheduling.nodes import (
+    HOSTNAME,
+    NODE,
+    Eligibility,
+    NodeSet,
+    first_of,
+    numbers_in,
+    union,
+)
+from podsteward.scheduling.pool import Pool, slots
+from podsteward.scheduling.requests import Shape, Usage, total
 from podsteward.scheduling.search import Search
 from podsteward.scheduling.simulation import Simulation
 
@@ -69,12 +78,13 @@ class ScaleUps:
         self._autoscaling, self.asks = ledger.snapshot.autoscaling, Asks()
         self.kept = StarvationReservations(ledger.limits.tree.line)
         self._asking: dict[str, tuple[str, Usage]] = {}  # By the group's UID: its queue and need.
-        self._counted_on: dict[int, Usage] = {}  # Room on old nodes, which serves only one gang.
+        # Room on old nodes, which serves only one gang.
+        self._counted_on: dict[int, Usage] = defaultdict(Counter)
 
-    def consider(self, waiter: Waiter, closed_to: Callable[[Waiter], NodeSet | None]) -> None:
+    def consider(self, waiter: Waiter, closed_to: Callable[[Waiter, Pool], NodeSet | None]) -> None:
         """Begin, follow or end the ask of a gang that cannot start now.
 
-        `closed_to` gives the nodes that are kept for others, or None if no node would help.
+        `closed_to` gives a pool's nodes that are kept for others, or None if no node would help.
         """
         decision, record, ledger = waiter.decision, waiter.decision.record, self._ledger
         if not (self._autoscaling.ways and waiter.on_nodes) or record.victims:
@@ -84,7 +94,10 @@ class ScaleUps:
             return
         if not record.asked and (len(self._asking) >= MAX_ASKS or self._others_ask >= MAX_ASKS):
             return
-        if not (members := self._admissible(waiter)) or (closed := closed_to(waiter)) is None:
+        if not (members := self._admissible(waiter)):
+            return
+        soon = ledger.without(self._ending)
+        if (closed := closed_to(waiter, soon.pool)) is None:
             return
         # No other ask gets its objects during a handing over, so that too must end.
         has_time = record.asked and self._now < self._deadline(record.asked) + _SOON
@@ -93,9 +106,16 @@ class ScaleUps:
         elif record.asked and self._is_in_vain(waiter.gang, record.asked):
             self._give_up(decision)
         elif (record.asked or not isinstance(ledger.fit_now(waiter, closed), Plan)) and (
-            missing := self._missing(waiter, members, closed)
+            missing := self._missing(waiter, members, soon, closed)
         ):
             self._ask(waiter, missing, _usage(members))
+
+    def note_admitted(self, waiter: Waiter) -> None:
+        """Keep other gangs from counting on its room, which the ledger shows only in the next pass."""
+        ledger = self._ledger
+        if self._autoscaling.ways and isinstance(plan := ledger.fit_now(waiter), Plan):
+            for node, usage in plan.taken(ledger.room.free).items():
+                self._counted_on[node].update(usage)
 
     def settle(self, decision: GroupDecision) -> None:
         """End the ask of a gang that no longer waits for nodes, once the scheduler has tried its pods."""
@@ -183,26 +203,28 @@ class ScaleUps:
                 found += [each.part(pod) for pod in each.pods if pod.terminating]
         return found
 
-    def _missing(self, waiter: Waiter, members: Sequence[Member], closed: NodeSet) -> list[Member]:
+    def _missing(
+        self, waiter: Waiter, members: Sequence[Member], soon: Simulation, closed: NodeSet
+    ) -> list[Member]:
         """List the members for which the old nodes will have no room."""
         ledger, demand, asked = self._ledger, waiter.demand, waiter.decision.record.asked
-        soon = ledger.without(self._ending)
         left = soon.pool.less(self._counted_on)
         pool, owed, _ = ledger.open_to(waiter.queue, demand.usage, left, asked=asked)
-        away = closed | (ledger.newer_than(asked) if asked else 0)
-        old = pool.eligibility.every & ~away
+        new = ledger.newer_than(asked) if asked else 0
+        old = pool.eligibility.every & ~(closed | new)
         classes = classify(members, pool, soon.neighbours, old, lenient=False)
         search = Search(classes, pool, soon.neighbours)
         places = [
             (Member(each.pods[n], each.role.shape), node) for each, n, node in search.greedy()
         ]
         missing = [member for member, node in places if node is None]
+        placed = [(member, node) for member, node in places if node is not None]
         # That was one quick try, blind to guarantees and racks, so the whole fit has the last word.
         # It knows only the first of a running gang's further members.
-        only_old = Simulation(pool, soon.surroundings, soon.removed).closing(away)
+        only_old = Simulation(pool, soon.surroundings, soon.removed).closing(closed | new)
         if not (missing and waiter.further) and ledger.fits_without(waiter, self._ending, only_old):
             return []
-        taken = _usage([member for member, node in places if node is not None])
+        taken = _usage([member for member, _ in placed])
         on_old = pool.eligibility.all & old
         is_owed = any(
             taken[name] and taken[name] > pool.free(name, on_old) - owed[name] for name in owed
@@ -210,11 +232,10 @@ class ScaleUps:
         # Placeholders obey these rules only among themselves, so they must stand for all members.
         is_tied = _are_tied(search.roles) or (demand.topology and demand.topology.required)
         if is_owed or is_tied or not missing:
-            return list(members)
-        for member, node in places:
-            if node is not None:
-                self._counted_on[node] = self._counted_on.get(node, Counter()) + _usage([member])
-        return missing
+            missing, placed = list(members), []
+        for member, node in placed:
+            self._counted_on[node].update(_usage([member]))
+        return list(_spread_beside(missing, placed, pool.eligibility, old=~new))
 
     def _beside_their_pods(self, waiter: Waiter, members: Sequence[Member]) -> list[Member]:
         """Confine members to the domains of the pods that they must join. Empty if no new node would do."""
@@ -235,26 +256,6 @@ class ScaleUps:
                 pod = replace(pod, spec=replace(pod.spec, confined=(*pod.spec.confined, there)))
             found.append(Member(pod, member.shape))
         return found
-
-    def _spread_over(self, old: NodeSet, members: Sequence[Member]) -> Iterator[Member]:
-        """Have each member's spread count the old nodes' domains, by its `minDomains`.
-
-        Placeholders keep off those nodes, and would else all take the first new zone or node.
-        """
-        eligibility, most = self._ledger.room.eligibility, len(members)
-
-        def widened(spread: SpreadConstraint, among: NodeSet) -> SpreadConstraint:
-            key = spread.topology_key
-            count = count_domains(key, among & eligibility.labelled(key), eligibility, up_to=most)
-            count = most if count and key == HOSTNAME else count  # No new node has an old name.
-            return replace(spread, min_domains=max(spread.min_domains, count))
-
-        for member in members:
-            if spreads := hard_spreads(spec := member.pod.spec):
-                among = old & eligibility.selected(member.shape.placement)
-                wider = tuple(widened(each, among) for each in spreads)
-                spec = replace(spec, topology_spread_constraints=wider)
-            yield Member(replace(member.pod, spec=spec), member.shape)
 
     def _closed_for_now(self, members: Sequence[Member]) -> NodeSet:
         """Return the nodes that would suit a member if they were Ready, uncordoned and untainted.
@@ -291,10 +292,9 @@ class ScaleUps:
             decision.record, asked=asked, placeholders=by_placeholders, ask_at=None
         )
         reach, new = ledger.reach(waiter), ledger.new_nodes(waiter)
-        old = ~ledger.newer_than(asked)
-        suited = numbers_in((reach | self._closed_for_now(missing)) & old)
-        old_nodes = [ledger.room.eligibility.nodes[n] for n in suited]
-        self.asks.wanted.append(Ask(decision, list(self._spread_over(old, missing)), old_nodes))
+        old = (reach | self._closed_for_now(missing)) & ~ledger.newer_than(asked)
+        old_nodes = [ledger.room.eligibility.nodes[n] for n in numbers_in(old)]
+        self.asks.wanted.append(Ask(decision, missing, old_nodes))
         if not by_placeholders:  # Those hold their room themselves.
             self.kept.keep_nodes(waiter.gang, waiter.demand.usage, new)
         # Until we have seen such a node, we take it that each pod needs one.
@@ -308,12 +308,40 @@ _HAVE_COME = Wait("WaitingForTurn", "its nodes have come, and are being cleared 
 
 
 def _are_tied(roles: Sequence[Role]) -> bool:
-    """Return whether one member's place does more to another than to close that very node."""
-    return any(
-        one.spreads or one.ties or other.meets(one.join) or one.apart_from(other) - {HOSTNAME, NODE}
-        for one in roles
-        for other in roles
-    )
+    """Return whether members must be together, or one's place matters beyond its own node."""
+    keys = {spread.term.key for role in roles for spread in role.spreads}
+    keys.update(key for one, other in product(roles, roles) for key in one.apart_from(other))
+    together = any(one.ties or other.meets(one.join) for one, other in product(roles, roles))
+    return together or bool(keys - {HOSTNAME, NODE})
+
+
+def _spread_beside(
+    missing: Sequence[Member],
+    placed: Sequence[tuple[Member, int]],
+    eligibility: Eligibility,
+    *,
+    old: NodeSet,
+) -> Iterator[Member]:
+    """Have the spreads of the missing members allow for the old nodes, and for those placed there.
+
+    Placeholders keep off those nodes, and would else all take the first new zone or node. With a
+    `minDomains` that is not reached, `maxSkew` is the most pods that one domain may have.
+    """
+    counts = Counter((member.shape, node) for member, node in placed)
+
+    def adapted(spread: SpreadConstraint, shape: Shape) -> SpreadConstraint:
+        key, most = spread.topology_key, len(missing)
+        nodes = old & eligibility.selected(shape.placement) & eligibility.labelled(key)
+        if nodes and key == HOSTNAME:
+            least = min(counts[shape, node] for node in numbers_in(nodes))
+            return replace(spread, max_skew=spread.max_skew + least, min_domains=most)
+        domains = count_domains(key, nodes, eligibility, up_to=most)
+        return replace(spread, min_domains=max(spread.min_domains, domains))
+
+    for each in missing:
+        spreads = tuple(adapted(one, each.shape) for one in hard_spreads(each.pod.spec))
+        spec = replace(each.pod.spec, topology_spread_constraints=spreads)
+        yield Member(replace(each.pod, spec=spec), each.shape)
 
 
 def _usage(members: Sequence[Member]) -> Usage:
