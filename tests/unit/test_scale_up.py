@@ -263,3 +263,33 @@ def test_placeholders_take_a_new_node_as_far_as_a_spread_by_host_allows(old, mis
     (pods,) = pod_sets(world.outcome.asks.wanted[0], world.settings)
     (spread,) = pods.spec["topologySpreadConstraints"]
     assert (pods.size, spread["maxSkew"], spread["minDomains"]) == (missing, most, missing)
+
+
+def test_a_short_gang_that_asks_for_nodes_takes_no_reservation_from_one_ahead_of_it():
+    world = autoscaled()
+    world.add_node(4, model="h100")
+    world.queue("q", capability=6)
+    world.job("old", 2, lasts=100, **limit(105))
+    world.run(10)
+    world.job("big", 4, "q", nodeSelector={"model": "h100"})
+    world.run(10)
+    world.job("short", 4, "q", nodeSelector={"model": "a100"}, **limit(50))
+    world.run(10)
+    assert "short" in asked(world) and world.decisions["podgroup-big"].record.reserved
+    world.run(50)
+    world.add_node(4, model="a100")  # Too late for it to end in time.
+    assert world.run(60, until=lambda: world.counts("big", "short") == [4, 0])
+
+
+def test_an_ask_ahead_of_a_reservation_in_a_full_queue_comes_to_rest():
+    world = autoscaled()
+    world.add_node(8, model="h100")
+    world.queue("q", capability=8)
+    world.job("a", 3, "q", **limit(340))
+    world.job("b", 4, **limit(100))
+    world.run(10)
+    world.job("d", 3, "q", nodeSelector={"model": "a100"})
+    world.job("e", 3, "q", nodeSelector={"model": "h100"}, **limit(140))
+    world.run(10)
+    before = asked(world)
+    assert not world.run(40, until=lambda: asked(world) != before)

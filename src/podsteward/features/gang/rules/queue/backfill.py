@@ -59,11 +59,12 @@ class _Lane:
 class Backfill:
     """Backfill plans, for one pass, when the gangs that cannot start now will."""
 
-    def __init__(self, ledger: Ledger, now: datetime) -> None:
-        self._ledger, self._now, self._lanes = ledger, now, list[_Lane]()
+    def __init__(self, ledger: Ledger, staying: Sequence[Waiter], now: datetime) -> None:
+        """`staying` grows during the pass, by each gang that has had its turn and still waits."""
+        self._ledger, self._staying, self._now = ledger, staying, now
+        self._lanes: list[_Lane] = []
         self._tries = MAX_PLANNED
         self.planned: list[Planned] = []
-        self.line: Sequence[Waiter] = ()
 
     @cached_property
     def endings(self) -> list[Ending[Holding]]:
@@ -195,8 +196,8 @@ class Backfill:
         reserved: bool,
     ) -> Planned | None:
         ledger, demand = self._ledger, waiter.demand
-        # One that asks for nodes is about to take room in its queue, wherever it stands in line.
-        asking = (each for each in self.line if each.decision.record.asked and each is not waiter)
+        # One that asks for nodes has no booking, but is about to take room in its queue.
+        asking = (e for e in self._staying if e.decision.record.asked and e is not waiter)
         before = dict.fromkeys((*ahead, *asking))
 
         def attempt(pool: Pool, gone: Sequence[_Party]) -> Room | None:

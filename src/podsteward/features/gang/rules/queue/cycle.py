@@ -84,13 +84,13 @@ class AdmissionPass:
         self._admitted: NodeSet = 0  # Where this pass's admissions may land.
         self._claimants: set[str] = set()  # The UIDs of the groups whose claim holds.
         self._starving: set[str] = set()  # And of those for which room is kept.
-        self.backfill = Backfill(self.ledger, now)
         self._reserved: list[Waiter] = []  # They have a reservation, and have not had their turn.
         self._passing = Passing()  # The terms of the last gang that has had its turn.
         self._scale_ups = ScaleUps(self.ledger, settings, now)
         self.outcome = Outcome(
             [], self.ledger.limits.allocated, self.ledger, asks=self._scale_ups.asks
         )
+        self.backfill = Backfill(self.ledger, self.outcome.waiters, now)
 
     def steps(self) -> Iterator[None]:
         """Make the pass. Each phase yields between short steps, so that reviews do not wait."""
@@ -205,7 +205,6 @@ class AdmissionPass:
         preemptions = Preemptions(ledger, self._kept, self._settings, self._now)
         fullness = cache(ledger.fullness)
         returning: list[Waiter] = []
-        self.backfill.line = waiters
         self._reserved = [each for each in waiters if each.decision.record.reserved]
         for waiter in in_order(waiters, ledger, fullness, returning):
             yield
@@ -231,11 +230,11 @@ class AdmissionPass:
         """Keep a gang that fits from getting past a reservation, unless it has a higher priority.
 
         That goes for one that must wait for its turn too, or it would take the reservation over,
-        and for one that asks for nodes, or it would count on the reserved room.
+        and for any that may ask for nodes, or it would count on the reserved room.
         """
         others = [each for each in self._reserved if self._rank(each) >= self._rank(waiter)]
         if others and (
-            waiter.asked
+            self._snapshot.autoscaling.ways
             or (self._has_candidates(waiter) and isinstance(self.ledger.fit_now(waiter), Plan))
         ):
             for other in others:
