@@ -65,18 +65,27 @@ def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
     assert (answer.code, answer.retry_after > 0) == (code, waits)
 
 
-@pytest.mark.parametrize(("early", "expected"), [(5, False), (1.2, True), (0, True), (-2, True)])
-async def test_a_retry_that_comes_a_second_early_still_spares_the_successor(
-    monkeypatch, early, expected
+@pytest.mark.parametrize(
+    ("held", "drained", "after", "spared"),
+    [
+        (False, False, 9, False),
+        (False, False, 12.8, True),  # Its Retry-After was rounded down once more.
+        (False, False, 16, True),
+        (True, False, 0.1, True),  # The API server repeats a held review.
+        (True, True, 0.1, False),  # That review itself ended the pod, so this one is new.
+    ],
+)
+async def test_a_delete_that_was_meant_for_a_pod_that_is_gone_spares_its_successor(
+    monkeypatch, held, drained, after, spared
 ):
     old, mark = gated(), Mark("p", NOW, at(90), "delete", "alice")
-    old = merged(old, marking(old, mark, expecting(old, 14, now=NOW)))
+    old = merged(old, marking(old, mark, expecting(old, 14, held=held, now=NOW)))
     successor = merged(gated(), {"metadata": {"uid": "next"}})
-    retry = view(Request, {"uid": "u", "operation": "DELETE", "userInfo": {"username": "alice"}})
+    again = view(Request, {"uid": "u", "operation": "DELETE", "userInfo": {"username": "alice"}})
     monkeypatch.setattr(clock, "now", lambda: NOW)
-    (gone := RecentlyEvicted()).observe(old, None)
-    monkeypatch.setattr(clock, "now", lambda: at(14 - early))
-    assert gone.is_retry_for_predecessor(successor, retry) == expected
+    (gone := RecentlyEvicted(lambda *_: drained)).observe(old, None)
+    monkeypatch.setattr(clock, "now", lambda: at(after))
+    assert gone.is_retry_for_predecessor(successor, again) == spared
 
 
 def test_two_held_deletes_do_not_take_the_mark_from_each_other():

@@ -6,6 +6,7 @@ pod is forced out while it waits.
 """
 
 import asyncio
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from podsteward.core.node import Node
@@ -14,7 +15,7 @@ from podsteward.core.pod import Pod
 from podsteward.core.review import Request
 from podsteward.features.drain.rules.pod.node_end import is_being_removed
 from podsteward.features.drain.rules.pod.records import mark_of
-from podsteward.features.drain.rules.pod.retries import RETRY_MARGIN, retry_due
+from podsteward.features.drain.rules.pod.retries import RETRY_MARGIN, is_held, retry_due
 from podsteward.kube.client import Client
 from podsteward.kube.resources import NODES
 from podsteward.runtime import clock
@@ -30,7 +31,8 @@ _EARLY = timedelta(seconds=1) + _SKEW
 class RecentlyEvicted:
     """RecentlyEvicted remembers the drained pods that have just gone, by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_drained: Callable[[Pod, datetime], bool]) -> None:
+        self._is_drained = is_drained
         self._gone: dict[Key, Pod] = {}
         self._retries: dict[Key, tuple[str, str, datetime]] = {}  # For which UID, by whom, when.
         self._asked: dict[tuple[str, str], float] = {}  # When somebody first evicted a pod, lately.
@@ -58,12 +60,17 @@ class RecentlyEvicted:
 
     def _note_retry(self, pod: Pod) -> None:
         """Remember a retry that is still to come, as somebody else has ended the pod."""
-        if (
-            (due := retry_due(pod))
-            and (mark := mark_of(pod))
-            and mark.verb != "evict"
-            and clock.now() < due - _SKEW
-        ):
+        if (mark := mark_of(pod)) is None or mark.verb == "evict":
+            return
+        now = clock.now()
+        if is_held(pod, now=now):
+            # Whatever we answer, the API server sends that review again for the successor.
+            due = now
+            is_coming = now + _SKEW < mark.deadline and not self._is_drained(pod, now + _SKEW)
+        else:
+            due = retry_due(pod) or now
+            is_coming = now + _SKEW < due
+        if is_coming:
             self._retries[pod.key] = (pod.uid, mark.requester, due)
             seconds = clock.seconds_until(due + RETRY_MARGIN)
             asyncio.get_running_loop().call_later(seconds, self._retries.pop, pod.key, None)

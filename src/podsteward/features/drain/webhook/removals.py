@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from msgspec import structs
 
@@ -118,7 +119,7 @@ class Removals:
         self._inherited, self._leader = inherited, leader
         # The API server already paces these calls, and a mark that queued would time out.
         self._client = client.unthrottled()
-        self._evicted, self._dry_runs = RecentlyEvicted(), DryRunCache()
+        self._evicted, self._dry_runs = RecentlyEvicted(self._is_drained), DryRunCache()
         self._slots = EvictionSlots(self._client, home=home)
         self._ordering = Ordering(settings, client=self._client, inherited=inherited)
         self._marked = pods[-1].index(lambda pod: pod.namespace if labelled(pod) else None)
@@ -417,6 +418,9 @@ class Removals:
         if fresh.uid != pod.uid:
             raise _Succeeded(pod.name)
         return fresh
+
+    def _is_drained(self, pod: Pod, now: datetime) -> bool:
+        return progress(self._inherited(pod, pod.namespace), self._settings, now=now).drained
 
     def _cached(self, key: tuple[str, str]) -> Pod | None:
         return next((pod for store in self._pods if (pod := store.get(key))), None)
