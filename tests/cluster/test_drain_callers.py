@@ -250,8 +250,10 @@ async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_
     )
     await lab.client.delete(PODS.at(*pod.key), {"gracePeriodSeconds": 0})
     (successor,) = await lab.ready("db", 1, none_of={pod.uid})
-    assert "NotFound" in (await waiting).stderr
+    # A held delete may also find its own pod still there, and terminating.
+    assert "NotFound" in (ended := await waiting).stderr or ended.returncode == 0
     assert (now := await fresh(lab, successor)).active and not marked(now)
+    assert not history.ever(lambda each: each.uid not in (pod.uid, successor.uid))
 
 
 async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):
