@@ -6,7 +6,7 @@ from podsteward.sandbox.lab import Lab
 from tests.support.differential import PARTIAL, TURNED_DOWN, run_cases
 from tests.support.fleet import Fleet
 
-CASES, AT_ONCE = 400, 50  # Every second one has device claims, volumes and node groups.
+CASES, AT_ONCE = 500, 50  # Every second one has device claims, volumes and node groups.
 
 
 async def random_clusters(lab, steward):

@@ -95,7 +95,8 @@ async def test_a_gang_waits_for_the_node_of_its_volume(usual, lab, fleet, histor
 
 
 async def test_no_admitted_gang_is_left_partial_on_random_clusters(usual, fleet):
-    plain, claims = (*range(0, 28, 2), 236), (*range(1, 25, 2), 329)  # The last two go in stages.
+    # The seeds that are named go in stages.
+    plain, claims = (*range(0, 28, 2), 236), (*range(1, 25, 2), 329, 343)
     fates = await differential.run_cases(fleet, plain, claims=claims)
     expected = {differential.WHOLE, differential.STEERED, differential.NO_FIT}
     assert set(fates.values()) == expected, fates

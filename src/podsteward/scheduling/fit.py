@@ -136,12 +136,12 @@ def _search(
     found = (search := Search(classes, pool, neighbours)).run()
     if found.nodes is not None:
         return Plan(demand, search, found.nodes)
-    for order in _other_orders(classes):
-        if nodes := (other := Search(order, pool, neighbours)).run().nodes:
-            return Plan(demand, other, nodes)
     for opener, rest in islice(_openers(classes), _MAX_OPENERS):
         other = Search(rest, pool, neighbours, opener=opener)
         if (nodes := other.run().nodes) and not _could_take_a_device(other, nodes):
+            return Plan(demand, other, nodes)
+    for order in _other_orders(classes):
+        if nodes := (other := Search(order, pool, neighbours)).run().nodes:
             return Plan(demand, other, nodes)
     largest = max(demand.shapes, key=pool.size)
     rules = list(dict.fromkeys(_rules_in_words(demand, search, neighbours)))
@@ -151,12 +151,16 @@ def _search(
 
 
 def _other_orders(classes: Sequence[MemberClass]) -> Iterator[Sequence[MemberClass]]:
-    """Yield every other order of a few classes, if one's rules can depend on another's pods.
+    """Yield the other orders of a few classes, if one's rules can depend on another's pods.
 
     After a gang's first stage the rest may sort otherwise, and their plan must be found again.
     """
     if len(classes) <= _MAX_REORDERED and any(e.role.join or e.role.spreads for e in classes):
-        yield from islice(permutations(classes), 1, None)
+        for order in islice(permutations(classes), 1, None):
+            # Whatever the plan says, the pods that select devices most narrowly are released first.
+            narrowness = [selections(each.pods[0]) for each in order]
+            if narrowness == sorted(narrowness, reverse=True):
+                yield order
 
 
 def _openers(classes: Sequence[MemberClass]) -> Iterator[tuple[MemberClass, list[MemberClass]]]:
