@@ -226,10 +226,16 @@ def test_an_ask_outlasts_the_start_of_the_gang_for_which_the_old_room_was_reserv
     assert since and world.decisions["podgroup-small"].record.asked == since
 
 
-def test_no_later_gang_reserves_the_room_in_a_queue_for_which_nodes_are_on_their_way():
+def with_a_small_queue():
+    """One H100 node of 4, and a queue in which two gangs of 4 cannot both run."""
     world = autoscaled()
     world.add_node(4, model="h100")
     world.queue("q", capability=6)
+    return world
+
+
+def test_no_later_gang_reserves_the_room_in_a_queue_for_which_nodes_are_on_their_way():
+    world = with_a_small_queue()
     world.job("old", 2, lasts=3000, **limit(3040))
     world.run(20)
     world.job("first", 4, "q", nodeSelector={"model": "a100"})
@@ -266,9 +272,7 @@ def test_placeholders_take_a_new_node_as_far_as_a_spread_by_host_allows(old, mis
 
 
 def test_a_short_gang_that_asks_for_nodes_takes_no_reservation_from_one_ahead_of_it():
-    world = autoscaled()
-    world.add_node(4, model="h100")
-    world.queue("q", capability=6)
+    world = with_a_small_queue()
     world.job("old", 2, lasts=100, **limit(105))
     world.run(10)
     world.job("big", 4, "q", nodeSelector={"model": "h100"})

@@ -20,9 +20,8 @@ from podsteward.scheduling.steering import Steering, steer
 
 Shortage: TypeAlias = TooLittle | Fragmented | Constrained | NoDomain
 
-_MAX_REORDERED = _MAX_OPENERS = (
-    3  # Each order of those classes, and each opener, is a whole search.
-)
+_MAX_OPENERS = 3  # Each is a whole search.
+_MAX_REORDERED = 3  # So many classes have six orders, and each is a whole search too.
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,6 +86,9 @@ class Scanned:
             (own.labels | own.annotations).get(key, "true") != "true" for key in (label, *aliases)
         ):
             return self.patching({"metadata": {"labels": {label: "true"}}})
-        return shlex.join(
-            ("kubectl", "label", "--overwrite", "namespace", self.namespace, f"{label}=true")
-        )
+        return labelling(self.namespace, label)
+
+
+def labelling(namespace: str, label: str) -> str:
+    """Write the command that opts a whole namespace in."""
+    return shlex.join(("kubectl", "label", "--overwrite", "namespace", namespace, f"{label}=true"))

@@ -11,6 +11,7 @@ from podsteward.features.drain.rules.forecast.drainers import Obstacle
 from podsteward.features.drain.rules.forecast.state import Group, Replica, State
 from podsteward.workloads.budgets import can_count
 from podsteward.workloads.kinds import WorkloadName
+from podsteward.workloads.risks import labelling
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,8 @@ class Blocker:
 
 
 def freed_by_label(blocker: Blocker, namespace: str) -> Blocker:
-    label = ("kubectl", "label", "--overwrite", "namespace", namespace, f"{traffic.OPT_IN}=true")
     why = f"{blocker.why}; with the drain label, podsteward would start a replacement first"
-    return replace(blocker, why=why, remedy=shlex.join(label))
+    return replace(blocker, why=why, remedy=labelling(namespace, traffic.OPT_IN))
 
 
 def why_stuck(state: State, replica: Replica) -> Obstacle:
