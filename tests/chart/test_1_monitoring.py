@@ -75,21 +75,25 @@ async def test_every_alert_is_evaluated_and_every_panel_has_data(lab, ask):
     await lab.deploy("runs", template(working, labels=DRAINED | PROBED, annotations=runs))
     await ready_pod(lab, "p", template(probed, labels=DRAINED | PROBED))
 
-    async def pending():
-        return {each["labels"]["alertname"] for each in (await ask("alerts"))["alerts"]}
+    # Prometheus spreads its first scrapes over the interval, and evaluates a group rule by rule.
+    async def all_are_scraped():
+        targets = (await ask("targets"))["activeTargets"]
+        up = {each["labels"].get("container") for each in targets if each["health"] == "up"}
+        return up >= {"webhook", "controller", "agent"}
+
+    async def all_are_evaluated():
+        (group,) = (await ask("rules"))["groups"]
+        (wanted,) = yaml.safe_load(ALERTS.read_text())["groups"]
+        healthy = [each["name"] for each in group["rules"] if each["health"] == "ok"]
+        return healthy == [each["alert"] for each in wanted["rules"]]
 
     async def only_the_gang_is_reported():
-        return await pending() == {"PodstewardGangsWaiting"}
+        alerts = (await ask("alerts"))["alerts"]
+        return {each["labels"]["alertname"] for each in alerts} == {"PodstewardGangsWaiting"}
 
+    await until("a scrape of each role", all_are_scraped)
+    await until("each rule to be evaluated", all_are_evaluated)
     await until("the alert for the gang, and no other", only_the_gang_is_reported)
-    targets = (await ask("targets"))["activeTargets"]
-    roles = {each["labels"].get("container") for each in targets if each["health"] == "up"}
-    assert roles >= {"webhook", "controller", "agent"}
-    (group,) = (await ask("rules"))["groups"]
-    wanted = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
-    assert [(e["name"], e["health"]) for e in group["rules"]] == [
-        (e["alert"], "ok") for e in wanted
-    ]
 
     queries = [(panel["title"], each["expr"]) for panel in PANELS for each in panel["targets"]]
     empty = []

@@ -4,22 +4,21 @@ import sys
 from importlib.metadata import distribution
 
 import pytest
+import yaml
 
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS
 from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.sandbox.lab import until
-from tests.support.api import kubectl
+from tests.support import crds
 
 CRDS = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds"
 
 
 @pytest.fixture
 async def operator(usual, sandbox, lab):
-    await kubectl(sandbox, "create", "-f", distribution("dask-kubernetes").locate_file(CRDS))
-    await kubectl(
-        sandbox, "wait", "--for=condition=Established", "crd/daskclusters.kubernetes.dask.org"
-    )
+    files = distribution("dask-kubernetes").locate_file(CRDS).iterdir()
+    await crds.install(lab.client, *(yaml.load(f.read_text(), yaml.CSafeLoader) for f in files))
     flags = (
         "--standalone",
         "--namespace",
@@ -30,6 +29,7 @@ async def operator(usual, sandbox, lab):
     sandbox.spawn("dask", [sys.executable, "-m", "kopf", "run", *flags])
     yield
     sandbox.daemons.kill("dask")
+    print(sandbox.daemons.log("dask").read_text())  # Shown if the test fails.
 
 
 async def test_a_cluster_starts_whole_and_so_does_one_that_is_made_again(operator, lab, fleet):

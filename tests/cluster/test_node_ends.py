@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
 
 from podsteward.core.objects import timestamp
 from podsteward.features.drain.rules.pod.records import mark_of
-from podsteward.kube.errors import Conflict, NotFound
 from podsteward.kube.resources import (
     CONFIG_MAPS,
     CRDS,
@@ -19,6 +18,7 @@ from podsteward.kube.resources import (
 )
 from podsteward.runtime import clock
 from podsteward.sandbox.lab import idle, template, until
+from tests.support import crds
 from tests.support.api import (
     DRAINED,
     as_json,
@@ -76,18 +76,10 @@ async def node_claim(lab, end):
         "names": {"kind": "NodeClaim", "plural": "nodeclaims"},
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
-    with suppress(Conflict):
-        await lab.client.create(
-            CRDS.at(), CRDS.manifest({"name": "nodeclaims.karpenter.sh"}, spec=spec)
-        )
+    await crds.install(lab.client, CRDS.manifest({"name": "nodeclaims.karpenter.sh"}, spec=spec))
     notes = {"karpenter.sh/nodeclaim-termination-timestamp": timestamp(end)}
-
-    async def create():
-        with suppress(NotFound):
-            claim = CLAIMS.manifest({"name": lab.namespace, "annotations": notes})
-            return await lab.client.create(CLAIMS.at(), claim)
-
-    uid = (await until("the CRD", create))["metadata"]["uid"]
+    claim = CLAIMS.manifest({"name": lab.namespace, "annotations": notes})
+    uid = (await lab.client.create(CLAIMS.at(), claim))["metadata"]["uid"]
     return {
         "apiVersion": CLAIMS.api_version,
         "kind": "NodeClaim",
@@ -193,6 +185,7 @@ async def busy(lab):
     return pod
 
 
+@pytest.mark.alone  # Another test's mesh pods would stop Helm's hook before it looks for drains.
 async def test_uninstall_changes_nothing_while_a_pod_drains(sandbox, lab, busy):
     both = (
         as_json(sandbox, "uninstall", "--yes", *hook, exits=1) for hook in ([], ["--pre-delete"])

@@ -1,10 +1,8 @@
 """A custom kind that has its pods through ReplicaSets, as an Argo Rollout does. It has no operator."""
 
-from contextlib import suppress
-
-from podsteward.kube.errors import Conflict, NotFound
 from podsteward.kube.resources import CRDS, REPLICA_SETS, Resource
 from podsteward.sandbox.lab import until
+from tests.support import crds
 
 ROLLOUTS = Resource("example.com/v1", "Rollout", "rollouts")
 _VERSION = {
@@ -22,16 +20,9 @@ async def rollout(lab, name, pod, *sizes):
     """Create one with a ReplicaSet of each size, and return its Ready pods."""
     names = {"kind": "Rollout", "plural": "rollouts", "shortNames": ["ro"]}
     spec = {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [_VERSION]}
-    with suppress(Conflict):
-        await lab.client.create(
-            CRDS.at(), CRDS.manifest({"name": "rollouts.example.com"}, spec=spec)
-        )
-
-    async def create():
-        with suppress(NotFound):
-            return await lab.create(ROLLOUTS, name, spec={"replicas": sum(sizes), "template": pod})
-
-    uid = (await until("the CRD", create))["metadata"]["uid"]
+    await crds.install(lab.client, CRDS.manifest({"name": "rollouts.example.com"}, spec=spec))
+    created = await lab.create(ROLLOUTS, name, spec={"replicas": sum(sizes), "template": pod})
+    uid = created["metadata"]["uid"]
     owner = {"apiVersion": ROLLOUTS.api_version, "kind": "Rollout", "name": name, "uid": uid}
     for number, size in enumerate(sizes):
         labels = pod["metadata"]["labels"] | {
