@@ -1,9 +1,11 @@
 """An evicted pod that waits for its replacement. The tests decide when a new pod turns Ready."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
+from podsteward.kube.errors import NotFound
 from podsteward.kube.resources import DEPLOYMENTS, PERSISTENT_VOLUME_CLAIMS, PODS
 from podsteward.sandbox.lab import idle, template, until
 from tests.support.api import (
@@ -18,6 +20,7 @@ from tests.support.api import (
     fresh,
     gate,
     hooked,
+    impersonating,
     marked,
     refused,
     scale,
@@ -25,6 +28,7 @@ from tests.support.api import (
 
 STARTED = "example.com/started"
 REPLACE_FIRST = "podsteward.io/replace-first"
+REPLICA_SETS = "system:serviceaccount:kube-system:replicaset-controller"
 WAITS = "until its replacement is available"
 
 
@@ -36,6 +40,11 @@ def running(steward):
 async def start(lab, pod):
     started = {"status": {"conditions": [{"type": STARTED, "status": "True"}]}}
     await lab.client.patch(PODS.at(*pod.key, "status"), started, "strategic-merge")
+
+
+async def is_counted(lab, replicas):
+    status = (await lab.client.get(DEPLOYMENTS.at(lab.namespace, "web"), dict))["status"]
+    return status.get("availableReplicas") == replicas
 
 
 async def started_deployment(lab, history, replicas=1, annotations=None, **spec):
@@ -50,12 +59,7 @@ async def started_deployment(lab, history, replicas=1, annotations=None, **spec)
     for each in list(history.pods):
         await start(lab, each)
     pods = await lab.ready("web", replicas)
-
-    async def counted():
-        status = (await lab.client.get(DEPLOYMENTS.at(lab.namespace, "web"), dict))["status"]
-        return status.get("availableReplicas") == replicas
-
-    await until("the Deployment's status", counted)
+    await until("the Deployment's status", partial(is_counted, lab, replicas))
     return pods
 
 
@@ -85,6 +89,25 @@ async def test_the_only_pod_serves_until_its_replacement_is_available(sandbox, l
     ready = history.first(new, lambda pod: pod.ready).condition("Ready").last_transition_time
     assert history.when(old, lambda pod: gate(pod) == "False") >= ready.timestamp() + 2
     assert history.ever(lambda _: True) == {old.uid, new.uid}
+
+
+async def test_a_replica_sets_late_delete_spares_the_replacement(sandbox, lab, history):
+    """It chose the new pod while that was unready, and its request comes after the old one's end."""
+    old, new = await waiting(lab, history)
+    await start(lab, new)
+    await lab.evict(old)
+    await history.gone(old)
+    async with impersonating(sandbox, REPLICA_SETS) as owner:
+        with pytest.raises(NotFound):
+            await owner.delete(PODS.at(*new.key))
+    assert (spared := await fresh(lab, new)).active and not marked(spared)
+
+    await scale(lab, DEPLOYMENTS, "web", 2)
+    await edit(lab.client, new, annotations={"controller.kubernetes.io/pod-deletion-cost": "-1"})
+    await start(lab, await newcomer(history, new))
+    await until("the Deployment's status", partial(is_counted, lab, 2))
+    await scale(lab, DEPLOYMENTS, "web", 1)  # A delete that the ReplicaSet means is not refused.
+    await history.gone(new)
 
 
 @pytest.mark.parametrize(("replicas", "least"), [(1, 1), (2, "100%")])

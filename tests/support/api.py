@@ -213,11 +213,13 @@ async def as_user(sandbox, lab, name, *rules):
     """A client with only these rights."""
     name = f"{lab.namespace}-{name}"
     await grant(lab, name, *rules)
-    admin = sandbox.connection()
-    async with Client(
-        Connection(admin.cluster, msgspec.structs.replace(admin.user, as_user=name))
-    ) as client:
+    async with impersonating(sandbox, name) as client:
         yield client
+
+
+def impersonating(sandbox, name):
+    admin = sandbox.connection()
+    return Client(Connection(admin.cluster, msgspec.structs.replace(admin.user, as_user=name)))
 
 
 async def command(sandbox, *argv, exits=0, env=None):

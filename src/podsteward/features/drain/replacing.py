@@ -10,7 +10,7 @@ from podsteward.core.selector import LabelSelector
 from podsteward.core.storage import VolumeClaim
 from podsteward.features.drain.rules.budget import replacement as rules
 from podsteward.features.drain.rules.pod.node_end import is_being_removed
-from podsteward.features.drain.rules.pod.records import Replacement, labelled
+from podsteward.features.drain.rules.pod.records import Replacement, labelled, mark_of
 from podsteward.features.drain.rules.pod.tuning import timing
 from podsteward.features.drain.settings import DrainSettings
 from podsteward.kube.client import Client
@@ -108,6 +108,25 @@ async def replacement_for(
     if obstacle:
         return f"no replacement is started first, as {obstacle}"
     return Replacement(pod.uid, others)
+
+
+async def is_still_needed(client: Client, new: Pod, old_name: str) -> bool:
+    """Return whether a replacement must stay, although its ReplicaSet asks for its deletion.
+
+    While the old pod is there, the ReplicaSet has one too many, and chooses the unready one. Under
+    load that request can come after the old pod's end, when it would leave the workload with neither.
+    """
+    old = await client.find(PODS.at(new.namespace, old_name), Pod)
+    if old and old.active:
+        mark = mark_of(old)
+        return mark is not None and not mark.by_owner
+    if not (new.controller and rules.was_lately_unready(new, now=clock.now())):
+        return False  # So a large scale-down does not list its pods once for each of them.
+    owner = await client.find(REPLICA_SETS.at(new.namespace, new.controller.name), DetailedWorkload)
+    if owner is None or not owner.spec.replicas:
+        return False
+    pods = await _selected(client, new, owner.spec.selector)
+    return sum(p.active and p.controller == new.controller for p in pods) <= owner.spec.replicas
 
 
 async def _others_serving(

@@ -18,6 +18,7 @@ from podsteward.core.verdict import PASS, Allow, Deny, Verdict
 from podsteward.core.workload import Workload
 from podsteward.features.drain import keys
 from podsteward.features.drain.hooks import TIMEOUT_SECONDS
+from podsteward.features.drain.replacing import is_still_needed
 from podsteward.features.drain.rules.admission import callers, removal, turns
 from podsteward.features.drain.rules.admission.other_webhooks import (
     WebhookConfiguration,
@@ -181,13 +182,12 @@ class Removals:
         return verdict
 
     async def _keep_replacement(self, pod: Pod, review: _Review) -> Deny | None:
-        """Keep a ReplicaSet from deleting the pod that we added, for as long as the old one is there."""
+        """Keep a ReplicaSet from deleting the pod that we added, in place of the old one."""
         name = pod.annotations.get(keys.REPLACES, "")
         if not (is_object_name(name) and callers.is_replica_set(pod, review.request)):
             return None
-        old = await self._client.find(PODS.at(pod.namespace, name), Pod)
-        needed = old and old.active and (mark := mark_of(old)) and not mark.by_owner
-        if needed and pod.active and not mark_of(pod) and await self._is_leader_expected():
+        needed = pod.active and not mark_of(pod) and await is_still_needed(self._client, pod, name)
+        if needed and await self._is_leader_expected():
             return Deny("Replacing", f"pod {pod.name} replaces {name}, which goes first", code=404)
         return None
 

@@ -1,7 +1,7 @@
 """When a pod's replacement is started first, and when the wait for it is over.
 
-We add a pod to the ReplicaSet, and refuse the ReplicaSet's deletes until the old pod has gone. If we
-die meanwhile, it has one pod too many, and removes one by itself.
+We add a pod to the ReplicaSet, and refuse the ReplicaSet's deletes of it, as the old pod is to go. If
+we die meanwhile, it has one pod too many, and removes one by itself.
 
 The `deployment` here is the pod's ReplicaSet itself where no Deployment owns that. We cannot read a
 custom owner, and each ReplicaSet of a canary or of a blue-green rollout has traffic of its own.
@@ -24,6 +24,7 @@ from podsteward.workloads.budgets import DisruptionBudget
 from podsteward.workloads.kinds import DEPLOYMENT, REPLICA_SET
 
 FAILURE_LASTS = timedelta(minutes=10)  # Then an eviction may try a replacement again.
+_REPLICA_SET_LAG = timedelta(minutes=1)  # Far more than its cache and its rate limit take.
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Those of the names that Kubernetes generates.
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 # Volumes that one node at a time can attach, and that a pod names without a claim.
@@ -91,6 +92,13 @@ def new_pod(old: Pod, mark: Mark, replica_set: Json, attempt: int) -> Json:
         },
         "spec": template["spec"],
     }
+
+
+def was_lately_unready(pod: Pod, *, now: datetime) -> bool:
+    """Return whether the pod's ReplicaSet may still be acting on having seen it unready."""
+    ready = pod.condition("Ready")
+    since = (ready and ready.last_transition_time) or pod.created
+    return not pod.ready or now < since + _REPLICA_SET_LAG
 
 
 def mounted_claims(spec: DetailedSpec) -> list[str]:
