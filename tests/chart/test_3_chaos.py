@@ -26,8 +26,10 @@ from tests.support.promises import Promises
 SECONDS, SEED = int(os.environ.get("CHAOS_SECONDS", 0)), int(os.environ.get("CHAOS_SEED", 1))
 
 
-def slots(pod):
-    return len(RestartGrant.read_all(pod, liveness.GRANT_PREFIX))
+def slots(pod, at=0):
+    """Count those that last beyond a time. One that has run out may linger beside its successor."""
+    grants = RestartGrant.read_all(pod, liveness.GRANT_PREFIX).values()
+    return sum(each.expires.timestamp() > at for each in grants)
 
 
 def of(app, matches=lambda pod: True):
@@ -162,7 +164,9 @@ async def test_chaos(sandbox, release, lab, history, consul, promises):
     await promises.check()
 
     deleted = {app: len(history.ever(of(app)) - {pod.uid for pod in pods}) for app in REPLICAS}
-    most = max(history.counts(of("steady", slots)))
+    most = max(
+        sum(slots(pod, at) for pod in filter(of("steady"), then)) for at, then in history.moments
+    )
     seen = {
         "drains by the namespace's label": history.ever(of("plain", marked)),
         "pods replaced first": history.ever(lambda pod: drain.REPLACEMENT in pod.annotations),

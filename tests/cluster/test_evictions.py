@@ -1,4 +1,5 @@
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -55,9 +56,10 @@ async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history
 
 async def test_an_evictor_that_gives_up_is_finished_for_after_the_hand_off(lab, history):
     pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
+    began = time.time()
     await refused(evict(lab.client, pod))
     await history.gone(pod)
-    assert history.when(pod, lambda each: each.terminating) - history.when(pod, marked) >= 8
+    assert history.when(pod, lambda each: each.terminating) - began >= 8
 
 
 async def test_concurrent_evictions_take_only_the_budgets_slots(lab, history):

@@ -14,6 +14,7 @@ def limited(seconds):
     return {"annotations": {keys.MAX_RUNTIME: str(seconds)}}
 
 
+@pytest.mark.alone  # A pass that waits for other tests' writes could miss the 5 s of the warning.
 async def test_a_job_fails_at_its_limit_and_one_that_waits_keeps_its_own_deadline(
     usual, lab, fleet
 ):

@@ -151,6 +151,7 @@ async def test_a_replacement_that_a_spot_notice_outruns_is_kept(lab, history):
     assert gone <= {pod.uid for pod in old}
 
 
+@pytest.mark.alone  # With its ConfigMap there, other tests' gangs would ask for nodes.
 async def test_cluster_autoscaler_is_told_to_try_only_where_that_is_safe(sandbox, lab, history):
     data = {"volumes": [{"name": "data", "emptyDir": {}}]}
     apps = {

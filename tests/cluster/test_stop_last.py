@@ -10,6 +10,7 @@ from podsteward.sandbox.lab import idle, template, until, web
 from podsteward.sandbox.load import answers
 from tests.support.api import (
     DRAINED,
+    PROTECTOR,
     as_json,
     budget,
     edit,
@@ -124,11 +125,13 @@ async def test_an_update_follows_the_leader_and_keeps_the_partition(
         lab, 4, container, STATEFUL_SETS, podManagementPolicy=policy, updateStrategy=strategy
     )
     await promote(lab, old[2])
+    await edit(lab.client, old[1], finalizers=[PROTECTOR])  # Until the leader has changed.
     await history.restart(ready=4)
     await lab.roll("app", STATEFUL_SETS)
     await history.reaches(old[1], marked)
     await promote(lab, old[0])
     await edit(lab.client, old[2], labels={"role": None})
+    await edit(lab.client, old[1], finalizers=None)
     new = await lab.ready("app", 4, none_of={pod.uid for pod in old})
     assert leaving_order(history, old) == ["app-2", "app-3", "app-1"] and new[0].uid == kept.uid
     assert min(history.counts(lambda pod: pod.active and pod.ready)) == 3

@@ -95,7 +95,8 @@ async def test_a_new_pod_sleeps_and_its_deletion_costs_no_write(steward, sandbox
 
     await delete(lab.client, deleted)
     await lab.ready("web", 2, none_of={deleted.uid})
-    await evict_patiently(lab.client, evicted)
+    async with as_user(sandbox, lab, "evictor", EVICTS) as evictor:
+        await evict_patiently(evictor, evicted)
     await history.gone(evicted)
     assert not history.ever(marked) and not history.ever(gate)
     address = steward.metrics["podsteward"]
@@ -351,7 +352,8 @@ async def test_a_descheduler_that_may_move_one_pod_moves_one(sandbox, lab, histo
                 await evict_patiently(descheduler, pod)
                 break
     await history.reaches(victims[0], lambda each: marked(each) or each.terminating)
-    assert [not pod.active or marked(pod) for pod in await lab.pods()].count(True) == 1
+    kept = {pod.uid for pod in await lab.pods() if pod.active and not marked(pod)}
+    assert [pod.uid in kept for pod in victims] == [False, True, True]
 
 
 @AGES
@@ -386,8 +388,12 @@ async def test_a_finished_pod_under_the_budget_does_not_turn_replace_first_off(l
         PODS.at(lab.namespace, "done", "status"), {"status": {"phase": "Failed"}}
     )
     await budget(lab, "web", 0, minAvailable=2)
-    status = (await lab.client.get(DISRUPTION_BUDGETS.at(lab.namespace, "web"), dict))["status"]
-    assert status["expectedPods"] == 3
+
+    async def counted():
+        found = await lab.client.get(DISRUPTION_BUDGETS.at(lab.namespace, "web"), dict)
+        return found["status"]["expectedPods"] == 3
+
+    await until("the budget to count the finished pod", counted)
     async with asyncio.timeout(100):
         await asyncio.gather(*map(lab.evict, pods))
 
@@ -397,11 +403,14 @@ async def test_under_a_full_quota_replace_first_gives_up_at_once(lab, older):
     (pod,) = await adopted(lab, "web", template(idle()), older=older)
     await lab.create(RESOURCE_QUOTAS, "full", spec={"hard": {"pods": "1"}})
 
-    async def counted():
-        quota = await lab.client.get(RESOURCE_QUOTAS.at(lab.namespace, "full"), dict)
-        return quota.get("status", {}).get("used")
+    async def is_full():
+        sample = PODS.manifest({"name": "sample"}, spec={"containers": [idle()]})
+        try:
+            await lab.client.dry_run(PODS.at(lab.namespace), sample)
+        except Forbidden as refusal:
+            return "exceeded quota" in str(refusal)
 
-    await until("the quota", counted)
+    await until("the quota", is_full)
     async with asyncio.timeout(60):  # The deadline is 90 s.
         await lab.evict(pod)
     assert "exceeded quota" in (await event(lab, "ReplacementFailed"))["note"]
@@ -496,6 +505,7 @@ async def test_under_a_burst_of_evictions_no_single_replica_goes_before_its_repl
         (old,) = (pod for pod in pods if pod.labels["app"] == new.labels["app"])
         left = history.when(old, lambda each: each.terminating or is_out(each))
         assert history.when(new, lambda each: each.ready) < left
+    assert len(history.ever(lambda _: True)) == 2 * len(apps)  # No replacement was deleted.
 
 
 @pytest.mark.alone
@@ -505,7 +515,7 @@ async def test_what_we_began_ends_as_on_stock_if_we_never_return(steward, sandbo
     await lab.deploy("rolled", template(idle(), annotations=brief), replicas=2)
     await lab.deploy("evicted", template(idle(), **slow))
     old = await lab.ready("rolled", 2)
-    await set_health(lab, (await lab.pods("evicted"))[0], True)
+    await set_health(lab, (await until("its pod", lambda: lab.pods("evicted")))[0], True)
     (evicted,) = await lab.ready("evicted", 1)
     await opt_in(lab)
     await refused(evict(lab.client, evicted))
@@ -543,12 +553,13 @@ async def test_a_pod_that_has_served_again_while_we_were_down_is_drained_again(
     assert history.when(leaving, lambda each: each.terminating) - endpoints.left[leaving.uid] > 4
 
 
-async def test_taking_the_label_off_ends_a_held_eviction_and_the_pod_stays(lab, history):
+async def test_taking_the_label_off_ends_a_held_eviction_and_the_pod_stays(sandbox, lab, history):
     waits = {"podsteward.io/drain-check": ":1/"}
     pod = await ready_pod(lab, "p", template(idle(), labels=DRAINED, annotations=waits))
-    evicting = asyncio.create_task(evict_patiently(lab.client, pod))
-    await history.reaches(pod, lambda each: gate(each) == "False" and marked(each))
-    await edit(lab.client, pod, labels={TO_DELETE: None})
-    assert "the drain was cancelled" in await refused(evicting)
+    async with as_user(sandbox, lab, "evictor", EVICTS) as evictor:
+        evicting = asyncio.create_task(evict_patiently(evictor, pod))
+        await history.reaches(pod, lambda each: gate(each) == "False" and marked(each))
+        await edit(lab.client, pod, labels={TO_DELETE: None})
+        assert "the drain was cancelled" in await refused(evicting)
     (back,) = await lab.ready("", 1)
     assert back.uid == pod.uid and not marked(back)

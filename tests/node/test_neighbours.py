@@ -11,6 +11,7 @@ from podsteward.kube.resources import PODS
 from podsteward.runtime.process import running as in_background
 from podsteward.sandbox.lab import template, until, web
 from podsteward.sandbox.load import answers
+from tests.support.adoption import opt_in
 from tests.support.api import DRAINED, PROTECTOR, TO_DELETE, edit, kubectl, marked, shell
 from tests.support.programs import program
 from tests.support.steward import free_port
@@ -144,7 +145,7 @@ async def test_coredns_drops_a_headless_services_pod_while_it_still_serves(
     peers = {"clusterIP": "None", "selector": {"app": "db"}, "publishNotReadyAddresses": True}
     await lab.expose("peers", **peers)
     leaves, stays = await lab.ready("db", 2)
-    await kubectl(sandbox, "label", "namespace", lab.namespace, "podsteward.io/drain=true")
+    await opt_in(lab)
 
     async def resolves(service, *pods):
         name = f"{service}.{lab.namespace}.svc.cluster.local"

@@ -136,6 +136,7 @@ async def test_a_client_that_never_leaves_does_not_use_up_the_deadline(agents, l
     assert await events(lab, "DrainDeadlineExceeded") == []
 
 
+@pytest.mark.alone  # Its 20 s run from admission, and a busy kubelet could use them up.
 async def test_a_gang_that_is_stopped_at_its_limit_has_saved_its_checkpoint(sandbox, lab):
     example = ("-n", lab.namespace, "-f", EXAMPLES / "checkpoint.yaml")
     await kubectl(sandbox, "create", *example)

@@ -1,5 +1,6 @@
 """The commands that start a cluster of their own, and so run when no other is up."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from podsteward.core.errors import Problem
 from podsteward.sandbox import binaries
 from podsteward.sandbox.cluster import PODSTEWARD
+from podsteward.sandbox.lab import until
 from tests.support.commands import leftovers, podsteward
 
 ROOT = Path(__file__).parents[2]
@@ -74,9 +76,9 @@ def test_down_ends_what_exec_has_started_but_not_its_own_caller(tmp_path_factory
     assert podsteward("sandbox", "up", "--nodes", "0", env=env).returncode == 0
     strays = f"for _ in 1 2; do setsid sh -c 'sleep 600; : {state}' >/dev/null 2>&1 & done"
     podsteward("sandbox", "exec", "--", "sh", "-c", strays, env=env)
-    started = sum("sleep 600" in each for each in leftovers(state))
+    asyncio.run(until("both", lambda: sum("sleep 600" in each for each in leftovers(state)) == 2))
     ended = podsteward("sandbox", "exec", "sh", "-c", "podsteward sandbox down; echo $?", env=env)
-    assert (started, ended.stdout, leftovers(state)) == (2, "The sandbox is gone.\n0\n", before)
+    assert (ended.stdout, leftovers(state)) == ("The sandbox is gone.\n0\n", before)
 
 
 def test_programs_come_from_the_named_folder_then_from_path(tmp_path, monkeypatch):

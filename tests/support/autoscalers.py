@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
@@ -10,6 +11,7 @@ from podsteward.features.gang.rules.group.membership import is_unschedulable
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import CONFIG_MAPS, CRDS, POD_TEMPLATES, PODS
 from podsteward.runtime.process import running
+from podsteward.sandbox.lab import until
 from podsteward.scheduling.requests import effective_requests
 from tests.support.fleet import FLEET
 from tests.support.random_gangs import HOST
@@ -40,6 +42,10 @@ SIGNS = {
 }
 
 
+async def _is_gone(client, path):
+    return await client.find(path, dict) is None
+
+
 class Autoscaler:
     """Adds nodes of `size` GPUs to a fleet, one in each round, so that they come one by one."""
 
@@ -57,7 +63,10 @@ class Autoscaler:
                 yield self
         finally:
             for kind, home, metadata, _ in SIGNS[self.name]:
-                await client.delete(kind.at(home, metadata["name"]))
+                await client.delete(path := kind.at(home, metadata["name"]))
+                await until(
+                    f"{path} to go", partial(_is_gone, client, path)
+                )  # A CRD takes a moment.
 
     async def _rounds(self):
         while True:
