@@ -1,9 +1,9 @@
 import asyncio
-import time
 from collections import Counter
 
 import pytest
 
+from podsteward.features.drain.rules.pod.records import mark_of
 from podsteward.features.drain.webhook.eviction_slots import EvictionSlots
 from podsteward.kube.errors import Conflict, Invalid, NotFound, TooManyRequests
 from podsteward.kube.resources import DEPLOYMENTS, NODES, PODS, STATEFUL_SETS
@@ -56,9 +56,9 @@ async def test_an_evictor_that_retries_ends_the_pod_itself(steward, lab, history
 
 async def test_an_evictor_that_gives_up_is_finished_for_after_the_hand_off(lab, history):
     pod = await ready_pod(lab, "p", template(hooked(), labels=DRAINED))
-    began = time.time()
     await refused(evict(lab.client, pod))
     await history.gone(pod)
+    began = mark_of(history.first(pod, marked)).started.timestamp()
     assert history.when(pod, lambda each: each.terminating) - began >= 8
 
 

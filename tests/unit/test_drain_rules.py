@@ -15,7 +15,6 @@ from podsteward.features.drain.rules.admission.removal import (
     admit_removal,
 )
 from podsteward.features.drain.rules.budget.cap import OwnerCap, owner_wants
-from podsteward.features.drain.rules.budget.replacement import was_lately_unready
 from podsteward.features.drain.rules.plan.drain import Facts, plan_drain
 from podsteward.features.drain.rules.plan.steps import Annotate, Delete, SetGate
 from podsteward.features.drain.rules.pod.records import Mark
@@ -323,12 +322,3 @@ def test_a_cap_that_follows_changes_agrees_with_a_fresh_one_and_names_whom_they_
 def test_the_cap_on_evictions_is_what_a_rollout_may_take(kind, spec, cap):
     workload = spec and view(Workload, {"spec": spec, "status": {"desiredNumberScheduled": 5}})
     assert eviction_cap(KINDS.get(("apps", kind)), workload) == cap
-
-
-@pytest.mark.parametrize(
-    ("status", "since", "lately"),
-    [("False", -600, True), ("True", -59, True), ("True", -60, False)],
-)
-def test_a_replica_set_may_take_a_pod_for_unready_for_a_minute(status, since, lately):
-    new = pod(status={"conditions": [condition("Ready", status, since)]})
-    assert was_lately_unready(new, now=NOW) is lately

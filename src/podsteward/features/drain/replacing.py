@@ -118,15 +118,22 @@ async def is_still_needed(client: Client, new: Pod, old_name: str) -> bool:
     """
     old = await client.find(PODS.at(new.namespace, old_name), Pod)
     if old and old.active:
-        mark = mark_of(old)
-        return mark is not None and not mark.by_owner
-    if not (new.controller and rules.was_lately_unready(new, now=clock.now())):
-        return False  # So a large scale-down does not list its pods once for each of them.
-    owner = await client.find(REPLICA_SETS.at(new.namespace, new.controller.name), DetailedWorkload)
-    if owner is None or not owner.spec.replicas:
-        return False
-    pods = await _selected(client, new, owner.spec.selector)
-    return sum(p.active and p.controller == new.controller for p in pods) <= owner.spec.replicas
+        return _is_leaving(old)
+    # The bound in time keeps a large scale-down from listing its pods once for each of them.
+    if new.controller and rules.was_lately_unready(new, now=clock.now()):
+        with suppress(Forbidden):  # `check` reports that.
+            path = REPLICA_SETS.at(new.namespace, new.controller.name)
+            if (owner := await client.find(path, DetailedWorkload)) and owner.spec.replicas:
+                pods = await _selected(client, new, owner.spec.selector)
+                own = (each for each in pods if each.active and each.controller == new.controller)
+                return sum(not _is_leaving(each) for each in own) <= owner.spec.replicas
+    return False
+
+
+def _is_leaving(pod: Pod) -> bool:
+    """Return whether the pod is to go, and its ReplicaSet does not know."""
+    mark = mark_of(pod)
+    return mark is not None and not mark.by_owner
 
 
 async def _others_serving(

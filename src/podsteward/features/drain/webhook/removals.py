@@ -147,7 +147,7 @@ class Removals:
         """Have the caller retry while the API server is only busy. Else answer as stock would."""
         cause, loop = str(error) or "timed out", asyncio.get_running_loop()
         busy = isinstance(error, TimeoutError | TimedOut | TooManyRequests)
-        if busy or (request.evicts and isinstance(error, ServerError)):
+        if busy or (isinstance(error, ServerError) and (request.evicts or _replaced_by(request))):
             if request.subject not in self._failing:
                 self._failing[request.subject] = loop.time()
                 loop.call_later(2 * _BUSY_SECONDS, self._failing.pop, request.subject)
@@ -183,10 +183,9 @@ class Removals:
 
     async def _keep_replacement(self, pod: Pod, review: _Review) -> Deny | None:
         """Keep a ReplicaSet from deleting the pod that we added, in place of the old one."""
-        name = pod.annotations.get(keys.REPLACES, "")
-        if not (is_object_name(name) and callers.is_replica_set(pod, review.request)):
-            return None
-        needed = pod.active and not mark_of(pod) and await is_still_needed(self._client, pod, name)
+        name = _replaced_by(review.request)
+        stays = name and pod.active and not mark_of(pod) and not removal.urgency(pod)
+        needed = stays and await is_still_needed(self._client, pod, name)
         if needed and await self._is_leader_expected():
             return Deny("Replacing", f"pod {pod.name} replaces {name}, which goes first", code=404)
         return None
@@ -434,6 +433,13 @@ class Removals:
 
 class _Succeeded(Exception):
     """_Succeeded means that a new pod has the name of the one under review."""
+
+
+def _replaced_by(request: Request) -> str:
+    """Return the name of the old pod, if this is a ReplicaSet's delete of a replacement."""
+    pod = request.old_object or Pod()
+    name = pod.annotations.get(keys.REPLACES, "")
+    return name if is_object_name(name) and callers.is_replica_set(pod, request) else ""
 
 
 def _gone(name: str) -> Deny:

@@ -187,9 +187,14 @@ def _may_have_traffic(pod: Pod, now: datetime) -> bool:
     return bool(pod.ready or protection_finalizers(pod) or traffic.closed_by_us(pod) or returning)
 
 
+def urgency(pod: Pod) -> str | None:
+    """Return why the pod is being removed, if that is by one who cannot be made to wait."""
+    found = pod.condition("DisruptionTarget")
+    return found.reason if found and found.status == "True" and found.reason in _URGENT else None
+
+
 def _exemption(pod: Pod, request: Request) -> str | None:
     options = request.delete_options
-    disruption = pod.condition("DisruptionTarget")
     expected = options.preconditions
     if request.is_dry_run:
         return "DryRun"
@@ -200,8 +205,8 @@ def _exemption(pod: Pod, request: Request) -> str | None:
         return "Forced"
     if "system:nodes" in request.user_info.groups:
         return "Kubelet"
-    if disruption and disruption.status == "True" and disruption.reason in _URGENT:
-        return disruption.reason
+    if reason := urgency(pod):
+        return reason
     if is_of_a_job(pod):
         return "JobPod"  # A Job stops tracking a pod before it deletes it.
     # Only for an eviction does the API server look at these after it has asked us.
