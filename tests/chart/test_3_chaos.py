@@ -118,6 +118,7 @@ async def test_chaos(sandbox, release, lab, history, consul, promises):
     print(f"seed {SEED}")
     faults = Faults(release, lab.client, random.Random(SEED), SECONDS)
     churn = Churn(sandbox, lab, random.Random(SEED), long=bool(SECONDS))
+    churn.count_spare_pods(history.pods)
     first, _ = await asyncio.gather(churn.prepare(), promises.prepare())
     steady = {pod.uid for pod in first["steady"]}
     assert all(liveness.PROBES in pod.annotations for pod in first["steady"] + first["spoilable"])
@@ -186,7 +187,9 @@ async def test_chaos(sandbox, release, lab, history, consul, promises):
         f"{max(longest_alone(history, app) for app in VICTIMS):.0f} s at most; "
         + "; ".join(f"{len(uids)} {what}" for what, uids in seen.items())
     )
-    assert {app: n for app, n in deleted.items() if n > churn.asked[app]} == {}
+    print("spare pods that ReplicaSets made:", dict(churn.spare))
+    for app, number in deleted.items():
+        assert number <= churn.asked[app] + churn.spare[app], life_of(history, app)
     assert most == 1
     assert {pod.uid for pod in pods if pod.uid in steady and restarts(pod)} <= history.ever(slots)
     # An urgent pod whose review a fault cuts off is not held, so the scheduler preempts for it.

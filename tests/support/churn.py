@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import suppress
 
+from podsteward.features.drain.keys import REPLACES
 from podsteward.features.drain.rules.traffic.endpoints import EndpointSlice
 from podsteward.kube.errors import ApiError
 from podsteward.kube.resources import (
@@ -33,6 +34,26 @@ class Churn:
         self.place, self.dependency = (sandbox.layout.host, 9099), None
         self.replicas, self.asked, self.jobs, self.labelled = 2, Counter(), 0, False
         self.unspoilt, self.spoilt, self._touched = [], set(), set()
+        self.spare, self._most = Counter(), dict(REPLICAS)
+
+    def count_spare_pods(self, pods):
+        """Count those that a ReplicaSet makes beyond its size, and so deletes again by itself.
+
+        It does that on stock Kubernetes too, when the API server dies before it has answered a create.
+        """
+        seen = set()
+
+        def observe(_, new):
+            if new is None or new.uid in seen:
+                return
+            # A relist can bring two at once, of which only one is spare.
+            others = (p for p in pods if p.active and (p.uid in seen or not new.active))
+            siblings, app = sum(p.controller == new.controller for p in others), new.labels["app"]
+            if app in self._most and siblings >= self._most[app]:
+                self.spare[app] += REPLACES not in new.annotations
+            seen.add(new.uid)
+
+        pods.subscribe(observe)
 
     async def prepare(self):
         lab = self.lab
@@ -85,9 +106,10 @@ class Churn:
     async def resize(self):
         wanted = self.chance.choice([n for n in (1, 2, 3) if n != self.replicas])
         self.asked["churned"] += 3 - wanted  # An earlier write may have landed unheard.
+        self._most["churned"] = max(self._most["churned"], wanted)
         await scale(self.lab, DEPLOYMENTS, "churned", wanted)
         self.asked["churned"] -= 3 - max(wanted, self.replicas)
-        self.replicas = wanted
+        self.replicas = self._most["churned"] = wanted
 
     async def delete(self):
         """Only pods that Kubernetes' controllers have seen. If a pod comes and goes while their watch
