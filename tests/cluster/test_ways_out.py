@@ -343,6 +343,7 @@ async def test_a_descheduler_that_may_move_one_pod_moves_one(sandbox, lab, histo
     for app in apps:
         await lab.deploy(app, template(idle()), replicas=2)
     victims = [(await lab.ready(app, 2))[0] for app in apps]
+    before = {pod.uid for pod in await lab.pods()}
     await opt_in(lab)
     for pod in victims:
         await edit(lab.client, pod, annotations={SECONDS: seconds})
@@ -353,7 +354,7 @@ async def test_a_descheduler_that_may_move_one_pod_moves_one(sandbox, lab, histo
                 break
     await history.reaches(victims[0], lambda each: marked(each) or each.terminating)
     kept = {pod.uid for pod in await lab.pods() if pod.active and not marked(pod)}
-    assert [pod.uid in kept for pod in victims] == [False, True, True]
+    assert before - kept == {victims[0].uid}
 
 
 @AGES

@@ -64,9 +64,8 @@ class Autoscaler:
         finally:
             for kind, home, metadata, _ in SIGNS[self.name]:
                 await client.delete(path := kind.at(home, metadata["name"]))
-                await until(
-                    f"{path} to go", partial(_is_gone, client, path)
-                )  # A CRD takes a moment.
+                # A CRD takes a moment, and the next test may create it again.
+                await until(f"{path} to go", partial(_is_gone, client, path))
 
     async def _rounds(self):
         while True:

@@ -40,11 +40,16 @@ def serves(pod: Pod, *, now: datetime) -> bool:
     return state_of(pod, now=now) is State.SERVING
 
 
+def ready_since(pod: Pod) -> datetime:
+    """Return when a pod that is Ready became so."""
+    ready = pod.condition("Ready")
+    return (ready and ready.last_transition_time) or pod.created
+
+
 def is_available(pod: Pod, owner: Workload, *, now: datetime) -> bool:
     """Return whether a pod serves, and has been Ready for its owner's `minReadySeconds`."""
-    ready, settle = pod.condition("Ready"), timedelta(seconds=owner.spec.min_ready_seconds)
-    since = (ready and ready.last_transition_time) or pod.created
-    return serves(pod, now=now) and (not settle or since + settle <= now)
+    settle = timedelta(seconds=owner.spec.min_ready_seconds)
+    return serves(pod, now=now) and (not settle or ready_since(pod) + settle <= now)
 
 
 def count_out(

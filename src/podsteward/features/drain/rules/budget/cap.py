@@ -19,6 +19,7 @@ from podsteward.features.drain.rules.pod.records import mark_of
 from podsteward.features.drain.rules.pod.release import is_doomed
 from podsteward.scheduling.nodes import Eligibility
 from podsteward.scheduling.requests import placement_of
+from podsteward.workloads.availability import ready_since
 from podsteward.workloads.kinds import (
     DAEMON_SET,
     DEPLOYMENT,
@@ -117,8 +118,8 @@ def owner_wants(
 
 
 def _available_from(pod: Pod, owner: Workload) -> datetime:
-    ready, settle = pod.condition("Ready"), timedelta(seconds=owner.spec.min_ready_seconds)
-    return ((ready and ready.last_transition_time) or pod.created) + settle if settle else EPOCH
+    settle = timedelta(seconds=owner.spec.min_ready_seconds)
+    return ready_since(pod) + settle if settle else EPOCH
 
 
 def _spare_daemons(owner: Workload, serving: int) -> int:

@@ -19,7 +19,7 @@ from podsteward.core.storage import VolumeClaim
 from podsteward.core.workload import Workload, int_or_percent
 from podsteward.features.drain import keys
 from podsteward.features.drain.rules.pod.records import Mark, Replacement, labelled, records_of
-from podsteward.workloads.availability import is_available
+from podsteward.workloads.availability import is_available, ready_since
 from podsteward.workloads.budgets import DisruptionBudget
 from podsteward.workloads.kinds import DEPLOYMENT, REPLICA_SET
 
@@ -96,9 +96,7 @@ def new_pod(old: Pod, mark: Mark, replica_set: Json, attempt: int) -> Json:
 
 def was_lately_unready(pod: Pod, *, now: datetime) -> bool:
     """Return whether the pod's ReplicaSet may still be acting on having seen it unready."""
-    ready = pod.condition("Ready")
-    since = (ready and ready.last_transition_time) or pod.created
-    return not pod.ready or now < since + _REPLICA_SET_LAG
+    return not pod.ready or now < ready_since(pod) + _REPLICA_SET_LAG
 
 
 def mounted_claims(spec: DetailedSpec) -> list[str]:
