@@ -38,6 +38,7 @@ from tests.support.api import (
     scale,
 )
 from tests.support.history import History
+from tests.support.proxy import FaultProxy
 
 SLOW = {"podsteward.io/drain-seconds": "80"}  # If such a pod goes, it was let through.
 COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -52,7 +53,8 @@ def drained(annotations=None, container=None, **spec):
     return template(hooked(container), labels=DRAINED, annotations=annotations, **spec)
 
 
-def assert_all_drained(history, pods):
+async def assert_all_drained(history, pods):
+    await history.catch_up()
     assert history.ever(marked) >= {pod.uid for pod in pods}
     assert not history.ever(lambda pod: pod.terminating and pod.ready)
 
@@ -75,6 +77,7 @@ async def test_scaling_six_to_four_removes_exactly_two(lab, history):
     await history.restart(ready=6)
     await scale(lab, DEPLOYMENTS, "web", 4)
     after = {pod.uid for pod in await lab.ready("web", 4)}
+    await history.catch_up()
     assert after < before and history.ever(lambda pod: gate(pod) == "False") == before - after
     assert history.ever(lambda _: True) == before
 
@@ -90,7 +93,7 @@ async def test_a_rollout_keeps_its_availability(lab, history):
     await history.restart(ready=3)
     await lab.roll("web")
     await lab.ready("web", 3, none_of={pod.uid for pod in old})
-    assert_all_drained(history, old)
+    await assert_all_drained(history, old)
     assert min(history.counts(lambda pod: pod.ready)) == 3
 
 
@@ -121,6 +124,7 @@ async def test_what_is_scaled_back_up_makes_a_new_pod_as_on_stock(lab, history, 
     (victim,) = await until("a drain", lambda: [p for p in history.pods if gate(p) == "False"])
     await scale(lab, kind, "web", 2)
     await lab.ready("web", 2, none_of={victim.uid})
+    await history.catch_up()
     assert history.ever(marked) == {victim.uid}
 
 
@@ -145,7 +149,7 @@ async def test_recreate_waits_for_the_drains(lab, history):
     old = await lab.ready("web", 2)
     await lab.roll("web")
     await lab.ready("web", 2, none_of={pod.uid for pod in old})
-    assert_all_drained(history, old)
+    await assert_all_drained(history, old)
     assert max(history.counts(lambda pod: pod.active)) == 2
     assert await events(lab, "FailedDelete") == []
 
@@ -166,7 +170,7 @@ async def test_an_ordered_statefulset_update_goes_one_pod_at_a_time(lab, history
     await history.restart(ready=3)
     await lab.roll("db", STATEFUL_SETS)
     await lab.ready("db", 3, none_of={pod.uid for pod in old})
-    assert_all_drained(history, old)
+    await assert_all_drained(history, old)
     assert min(history.counts(lambda pod: pod.ready)) == 2
 
 
@@ -177,7 +181,7 @@ async def test_a_daemonset_update_stays_within_max_unavailable(lab, history):
         await history.restart(ready=2)
         await lab.roll("daemon", DAEMON_SETS)
         await lab.ready("daemon", 2, none_of={pod.uid for pod in old})
-        assert_all_drained(history, old)
+        await assert_all_drained(history, old)
         assert min(history.counts(lambda pod: pod.ready and gate(pod) == "True")) == 1
 
 
@@ -187,14 +191,14 @@ async def test_the_garbage_collectors_deletes_are_drained(lab, history, policy):
     pods = await lab.ready("web", 2)
     await lab.client.delete(DEPLOYMENTS.at(lab.namespace, "web"), {"propagationPolicy": policy})
     await history.gone(*pods)
-    assert_all_drained(history, pods)
+    await assert_all_drained(history, pods)
 
 
 async def test_a_collection_delete_drains_too(lab, history):
     pod = await ready_pod(lab, "p", drained())
     await lab.client.delete(PODS.at(lab.namespace))
     await history.gone(pod)
-    assert_all_drained(history, [pod])
+    await assert_all_drained(history, [pod])
 
 
 async def test_a_refusal_explains_and_force_and_dry_run_pass(sandbox, lab, history):
@@ -226,22 +230,20 @@ async def test_kubectl_waits_for_the_drain_and_succeeds(sandbox, lab, history, t
         "replace": ["replace", "--force", "-f", str(file)],
     }
     await kubectl(sandbox, "-n", lab.namespace, *argv.get(how, ["delete", "pod", "p"]))
-    assert_all_drained(history, pods)
+    await assert_all_drained(history, pods)
     assert [pod.uid != pods[0].uid for pod in await lab.pods()] == [True] * (how == "replace")
     if how == "deadline":
         assert ":1/, which cannot be reached" in (await event(lab, "DrainDeadlineExceeded"))["note"]
 
 
-@pytest.mark.parametrize(
-    "labels", [DRAINED, {"kusionstack.io/control": "true"}], ids=["held", "refused"]
-)
-async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_forced_out(
-    sandbox, lab, history, labels
-):
+async def member(lab, labels):
     pod = drained({"podsteward.io/drain-seconds": "15"})
     pod["metadata"]["labels"] = labels
     await lab.deploy("db", pod, STATEFUL_SETS)
-    (pod,) = await lab.ready("db", 1)
+    return (await lab.ready("db", 1))[0]
+
+
+async def assert_a_waiting_kubectl_spares_the_successor(sandbox, lab, history, pod):
     waiting = asyncio.create_task(
         kubectl(sandbox, "-n", lab.namespace, "delete", "pod", pod.name, check=False)
     )
@@ -253,7 +255,30 @@ async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_
     # A held delete may also find its own pod still there, and terminating.
     assert "NotFound" in (ended := await waiting).stderr or ended.returncode == 0
     assert (now := await fresh(lab, successor)).active and not marked(now)
-    assert not history.ever(lambda each: each.uid not in (pod.uid, successor.uid))
+    await history.catch_up()
+    assert history.ever(bool) == {pod.uid, successor.uid}
+
+
+@pytest.mark.parametrize(
+    "labels", [DRAINED, {"kusionstack.io/control": "true"}], ids=["held", "refused"]
+)
+async def test_a_waiting_kubectl_does_not_delete_the_successor_of_a_pod_that_is_forced_out(
+    sandbox, lab, history, labels
+):
+    pod = await member(lab, labels)
+    await assert_a_waiting_kubectl_spares_the_successor(sandbox, lab, history, pod)
+
+
+@pytest.mark.alone
+async def test_nor_does_it_while_the_webhooks_watch_is_behind(steward, sandbox, lab, history):
+    async with (
+        FaultProxy.before(sandbox) as proxy,
+        steward.webhook_alone(lab.client, "--kubeconfig", str(proxy.kubeconfig())),
+        steward.controller_behind_proxy(),
+    ):
+        pod = await member(lab, DRAINED)
+        proxy.fall_silent()
+        await assert_a_waiting_kubectl_spares_the_successor(sandbox, lab, history, pod)
 
 
 async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):
@@ -351,6 +376,7 @@ async def test_a_leader_killed_after_every_write_strands_nothing_and_deletes_no_
         await refused(evict(lab.client, replaced))
         (successor,) = await lab.ready("single", 1, none_of={replaced.uid})
     assert successor.controller.kind == "ReplicaSet"
+    await history.catch_up()
     assert history.when(successor, lambda pod: pod.ready) < history.when(
         replaced, lambda pod: gate(pod) == "False"
     )

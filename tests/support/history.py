@@ -9,10 +9,13 @@ from podsteward.sandbox.lab import until
 
 
 class History:
-    """Every state that a namespace's pods went through, so that a test can say "never"."""
+    """Every state that a namespace's pods went through, so that a test can say "never".
 
-    def __init__(self, pods):
-        self.pods = pods
+    Its watch may be behind what a test has read or done. Call `catch_up` before asking what did happen.
+    """
+
+    def __init__(self, lab, pods):
+        self._lab, self.pods = lab, pods
         self.moments = []  # The time, and all pods as they then were.
         pods.subscribe(lambda *_: self.moments.append((time.time(), list(pods))))
 
@@ -22,7 +25,18 @@ class History:
         pods = Informer(lab.client, PODS, Pod, namespace=lab.namespace)
         async with running(pods.run):
             await pods.synced.wait()
-            yield cls(pods)
+            yield cls(lab, pods)
+
+    async def catch_up(self):
+        """Wait until the watch has seen the pods as they are now."""
+        known, listed = list(self.pods), await self._lab.pods()
+        versions = {pod.uid: pod.metadata.resource_version for pod in listed}
+
+        def is_listed(pod):
+            return pod.metadata.resource_version == versions.get(pod.uid)
+
+        await until("the history", lambda: self.ever(is_listed) == versions.keys())
+        await self.gone(*(pod for pod in known if pod.uid not in versions))
 
     async def restart(self, *, ready):
         """Forget the past, once this watch too has seen so many pods Ready."""

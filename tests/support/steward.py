@@ -121,20 +121,19 @@ class Steward:
         ]
 
     @asynccontextmanager
-    async def webhook_alone(self, client, **config):
+    async def webhook_alone(self, client, *flags, **config):
         """`podsteward webhook` in the API server's path, with no controller."""
         self.stop()
         config = self._whole(config)
         layout, authority, port = self.sandbox.layout, pki.new_authority("test"), free_port()
         pki.issue(authority, "webhook", hosts=[layout.host]).save(layout.state, "tls")
-        flags = ("--listen", f"{layout.host}:{port}", "--tls-cert-dir", str(layout.state))
+        flags += ("--listen", f"{layout.host}:{port}", "--tls-cert-dir", str(layout.state))
         flags += ("--metrics-listen", self._choose_metrics("podsteward-webhook"))
         (layout.state / "test.json").write_text(json.dumps(config))
         installation = Installation(client, load_config(layout.state / "test.json"))
         await installation.prepare()
-        stewards.start_role(
-            self.sandbox, "podsteward-webhook", "webhook", *flags, config=config, until="serving"
-        )
+        start = partial(stewards.start_role, self.sandbox, "podsteward-webhook", "webhook", *flags)
+        await asyncio.to_thread(start, config=config, until="serving")
         bundle = base64.b64encode(authority.certificate_pem).decode()
         try:
             await installation.install(

@@ -85,7 +85,12 @@ async def test_a_delete_that_was_meant_for_a_pod_that_is_gone_spares_its_success
     monkeypatch.setattr(clock, "now", lambda: NOW)
     (gone := RecentlyEvicted(lambda *_: drained)).observe(old, None)
     monkeypatch.setattr(clock, "now", lambda: at(after))
-    assert gone.is_retry_for_predecessor(successor, again) == spared
+    assert gone.is_retry_for_predecessor(successor, None, again) == spared
+    if (
+        held
+    ):  # The repeat comes within milliseconds, so it may reach a replica whose watch is behind.
+        behind = RecentlyEvicted(lambda *_: drained)
+        assert behind.is_retry_for_predecessor(successor, old, again) == spared
 
 
 def test_two_held_deletes_do_not_take_the_mark_from_each_other():

@@ -71,11 +71,16 @@ class RecentlyEvicted:
             due = retry_due(pod) or now
             is_coming = now + _SKEW < due
         if is_coming:
-            self._retries[pod.key] = (pod.uid, mark.requester, due)
-            seconds = clock.seconds_until(due + RETRY_MARGIN)
-            asyncio.get_running_loop().call_later(seconds, self._retries.pop, pod.key, None)
+            self.expect_retry(pod, mark.requester, due)
 
-    def is_retry_for_predecessor(self, pod: Pod, request: Request) -> bool:
+    def expect_retry(self, gone: Pod, requester: str, due: datetime) -> None:
+        self._retries[gone.key] = (gone.uid, requester, due)
+        seconds = clock.seconds_until(due + RETRY_MARGIN)
+        asyncio.get_running_loop().call_later(seconds, self._retries.pop, gone.key, None)
+
+    def is_retry_for_predecessor(self, pod: Pod, cached: Pod | None, request: Request) -> bool:
+        if cached and cached.active and cached.uid != pod.uid:
+            self._note_retry(cached)  # Our watch has yet to tell of its end.
         if (expected := self._retries.get(pod.key)) is None:
             return False
         uid, requester, due = expected

@@ -136,10 +136,13 @@ class Removals:
             with review.seat:
                 async with asyncio.timeout(max(1, (wait.seconds_left or TIMEOUT_SECONDS) - 1)):
                     return await (self._evict(review) if request.evicts else self._delete(review))
-        except _Succeeded as successor:
-            return _gone(str(successor))
-        except NotFound:
-            return _gone(request.name) if wait.held else Allow("Gone")
+        except (_Succeeded, NotFound) as end:
+            if wait.held and request.old_object:  # Our watch may not even have seen its mark.
+                user = request.user_info.username
+                self._evicted.expect_retry(request.old_object, user, clock.now())
+            return (
+                _gone(request.name) if wait.held or isinstance(end, _Succeeded) else Allow("Gone")
+            )
         except (ApiError, Problem, TimeoutError) as error:
             return await self._after_failure(request, error)
 
@@ -165,7 +168,7 @@ class Removals:
         request = review.request
         if (pod := request.old_object) is None:
             return PASS
-        if self._evicted.is_retry_for_predecessor(pod, request):
+        if self._evicted.is_retry_for_predecessor(pod, self._cached(pod.key), request):
             return Deny("Successor", f"the pod {pod.name} is gone; this is its successor", code=404)
         if retries.retry_due(pod) and not request.is_dry_run:
             # Retry-After is in whole seconds, so a retry comes a little early.
@@ -415,7 +418,7 @@ class Removals:
     async def _afresh(self, pod: Pod) -> Pod:
         fresh = await self._client.get(PODS.at(*pod.key), Pod)
         if fresh.uid != pod.uid:
-            raise _Succeeded(pod.name)
+            raise _Succeeded
         return fresh
 
     def _is_drained(self, pod: Pod, now: datetime) -> bool:
