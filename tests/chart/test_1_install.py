@@ -90,6 +90,7 @@ async def test_a_pod_with_all_four_features_from_creation_to_deletion(
             )
 
         await until("Consul to show it critical", critical)
+        await history.catch_up()
         assert not history.now(held).terminating
         await edit(lab.client, held, finalizers=None)
         await history.gone(held)

@@ -101,6 +101,7 @@ async def test_pods_that_already_run_are_drained_by_their_namespaces_timing(
     await until("the wait", lambda: gate(history.now(pod)) == "False")
     assert "4 s out of traffic" in await refused(evict(lab.client, pod))
     await lab.evict(pod)
+    await history.catch_up()
     assert history.ever(marked) == {own.uid, pod.uid} and not history.ever(traffic.has_gate)
 
     async def counted():
@@ -146,6 +147,7 @@ async def test_consul_hears_of_the_drain_of_a_pod_with_no_gate(sandbox, lab, his
     )
     async with Admin(mesh_config(sandbox.layout)) as consul:
         checks = await consul.read(f"health/checks/api-{lab.namespace[-4:]}")
+    await history.catch_up()
     assert {each["Status"] for each in checks} == {"critical"} and history.now(pod).ready
 
 

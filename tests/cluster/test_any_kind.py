@@ -20,6 +20,7 @@ async def test_its_only_pod_is_replaced_first(lab, history, budgeted):
     await history.restart(ready=1)
     await lab.evict(old)
     await lab.ready("web", 1, none_of={old.uid})
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.active and pod.ready)) == 1
 
 

@@ -161,7 +161,7 @@ async def test_with_no_leader_to_finish_a_drain_a_delete_is_let_through(
 async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, lab):
     steward.run()
     pods = [
-        await ready_pod(lab, n, template(hooked(), labels=DRAINED, annotations=SLOW)) for n in "ab"
+        await ready_pod(lab, n, template(hooked(), labels=DRAINED, annotations=SLOW)) for n in "abc"
     ]
     mine = VALIDATING_WEBHOOKS.at(name="by-hand")
     async with (
@@ -174,16 +174,19 @@ async def test_a_webhook_that_is_wired_by_hand_is_trusted_by_its_path(steward, l
             hook = Hook("by-hand", "/validate", "DELETE", writes=True)
             return [manifests.webhook(hook, lambda _: target)]
 
+        async def starts_a_drain(pod, secret):
+            url = wired(secret)[0]["clientConfig"]["url"]
+            response = await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
+            return not response["allowed"] and marked(await fresh(lab, pod))
+
         await lab.client.delete(VALIDATING_WEBHOOKS.at(name="podsteward"))
         new = VALIDATING_WEBHOOKS.manifest({"name": "by-hand"}, webhooks=wired("a"))
         await lab.client.create(VALIDATING_WEBHOOKS.at(), new)
         try:
+            assert await starts_a_drain(pods[0], "a")
             await lab.client.patch(mine, {"webhooks": wired("b")})
             # The new secret counts at once, and the old one for an API server that lags.
-            for pod, secret in zip(pods, "ba", strict=True):
-                url = wired(secret)[0]["clientConfig"]["url"]
-                response = await post_review(url, await lab.client.get(PODS.at(*pod.key), dict))
-                assert not response["allowed"] and marked(await fresh(lab, pod))
+            assert await starts_a_drain(pods[1], "b") and await starts_a_drain(pods[2], "a")
             await refused(delete_once(lab.client, pods[0]))
         finally:
             await lab.client.delete(mine)
@@ -221,6 +224,7 @@ async def test_broken_objects_hold_up_no_other_and_are_reported(steward, sandbox
             )
             await lab.create(PODS, f"{name}-member", **member)
         await lab.ready("sound", 1)
+        await history.catch_up()
         assert len(history.ever(lambda pod: pod.spec.node_name)) == 1
 
         # The restart budget: one slot, and the broken pods have waited longest.

@@ -92,6 +92,7 @@ async def test_many_deletes_make_one_mark_and_a_finalizer_holds_the_pod(lab, his
     await barrier(lab, history)
     answers.append(await refused(delete_once(lab.client, pod)))
     assert all(PROTECTOR in answer for answer in answers)
+    await history.catch_up()
     versions = [p for _, pods in history.moments for p in pods if p.uid == pod.uid and marked(p)]
     ((stamp, _),) = {(p.labels[TO_DELETE], p.annotations[MARK]) for p in versions}
     assert stamp == "true" and not history.now(pod).terminating

@@ -161,6 +161,7 @@ async def test_evictions_of_pods_with_no_gate_take_turns_within_their_budget(lab
     pods = await serving(lab, 3, gated=False, annotations={})
     await budget(lab, "web", 1, maxUnavailable=1)
     await asyncio.gather(*map(lab.evict, pods[:2]))
+    await history.catch_up()
     assert history.ever(marked) == {pod.uid for pod in pods[:2]}
     assert max(history.counts(lambda pod: pod.active and marked(pod))) == 1
 

@@ -94,6 +94,7 @@ async def test_kubectl_drain_completes_with_one_replica_and_spares_the_successor
     await budget(lab, "db", 1, maxUnavailable=1)
     await kubectl(sandbox, "drain", pod.spec.node_name, "--pod-selector=app=db")
     (successor,) = await lab.ready("db", 1, none_of={pod.uid})
+    await history.catch_up()
     assert history.ever(marked) == {pod.uid} and history.ever(lambda _: True) == {
         pod.uid,
         successor.uid,
@@ -218,5 +219,6 @@ async def test_kubectl_drain_completes_under_the_cap_though_no_replacement_fits(
     await lab.deploy("capped", here, replicas=2)
     pods = await lab.ready("capped", 2)
     await kubectl(sandbox, "drain", "node1", "--pod-selector=app=capped")
+    await history.catch_up()
     assert history.ever(marked) == {pod.uid for pod in pods}
     assert max(history.counts(lambda pod: pod.active and marked(pod))) == 1

@@ -237,6 +237,7 @@ async def test_a_gang_that_ran_and_lost_a_member_is_only_reported(steward, lab, 
     await state(lab, "a", "Running")
     await lab.client.delete(PODS.at(*first.key))
     await state(lab, "a", "Running", "MembersLost")
+    await history.catch_up()
     assert history.now(second).active
 
 
@@ -457,6 +458,7 @@ async def test_a_leader_killed_after_every_write_overbooks_nothing(steward, lab,
         )
         await state(lab, first, "Running")
         await lab.ready(first, 3)
+        await history.catch_up()
         assert max(history.counts(lambda pod: not pod.spec.scheduling_gates)) == 3
         await finish(lab, first)
         await lab.ready("b" if first == "a" else "a", 3)

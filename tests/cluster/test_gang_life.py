@@ -42,6 +42,7 @@ async def test_a_rollout_goes_on_as_on_stock(lab, fleet, history, kind):
     await history.restart(ready=2)
     await lab.roll("web", kind)
     await lab.ready("web", 2, none_of={pod.uid for pod in old})
+    await history.catch_up()
     fewest = min(history.counts(lambda pod: pod.ready and pod.active))
     assert fewest == (2 if kind is DEPLOYMENTS else 1)
 

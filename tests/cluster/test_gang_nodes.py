@@ -8,11 +8,12 @@ from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
 from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS
-from podsteward.sandbox.lab import until
+from podsteward.sandbox.lab import Lab, until
 from tests.support import claims
 from tests.support.api import as_json, command
 from tests.support.autoscalers import Autoscaler
 from tests.support.gangs import finish, gang_job, new_queue, placed, says, state
+from tests.support.history import History
 from tests.support.random_gangs import HOST, REQUIRED
 from tests.support.steward import HOME
 
@@ -94,19 +95,31 @@ async def nothing_asks(lab, *kinds):
     [("requests", 0), ("cluster-autoscaler", 0), ("karpenter", 0), ("karpenter", 1)],
 )
 async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
-    usual, lab, fleet, history, name, at_first
+    usual, lab, fleet, name, at_first
 ):
+    def is_released(pod):
+        return pod.namespace == lab.namespace and not pod.spec.scheduling_gates
+
     await fleet.add(*[2] * at_first)
-    async with Autoscaler(fleet, name, size=2).running():
+    async with (
+        History.of(Lab(lab.client, "")) as history,  # One watch keeps two namespaces in order.
+        Autoscaler(fleet, name, size=2).running(),
+    ):
+        nodes = set()
+        history.pods.subscribe(
+            lambda _, new: new and is_released(new) and nodes.add(len(fleet.names))
+        )
         await gang_job(fleet, "a", 6)
         await lab.ready("a", 6)
         await nothing_asks(
             lab, PODS, POD_TEMPLATES, *[PROVISIONING_REQUESTS] * (name == "requests")
         )
-    assert len(fleet.names) == 3
-    assert not history.ever(
-        lambda pod: any(each.reason == "Unschedulable" for each in pod.status.conditions)
-    )
+        await history.catch_up()
+    assert nodes == {3} and len(fleet.names) == 3
+    # The scheduler may still fail a member once: it hears of deletions and releases separately.
+    placeholders = history.counts(lambda pod: keys.ROOM_FOR in pod.labels)
+    assert any(placeholders) == (name != "requests")
+    assert not any(map(min, placeholders, history.counts(is_released)))
 
 
 @pytest.mark.alone

@@ -44,6 +44,7 @@ async def test_a_queue_borrows_and_exactly_one_gang_gives_way_when_the_lender_su
             gauge = f"podsteward_queue_{name}"
             assert await metric(steward.metrics["podsteward"], gauge, queue=queue) == number
     assert "WithinShare" in (await command(sandbox, "explain", f"queue/{b}")).stdout
+    await history.catch_up()
     assert len(history.ever(placed("old"))) == len(history.ever(placed("claimant"))) == 4
     assert not history.ever(placed("greedy"))
 
@@ -51,8 +52,8 @@ async def test_a_queue_borrows_and_exactly_one_gang_gives_way_when_the_lender_su
     await lab.ready("young", 4)  # Its queue is now the further below its share.
     for name in ("old", "young", "claimant", "greedy"):
         assert not (await job_status(lab, name)).get("failed")
-    victims = {each["regarding"]["name"] for each in await events(lab, "Suspended")}
-    assert victims == {"young"}
+    await event(lab, "Suspended", "young")  # The Job controller's Events may be seconds late.
+    assert {each["regarding"]["name"] for each in await events(lab, "Suspended")} == {"young"}
 
 
 async def test_a_rollout_that_is_stuck_on_borrowed_room_gives_way(usual, lab, fleet):
@@ -87,6 +88,7 @@ async def test_a_higher_priority_displaces_a_lower_and_never_a_pod_outside_a_gan
     assert not await events(lab, "Preempted")
     await start(fleet, "high", 2, queue=queue, **urgent)
     assert "job/high" in (await event(lab, "Preempted", "low"))["note"]
+    await history.catch_up()
     assert len(history.ever(placed("outsider"))) == 1 and await lab.ready("outsider", 1)
 
 
@@ -173,6 +175,7 @@ async def test_a_leader_killed_after_every_write_keeps_the_freed_room_for_the_cl
         ) as deaths,
     ):
         await start(fleet, "claimant", 4, queue=b)
+    await history.catch_up()
     assert len(deaths) >= 3 and not history.ever(placed("small"))
     assert len(history.ever(placed("old"))) == 4
     assert not (await job_status(lab, "young")).get("failed")

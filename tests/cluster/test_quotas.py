@@ -53,6 +53,7 @@ async def test_extra_members_keep_to_the_capability_and_evict_nobody(lab, fleet,
     await gang_job(fleet, "late", 3, queue=sure)
     await has(fleet, greedy=3, late=3)
     await state(lab, "job/greedy", "Running", "NotEnoughResources")
+    await history.catch_up()
     assert len(history.ever(holding)) == 6 and not (await job_status(lab, "late")).get("failed")
 
 
@@ -88,6 +89,7 @@ async def test_a_rollout_ends_in_a_queue_that_is_exactly_full(lab, fleet, histor
     await history.restart(ready=2)
     await lab.roll("web")
     await lab.ready("web", 2, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert max(history.counts(holding)) == 2 and not history.ever(placed("waiting"))
     assert min(history.counts(lambda pod: pod.active and pod.ready)) == 1
     await event(lab, "RolloutMadeRoom", "web")
@@ -107,6 +109,7 @@ async def test_rollouts_from_no_gpu_to_one_keep_to_the_capability(lab, fleet, hi
         if app == "a":
             await lab.ready(app, 2, none_of={pod.uid for pod in old})
     await state(lab, "deployment/b", "Running", "QueueFull")
+    await history.catch_up()
     assert history.ever(placed("b")) == {pod.uid for pod in old}
 
 
@@ -185,6 +188,7 @@ async def test_one_label_sets_a_quota_on_a_namespace(sandbox, lab, other_lab, fl
     await says(lab, "job/astray", "QueueForbidden", f"only Queue {queue}")
     await says(other_lab, "deployment/intruder", "QueueForbidden", keys.QUEUE)
     await has(fleet, **{"before": 1, "plain": 2, "no-gpu": 1})
+    await history.catch_up()
     assert len(history.ever(placed("plain"))) == 2
 
     async def shown():

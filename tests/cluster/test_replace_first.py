@@ -86,6 +86,7 @@ async def test_the_only_pod_serves_until_its_replacement_is_available(sandbox, l
     await start(lab, new)
     await lab.evict(old)
     await lab.ready("web", 1, none_of={old.uid})
+    await history.catch_up()
     ready = history.first(new, lambda pod: pod.ready).condition("Ready").last_transition_time
     assert history.when(old, lambda pod: gate(pod) == "False") >= ready.timestamp() + 2
     assert history.ever(lambda _: True) == {old.uid, new.uid}
@@ -123,6 +124,7 @@ async def test_a_budget_that_could_never_allow_an_eviction_does_and_is_kept(
         await start(lab, known[-1])
     await evictions
     await lab.ready("web", replicas, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.ready and gate(pod) == "True")) == replicas
     assert max(history.counts(lambda pod: pod.active)) == replicas + 1
 

@@ -66,6 +66,7 @@ async def test_a_scale_down_takes_the_idle_and_never_touches_a_spared_pod(lab, h
     await scale(lab, DEPLOYMENTS, "app", 3)
     left = await lab.ready("app", 3)
     assert {pod.uid for pod in left} == {pod.uid for pod in busy}
+    await history.catch_up()
     assert history.ever(lambda pod: marked(pod) or COST in pod.annotations).isdisjoint(
         pod.uid for pod in busy
     )
@@ -104,6 +105,7 @@ async def test_a_rollout_takes_the_primary_last(lab, history, container):
     await promote(lab, primary := max(pods, key=lambda pod: (pod.created, pod.uid)))
     await lab.roll("app")
     await lab.ready("app", 4, none_of={pod.uid for pod in pods})
+    await history.catch_up()
     # Two drains may overlap, and the ReplicaSet then deletes both pods in one go.
     assert leaving_order(history, pods, or_when=marked)[-1] == primary.name
 
@@ -133,6 +135,7 @@ async def test_an_update_follows_the_leader_and_keeps_the_partition(
     await edit(lab.client, old[2], labels={"role": None})
     await edit(lab.client, old[1], finalizers=None)
     new = await lab.ready("app", 4, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert leaving_order(history, old) == ["app-2", "app-3", "app-1"] and new[0].uid == kept.uid
     assert min(history.counts(lambda pod: pod.active and pod.ready)) == 3
     assert len(history.ever(lambda _: True)) == 7  # None came back at the old revision.
@@ -143,6 +146,7 @@ async def test_where_a_member_would_come_back_outdated_the_order_is_stocks(lab, 
     await promote(lab, old[1])
     await lab.roll("app", STATEFUL_SETS)
     await lab.ready("app", 2, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert leaving_order(history, old) == ["app-1", "app-0"]
     assert '"partition":0' in (await event(lab, "StopLastIgnored", "app"))["note"]
 

@@ -183,6 +183,7 @@ async def test_a_statefulset_takes_no_member_while_another_is_out(lab, history, 
     await lab.roll("db", STATEFUL_SETS)
     await eviction
     await lab.ready("db", 3, none_of={pod.uid for pod in pods})
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.active and pod.ready and not is_out(pod))) == 2
 
 
@@ -229,6 +230,7 @@ async def test_a_delete_of_a_single_replica_starts_its_replacement_first(
     await history.restart(ready=1)
     await kubectl(sandbox, "-n", lab.namespace, "delete", "pod", pod.name)
     await lab.ready("web", 1, none_of={pod.uid})
+    await history.catch_up()
     assert min(history.counts(lambda each: each.active and each.ready and not is_out(each))) == 1
     assert len(history.ever(lambda _: True)) == 2 and await events(lab, "FailedDelete") == []
 
@@ -297,11 +299,12 @@ async def other_webhook(lab, folder, rule, refuses):
 async def test_another_webhooks_refusal_stands(
     sandbox, lab, history, tmp_path, older, rule, remove, replicas
 ):
-    pods = await adopted(lab, "web", template(idle()), older=older, replicas=replicas)
     async with (
-        as_user(sandbox, lab, "barred", EVICTS, DELETES) as barred,
         other_webhook(lab, tmp_path, rule, lambda user: user.endswith("barred")),
+        as_user(sandbox, lab, "barred", EVICTS, DELETES) as barred,
     ):
+        # The pods come after the webhook, as podsteward hears of both through its watches.
+        pods = await adopted(lab, "web", template(idle()), older=older, replicas=replicas)
         with pytest.raises((Forbidden, TooManyRequests)):
             await remove(barred, pods[0])
 
@@ -329,6 +332,7 @@ async def test_beside_another_webhook_an_owner_ends_its_pods_itself(
     async with other_webhook(lab, tmp_path, ("DELETE", "pods"), deleters.add):
         await lab.roll("web", kind)
         await lab.ready("web", 2, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert history.ever(is_out) == {pod.uid for pod in old}
     assert not history.ever(lambda pod: pod.spec.active_deadline_seconds)
     serving = min(history.counts(lambda pod: pod.active and pod.ready and not is_out(pod)))
@@ -502,7 +506,9 @@ async def test_under_a_burst_of_evictions_no_single_replica_goes_before_its_repl
     pods = await lab.ready("", len(apps))
     await opt_in(lab)
     await asyncio.gather(*map(lab.evict, pods))
-    for new in await lab.ready("", len(apps), none_of={pod.uid for pod in pods}):
+    replacements = await lab.ready("", len(apps), none_of={pod.uid for pod in pods})
+    await history.catch_up()
+    for new in replacements:
         (old,) = (pod for pod in pods if pod.labels["app"] == new.labels["app"])
         left = history.when(old, lambda each: each.terminating or is_out(each))
         assert history.when(new, lambda each: each.ready) < left

@@ -29,6 +29,7 @@ async def test_scan_label_and_roll(steward, agents, sandbox, lab, history):
     )
     left = await scan()
     assert [each["risk"] for each in left] == ["BlocksAutoscaler", "RestartStorm", "PartialStart"]
+    await history.catch_up()
     assert [history.now(pod).preconditions for pod in before] == [
         pod.preconditions for pod in before
     ]

@@ -114,6 +114,7 @@ async def test_a_scale_down_of_six_to_four(lab, history):
         await scale(lab, DEPLOYMENTS, "web", 4)
         await lab.ready("web", 4)
     assert_nothing_lost(load)
+    await history.catch_up()
     assert history.ever(lambda _: True) == load.before
     assert len(history.ever(lambda pod: gate(pod) == "False")) == 2
 
@@ -173,6 +174,7 @@ async def test_kubectl_drain_with_disruption_budgets_and_single_replicas(sandbox
     assert_nothing_lost(web_load)
     assert_nothing_lost(db_load)
     assert_nothing_lost(single_load)
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.ready and pod.labels["app"] == "pinned")) == 1
     assert len(doomed) == 5 and history.ever(lambda pod: pod.terminating) == doomed
     assert min(history.counts(lambda pod: pod.ready and pod.labels["app"] == "web")) == 3
@@ -187,12 +189,14 @@ async def test_a_balancer_that_holds_a_finalizer_for_1_to_20_seconds_is_waited_f
         load,
         balancer,
     ):
+        await history.catch_up()
         old = list(history.pods)
         await lab.roll("web")
         new = await lab.ready("web", 4, none_of=load.before)
     for each in new:
         await edit(lab.client, each, finalizers=[])
     assert_nothing_lost(load)
+    await history.catch_up()
     for each in old:
         assert (
             history.when(each, lambda pod: pod.terminating)

@@ -120,6 +120,7 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
         assert await metric(steward.metrics["podsteward"], "podsteward_deferred_restarts") == 9
         here = {"namespace": lab.namespace}
         assert await metric(steward.metrics["podsteward"], "podsteward_shared_outages", **here) == 1
+        await history.catch_up()
         total = sum(map(restarts, history.pods))
         await dependency.start()
         await settled(history, 1)
@@ -145,6 +146,7 @@ async def test_a_thirty_second_outage_restarts_one_of_ten(steward, sandbox, lab,
             return await writes(agent) == written
 
         await until("a quiet spell", probes_pass_with_no_write)
+    await history.catch_up()
     assert total == sum(map(restarts, history.pods)) and 1 <= total <= 2
     assert min(history.counts(lambda pod: pod.ready)) >= 9
     (outage,) = await events(lab, "SharedOutage")
@@ -188,6 +190,7 @@ async def test_the_probes_grace_is_for_the_restart_and_the_pods_for_deletion(lab
     await lab.create(PODS, "q", **witness.pod(probe, "stubborn", annotations=AGENT_ONLY, spec=spec))
     await witness.sees("q", "death")  # Time enough for the same to have happened to p.
     assert not second.all("death") and second.all("probe")[-1]["at"] < second.at("sigterm") + 3
+    await history.catch_up()
     assert history.pods.get(
         (lab.namespace, "p")
     ).metadata.deletion_timestamp > clock.now() + timedelta(minutes=50)
@@ -231,6 +234,7 @@ async def test_a_gated_pod_leaves_traffic_before_its_restart_and_then_returns(
         ),
     )
     life = await witness.sees("p", "sigterm")
+    await history.catch_up()
     (pod,) = history.pods
     left = history.first(pod, lambda each: gate(each) == "False" and not each.ready)
     unready = left.condition("Ready")
@@ -279,6 +283,7 @@ async def test_with_no_leader_an_agent_restarts_alone_one_at_a_time(steward, lab
     await until("the guard to go", annotated)
     assert "ignored" in (await event(lab, "BadProbeAnnotation"))["note"]
     assert not await events(lab, "Unhealthy", "unguarded")
+    await history.catch_up()
     stopping = history.counts(
         lambda pod: any("stoppingUntil" in text for text in pod.annotations.values())
     )
@@ -308,6 +313,7 @@ async def test_under_a_live_leader_an_agent_waits_however_long(steward, sandbox,
             return await failures() >= enough
 
         await until("many failed probes", waited_twice_as_long)
+    await history.catch_up()
     assert sum(map(restarts, history.pods)) == 1 and not await events(lab, "RestartingAlone")
 
 

@@ -162,6 +162,7 @@ async def test_coredns_drops_a_headless_services_pod_while_it_still_serves(
         await lab.client.patch(PODS.at(*leaves.key), holder)
         await until("one record", lambda: resolves("db", stays))
         assert await resolves("peers", leaves, stays)
+        await history.catch_up()
         assert history.now(leaves).ready and await answers(leaves.status.pod_ip, 8080)
         await edit(lab.client, leaves, finalizers=None)
         await history.gone(leaves)

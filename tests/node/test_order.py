@@ -45,6 +45,7 @@ async def test_ten_workers_go_to_five_and_no_task_is_interrupted(sandbox, lab, h
         assert await answers(pod.status.pod_ip, 8080, "/work/600")
     await scale(lab, DEPLOYMENTS, "workers", 5)
     assert {pod.uid for pod in await lab.ready("workers", 5)} == {pod.uid for pod in busy}
+    await history.catch_up()
     assert history.ever(marked).isdisjoint(pod.uid for pod in busy)
 
 

@@ -37,6 +37,7 @@ async def test_it_asks_first_and_shows_what_stock_loses(sandbox, lab, history):
     async with served(lab, template(web()), 1) as argv:
         asked = await command(sandbox, *argv, exits=2)
         assert "restart all 1 pod" in asked.stderr and "pass --yes" in asked.stderr
+        await history.catch_up()
         assert len(history.ever(lambda _: True)) == 1
         done = await command(sandbox, *argv, "--yes", exits=1)
     assert done.stdout.index("Terminating") < done.stdout.rindex("LOST")

@@ -93,6 +93,7 @@ async def test_a_spoilt_pod_is_replaced_an_outage_keeps_its_pods_and_a_backstop_
     assert "restarts did not mend it" in (await event(lab, "Replacing", spoilt.name))["note"]
     after = await lab.ready("web", 3, none_of={spoilt.uid})
     assert {pod.uid for pod in healthy} < {pod.uid for pod in after}
+    await history.catch_up()
     assert history.ever(lambda pod: pod.uid == spoilt.uid and pod.terminating and not pod.finished)
     shown = (await command(sandbox, "explain", "-n", lab.namespace, "deploy/web")).stdout
     assert f"Replacement of pod/{spoilt.name}" in shown and "probe failed: /data/spoilt" in shown
@@ -145,6 +146,7 @@ async def test_with_the_default_timing_a_spoilt_pod_is_replaced(
     spoilt, healthy = await lab.ready("web", 2)
     await kubectl(sandbox, "exec", "-n", lab.namespace, spoilt.name, "--", "sh", "-c", fault)
     assert healthy.uid in {each.uid for each in await lab.ready("web", 2, none_of={spoilt.uid})}
+    await history.catch_up()
     assert bool(history.ever(restarts)) == ("mv" not in fault)
     waits = [each["note"] for each in await events(lab, "RestartDeferred")]
     assert all("replace" in note for note in waits), waits  # It never waits for a slot.
@@ -185,6 +187,7 @@ async def test_a_restart_on_request_waits_while_a_sibling_is_evicted(
     await history.restart(ready=2)
     await refused(evict(lab.client, evicted))
     await command(sandbox, "restart", "-n", lab.namespace, other.name)
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.ready and pod.active)) == 1
     assert "on request waits" in (await event(lab, "RestartDeferred", other.name))["note"]
     assert restarts(await fresh(lab, other)) == 1
@@ -207,6 +210,7 @@ async def test_a_restart_on_request_keeps_the_pods_and_loses_no_request(
         await history.restart(ready=3)
         said = (await command(sandbox, "restart", "-n", lab.namespace, "deploy/web")).stdout
     assert (load.lost, load.answered > 50) == (0, True)
+    await history.catch_up()
     assert len(history.ever(traffic.withdrawn)) == said.count("restarted, and Ready") == 3
     assert min(history.counts(lambda pod: pod.ready)) == 2
     for old in before:

@@ -33,6 +33,7 @@ async def test_an_eviction_and_a_rollout_together_keep_etcds_quorum(lab, history
     await lab.roll("etcd", STATEFUL_SETS)
     await eviction
     new = await lab.ready("etcd", 3, none_of={pod.uid for pod in old})
+    await history.catch_up()
     assert min(history.counts(lambda pod: pod.active and pod.ready and not gate(pod))) == 2
     assert await etcd.ask(new[0], "kv/put", {"key": "aw==", "value": "dg=="})
 

@@ -37,6 +37,7 @@ async def test_a_parallel_update_waits_for_its_follower_and_ends_without_us(sand
     sandbox.daemons.kill("podsteward")
 
     successor, _ = await lab.ready("db", 2, none_of={follower.uid, leader.uid})
+    await history.catch_up()
     back = history.when(successor, lambda pod: pod.ready)
     assert history.when(leader, lambda pod: pod.terminating) > back
 
