@@ -72,6 +72,7 @@ def test_only_a_replicaset_hears_404_and_no_controller_is_told_to_wait(
         (False, False, 12.8, True),  # Its Retry-After was rounded down once more.
         (False, False, 16, True),
         (True, False, 0.1, True),  # The API server repeats a held review.
+        (True, False, 4, False),
         (True, True, 0.1, False),  # That review itself ended the pod, so this one is new.
     ],
 )
@@ -85,12 +86,20 @@ async def test_a_delete_that_was_meant_for_a_pod_that_is_gone_spares_its_success
     monkeypatch.setattr(clock, "now", lambda: NOW)
     (gone := RecentlyEvicted(lambda *_: drained)).observe(old, None)
     monkeypatch.setattr(clock, "now", lambda: at(after))
-    assert gone.is_retry_for_predecessor(successor, None, again) == spared
-    if (
-        held
-    ):  # The repeat comes within milliseconds, so it may reach a replica whose watch is behind.
-        behind = RecentlyEvicted(lambda *_: drained)
-        assert behind.is_retry_for_predecessor(successor, old, again) == spared
+    gone.note_end(old)  # As each review does while the watch is behind. That prolongs nothing.
+    assert gone.is_retry_for_predecessor(successor, again) == spared
+
+
+async def test_a_successor_is_spared_from_each_caller_that_was_held():
+    gone, successor = (
+        RecentlyEvicted(lambda *_: False),
+        merged(gated(), {"metadata": {"uid": "next"}}),
+    )
+    for name in ("alice", "bob"):
+        gone.expect_retry(gated(), name, clock.now())
+    for name, spared in (("alice", True), ("bob", True), ("carol", False)):
+        again = view(Request, {"uid": "u", "operation": "DELETE", "userInfo": {"username": name}})
+        assert gone.is_retry_for_predecessor(successor, again) == spared
 
 
 def test_two_held_deletes_do_not_take_the_mark_from_each_other():

@@ -8,6 +8,7 @@ pod is forced out while it waits.
 import asyncio
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from podsteward.core.node import Node
 from podsteward.core.objects import Key
@@ -28,13 +29,20 @@ _SKEW = timedelta(seconds=0.5)  # Between the clocks of two replicas.
 _EARLY = timedelta(seconds=1) + _SKEW
 
 
+class _Retry(NamedTuple):
+    """_Retry is a delete that is still to come for a pod that is gone."""
+
+    uid: str
+    due: datetime
+
+
 class RecentlyEvicted:
     """RecentlyEvicted remembers the drained pods that have just gone, by name."""
 
     def __init__(self, is_drained: Callable[[Pod, datetime], bool]) -> None:
         self._is_drained = is_drained
         self._gone: dict[Key, Pod] = {}
-        self._retries: dict[Key, tuple[str, str, datetime]] = {}  # For which UID, by whom, when.
+        self._retries: dict[tuple[Key, str], _Retry] = {}  # By the pod and its caller.
         self._asked: dict[tuple[str, str], float] = {}  # When somebody first evicted a pod, lately.
         self._retriers: dict[str, float] = {}  # When each evictor last repeated itself.
 
@@ -52,15 +60,15 @@ class RecentlyEvicted:
         return asyncio.get_running_loop().time() < last + REMEMBER_SECONDS
 
     def observe(self, old: Pod | None, new: Pod | None) -> None:
-        if old and old.active and not (new and new.uid == old.uid and new.active):
-            self._note_retry(old)
+        if old and not (new and new.uid == old.uid and new.active):
+            self.note_end(old)
         if old and (new is None or new.uid != old.uid) and mark_of(old):
             self._gone[old.key] = old
             asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._forget, old)
 
-    def _note_retry(self, pod: Pod) -> None:
+    def note_end(self, pod: Pod) -> None:
         """Remember a retry that is still to come, as somebody else has ended the pod."""
-        if (mark := mark_of(pod)) is None or mark.verb == "evict":
+        if not pod.active or (mark := mark_of(pod)) is None or mark.verb == "evict":
             return
         now = clock.now()
         if is_held(pod, now=now):
@@ -70,26 +78,28 @@ class RecentlyEvicted:
         else:
             due = retry_due(pod) or now
             is_coming = now + _SKEW < due
-        if is_coming:
+        known = self._retries.get((pod.key, mark.requester))
+        if is_coming and not (known and known.uid == pod.uid):
             self.expect_retry(pod, mark.requester, due)
 
     def expect_retry(self, gone: Pod, requester: str, due: datetime) -> None:
-        self._retries[gone.key] = (gone.uid, requester, due)
-        seconds = clock.seconds_until(due + RETRY_MARGIN)
-        asyncio.get_running_loop().call_later(seconds, self._retries.pop, gone.key, None)
+        asked, retry = (gone.key, requester), _Retry(gone.uid, due)
 
-    def is_retry_for_predecessor(self, pod: Pod, cached: Pod | None, request: Request) -> bool:
-        if cached and cached.active and cached.uid != pod.uid:
-            self._note_retry(cached)  # Our watch has yet to tell of its end.
-        if (expected := self._retries.get(pod.key)) is None:
-            return False
-        uid, requester, due = expected
+        def forget() -> None:
+            if self._retries.get(asked) is retry:
+                del self._retries[asked]
+
+        self._retries[asked] = retry
+        asyncio.get_running_loop().call_later(clock.seconds_until(due) + REMEMBER_SECONDS, forget)
+
+    def is_retry_for_predecessor(self, pod: Pod, request: Request) -> bool:
+        retry = self._retries.get((pod.key, request.user_info.username))
         by_name = request.delete_options.preconditions.uid is None and not request.is_dry_run
         return (
-            by_name
-            and uid != pod.uid
-            and requester == request.user_info.username
-            and clock.now() > due - _EARLY
+            retry is not None
+            and by_name
+            and retry.uid != pod.uid
+            and retry.due - _EARLY < clock.now() < retry.due + RETRY_MARGIN
         )
 
     def _forget(self, pod: Pod) -> None:

@@ -137,14 +137,19 @@ class Removals:
                 async with asyncio.timeout(max(1, (wait.seconds_left or TIMEOUT_SECONDS) - 1)):
                     return await (self._evict(review) if request.evicts else self._delete(review))
         except (_Succeeded, NotFound) as end:
-            if wait.held and request.old_object:  # Our watch may not even have seen its mark.
-                user = request.user_info.username
-                self._evicted.expect_retry(request.old_object, user, clock.now())
-            return (
-                _gone(request.name) if wait.held or isinstance(end, _Succeeded) else Allow("Gone")
-            )
+            self._expect_repeat(review)
+            is_refused = wait.held or isinstance(end, _Succeeded)
+            return _gone(request.name) if is_refused else Allow("Gone")
         except (ApiError, Problem, TimeoutError) as error:
             return await self._after_failure(request, error)
+
+    def _expect_repeat(self, review: _Review) -> None:
+        """Note that the API server may repeat this held delete for the successor of its pod.
+
+        That takes it milliseconds, so our watch may not even have shown the pod's mark by then.
+        """
+        if review.wait.held and (pod := review.request.old_object):
+            self._evicted.expect_retry(pod, review.request.user_info.username, clock.now())
 
     async def _after_failure(self, request: Request, error: Exception) -> Verdict:
         """Have the caller retry while the API server is only busy. Else answer as stock would."""
@@ -168,7 +173,9 @@ class Removals:
         request = review.request
         if (pod := request.old_object) is None:
             return PASS
-        if self._evicted.is_retry_for_predecessor(pod, self._cached(pod.key), request):
+        if (cached := self._cached(pod.key)) and cached.uid != pod.uid:
+            self._evicted.note_end(cached)  # Our watch is behind this review.
+        if self._evicted.is_retry_for_predecessor(pod, request):
             return Deny("Successor", f"the pod {pod.name} is gone; this is its successor", code=404)
         if retries.retry_due(pod) and not request.is_dry_run:
             # Retry-After is in whole seconds, so a retry comes a little early.
@@ -224,6 +231,8 @@ class Removals:
                     return verdict
                 await self._change_of(pod, seen, review)
             before, pod = pod, await self._afresh(pod)
+            if not pod.active:
+                self._expect_repeat(review)
             # After a failed replacement it is we who unmark, and the eviction takes its usual way.
             is_unmarked = mark_of(before) and not (mark_of(pod) or records_of(pod).replacement)
             if review.wait.held and pod.active and is_unmarked:
