@@ -150,7 +150,10 @@ class Promises:
             if history.ever(self._of(both, bool)) - held:
                 continue  # A member has run alone, so the gang never takes both slots.
             started = history.counts(self._of(both, lambda pod: pod.spec.node_name))
-            passed = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
+            # A broken watch may miss the gang's whole run, so a pass counts only while it waits.
+            waiting = history.counts(self._of(both, lambda p: p.active and not p.spec.node_name))
+            running = history.counts(self._of(late, lambda p: p.uid in held and has_room(p)))
+            passed = list(map(min, waiting, running))
             if any(passed[: started.index(2) if 2 in started else None]):
                 when = history.moments[passed.index(1)][0]
                 if any(since < at < when for at in self._node_lost):
