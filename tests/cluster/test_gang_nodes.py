@@ -123,6 +123,25 @@ async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
 
 
 @pytest.mark.alone
+async def test_placeholders_are_made_once_while_the_watch_of_all_pods_is_behind(
+    steward, lab, fleet
+):
+    async with (
+        steward.webhook_alone(lab.client),
+        steward.controller_behind_proxy() as proxy,
+        History.of(Lab(lab.client, HOME)) as history,
+        Autoscaler(fleet, "cluster-autoscaler", size=2).running(),
+    ):
+        proxy.lag = lambda request: 0.7 if request.path == PODS.at() else 0
+        await gang_job(fleet, "a", 4)
+        await lab.ready("a", 4)
+        await nothing_asks(lab, PODS)
+        await history.catch_up()
+    assert len(history.ever(lambda pod: keys.ROOM_FOR in pod.labels)) == 4
+    assert len(fleet.names) == 2
+
+
+@pytest.mark.alone
 async def test_half_a_gangs_nodes_are_kept_through_a_crash_and_nothing_outlasts_a_cancel(
     usual, steward, sandbox, lab, fleet
 ):

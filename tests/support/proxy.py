@@ -17,6 +17,7 @@ class FaultProxy:
         self.requests = []
         self.answer = lambda request: None  # A response in place of the server's.
         self.rewrite = lambda request: request.rel_url
+        self.lag = lambda request: 0  # Seconds before each part of the response.
         self.sent = lambda request, body: None
         self.landed = lambda method, path, body: None
         self._sandbox, self._session = sandbox, session
@@ -86,5 +87,6 @@ class FaultProxy:
                 async for chunk in upstream.content.iter_any():
                     if generation != self._generation:
                         await asyncio.Future()
+                    await asyncio.sleep(self.lag(request))
                     await response.write(chunk)
             return response

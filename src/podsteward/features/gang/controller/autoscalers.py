@@ -1,7 +1,6 @@
 """Finds the node autoscaler, and keeps the objects that ask it for nodes."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,7 +32,7 @@ from podsteward.kube.resources import (
 )
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.queue import WorkQueue, all_of
-from podsteward.runtime.store import Store
+from podsteward.runtime.store import Index, Store
 from podsteward.scheduling.steering import NODE_LABEL
 
 KARPENTER_CRD, REQUESTS_CRD = "nodepools.karpenter.sh", "provisioningrequests.autoscaling.x-k8s.io"
@@ -64,9 +63,16 @@ class Autoscalers:
     karpenter: Store[Object]
     takes_requests: Store[Object]
     ours: dict[Resource, Store[Any]]
+    # By the group's UID, from the cache that counts what is used on the nodes. With another watch,
+    # a pass could give a placeholder's room back that it has not counted, or miss one that it has.
+    placeholders: Index[Pod]
 
     @classmethod
     def of(cls, cluster: Cluster, home: str) -> Self:
+        def held_for(pod: Pod) -> str | None:
+            is_ours = pod.namespace == home and not pod.finished
+            return pod.labels.get(keys.ROOM_FOR) if is_ours else None
+
         namespace, name = AUTOSCALER_STATUS
         return cls(
             home,
@@ -74,6 +80,7 @@ class Autoscalers:
             cluster.store(CRDS, Object, fields=f"metadata.name={KARPENTER_CRD}"),
             cluster.store(CRDS, Object, fields=f"metadata.name={REQUESTS_CRD}"),
             asking_objects(cluster, home),
+            cluster.store(PODS, Pod).index(held_for),
         )
 
     def subscribe(self, changed: Callable[[], None]) -> None:
@@ -87,9 +94,7 @@ class Autoscalers:
         if settings.scale_up == "auto":
             ways = ["provisioning-request"] if len(self.status) and len(self.takes_requests) else []
             ways += ["placeholders"] if len(self.status) or len(self.karpenter) else []
-        placeholders = defaultdict(list)
-        for pod in (pod for pod in self.ours[PODS] if not pod.finished):
-            placeholders[pod.labels[keys.ROOM_FOR]].append(pod)
+        placeholders = {uid: list(self.placeholders[uid]) for uid in self.placeholders}
         requests = {each.labels[keys.ROOM_FOR]: each for each in self.ours[PROVISIONING_REQUESTS]}
         return Autoscaling(ways, placeholders, requests)
 
