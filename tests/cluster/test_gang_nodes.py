@@ -7,7 +7,7 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
-from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS
+from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS, RESOURCE_CLAIMS
 from podsteward.sandbox.lab import Lab, until
 from tests.support import claims
 from tests.support.api import as_json, command
@@ -18,15 +18,19 @@ from tests.support.random_gangs import HOST, REQUIRED
 from tests.support.steward import HOME
 
 
+def driver(fleet):
+    return f"d{fleet.lab.namespace[-4:]}.test"
+
+
 async def with_devices(fleet, *counts):
     name = fleet.lab.namespace[-4:]
-    nodes, driver = await fleet.add(*(0 for _ in counts)), f"d{name}.test"
+    nodes = await fleet.add(*(0 for _ in counts))
     slices = (
-        claims.resource_slice(driver, node, [claims.device()] * n)
+        claims.resource_slice(driver(fleet), node, [claims.device()] * n)
         for node, n in zip(nodes, counts, strict=True)
     )
     template = claims.claim_template("one", claims.devices(claims.wish(name)))
-    await fleet.create(claims.device_class(name, driver), *slices, template)
+    await fleet.create(claims.device_class(name, driver(fleet)), *slices, template)
     return CLASS_PREFIX + name
 
 
@@ -123,22 +127,38 @@ async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
 
 
 @pytest.mark.alone
-async def test_placeholders_are_made_once_while_the_watch_of_all_pods_is_behind(
-    steward, lab, fleet
+@pytest.mark.parametrize(
+    ("devices", "behind"),
+    [(False, PODS), (True, PODS), (True, RESOURCE_CLAIMS)],
+    ids=["plugin", "claims", "claims-behind"],
+)
+async def test_a_gang_takes_over_from_its_first_placeholders_while_a_watch_is_behind(
+    steward, lab, fleet, devices, behind
 ):
+    async def add_a_node():
+        (node,) = await fleet.add(0 if devices else 2)
+        if devices:
+            await fleet.create(claims.resource_slice(driver(fleet), node, [claims.device()] * 2))
+
+    await with_devices(fleet)
     async with (
         steward.webhook_alone(lab.client),
         steward.controller_behind_proxy() as proxy,
         History.of(Lab(lab.client, HOME)) as history,
-        Autoscaler(fleet, "cluster-autoscaler", size=2).running(),
+        Autoscaler(fleet, "cluster-autoscaler", size=2, most=0).running(),
     ):
-        proxy.lag = lambda request: 0.7 if request.path == PODS.at() else 0
-        await gang_job(fleet, "a", 4)
+        proxy.lag = lambda request: 0.7 if request.path == behind.at() else 0
+        await gang_job(fleet, "a", 4, int(not devices), **claims.claiming("one") if devices else {})
+        await until("the placeholders", lambda: len(history.pods) == 4)
+        await add_a_node()
+        await until(
+            "two to have a node", lambda: len(history.ever(lambda pod: pod.spec.node_name)) == 2
+        )
+        await add_a_node()
         await lab.ready("a", 4)
         await nothing_asks(lab, PODS)
         await history.catch_up()
-    assert len(history.ever(lambda pod: keys.ROOM_FOR in pod.labels)) == 4
-    assert len(fleet.names) == 2
+    assert len(history.ever(bool)) == 4
 
 
 @pytest.mark.alone

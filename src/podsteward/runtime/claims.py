@@ -1,14 +1,20 @@
 """Keeps `scheduling.claims` up to date from the caches, and says whose answers have gone stale."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
-from podsteward.core.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from podsteward.core.devices import (
+    DeviceClass,
+    DeviceId,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
 from podsteward.core.node import Node
 from podsteward.core.objects import Key, Object
 from podsteward.core.pod import Pod
@@ -130,17 +136,30 @@ class Claims:
         self._volumes.add(members)
         return members
 
-    def use(self, node: Node, pods: Collection[Pod], *, gone: Collection[Pod] = ()) -> Usage:
-        """Return what claims use of a node that has these pods, once some of them have gone."""
+    def nodes_of(self, devices: Iterable[DeviceId]) -> set[str]:
+        """Return the nodes to which these devices belong."""
+        units = self._inventory.units
+        return {units[each][0] for each in devices if each in units} - {SHARED}
+
+    def use(
+        self,
+        node: Node,
+        pods: Collection[Pod],
+        *,
+        gone: Collection[Pod] = (),
+        freed: Collection[DeviceId] = (),
+    ) -> Usage:
+        """Return what claims use of a node that has these pods, without some pods and devices."""
         self._reads |= {(each, name) for each in (SUPPLY, USE) for name in (node.name, SHARED)}
         staying = [each for each in pods if has_claims(each) and each not in gone]
         members = [Needs(each) for each in staying]
         self.devices.add(members)  # A pod may be seen on its node before its claim's allocation is.
         asked = sum((each.requests for each in members), self._volumes.attached(staying))
         taken: Container[Any] = self._inventory.taken
-        if gone:
-            freed = {device for each in gone for device in self.devices.held_by(each)}
-            taken = {u.id for u in self._inventory.open_to(node) if u.id in taken} - freed
+        if gone or freed:
+            held = {device for each in gone for device in self.devices.held_by(each)}
+            ids = (each.id for each in self._inventory.open_to(node))
+            taken = {each for each in ids if each in taken and each not in freed} - held
         return asked | (Counter(self.devices.room(node)) - Counter(self.devices.room(node, taken)))
 
     def drop_measures(self, in_use: Callable[[], Container[str]]) -> None:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, Self
 
+from podsteward.core.devices import DeviceId, ResourceClaim
 from podsteward.core.node import Node
 from podsteward.core.objects import Json, Key, Object
 from podsteward.core.pod import Pod
 from podsteward.core.workload import Workload
 from podsteward.features.gang import keys
+from podsteward.features.gang.controller.node_index import NodeIndex
 from podsteward.features.gang.controller.writes import GroupBackoff
 from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
 from podsteward.features.gang.rules.queue.ledger import Autoscaling
@@ -28,6 +30,7 @@ from podsteward.kube.resources import (
     NODES,
     POD_TEMPLATES,
     PODS,
+    RESOURCE_CLAIMS,
     Resource,
 )
 from podsteward.runtime.cluster import Cluster
@@ -66,12 +69,16 @@ class Autoscalers:
     # By the group's UID, from the cache that counts what is used on the nodes. With another watch,
     # a pass could give a placeholder's room back that it has not counted, or miss one that it has.
     placeholders: Index[Pod]
+    claims: Index[ResourceClaim]  # By their pod's UID. In our namespace only placeholders have any.
 
     @classmethod
     def of(cls, cluster: Cluster, home: str) -> Self:
         def held_for(pod: Pod) -> str | None:
             is_ours = pod.namespace == home and not pod.finished
             return pod.labels.get(keys.ROOM_FOR) if is_ours else None
+
+        def claimed_for(claim: ResourceClaim) -> str | None:
+            return claim.controller.uid if claim.namespace == home and claim.controller else None
 
         namespace, name = AUTOSCALER_STATUS
         return cls(
@@ -81,6 +88,7 @@ class Autoscalers:
             cluster.store(CRDS, Object, fields=f"metadata.name={REQUESTS_CRD}"),
             asking_objects(cluster, home),
             cluster.store(PODS, Pod).index(held_for),
+            cluster.store(RESOURCE_CLAIMS, ResourceClaim, optional=True).index(claimed_for),
         )
 
     def subscribe(self, changed: Callable[[], None]) -> None:
@@ -89,14 +97,21 @@ class Autoscalers:
         for store in self.ours.values():
             store.subscribe(lambda *_: changed())
 
-    def state(self, settings: GangSettings) -> Autoscaling:
+    def state(self, settings: GangSettings, nodes: NodeIndex) -> Autoscaling:
         ways: list[Any] = [] if settings.scale_up == "off" else [settings.scale_up]
         if settings.scale_up == "auto":
             ways = ["provisioning-request"] if len(self.status) and len(self.takes_requests) else []
             ways += ["placeholders"] if len(self.status) or len(self.karpenter) else []
         placeholders = {uid: list(self.placeholders[uid]) for uid in self.placeholders}
         requests = {each.labels[keys.ROOM_FOR]: each for each in self.ours[PROVISIONING_REQUESTS]}
-        return Autoscaling(ways, placeholders, requests)
+        groups = {pod.uid: uid for uid, pods in placeholders.items() for pod in pods}
+        devices: dict[str, set[DeviceId]] = {uid: set() for uid in (*placeholders, "")}
+        for owner in self.claims:
+            devices[groups.get(owner, "")].update(*(each.held for each in self.claims[owner]))
+        claimed = {
+            uid: nodes.claimed_by(placeholders.get(uid, ()), devices[uid]) for uid in devices
+        }
+        return Autoscaling(ways, placeholders, requests, claimed)
 
 
 class NodeAsker:

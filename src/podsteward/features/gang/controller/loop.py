@@ -212,7 +212,7 @@ class GangController:
             volcano_runs=self._volcano.volcano_runs,
             unwritable=self._backoff,
             failing=self._backoff.failures,
-            autoscaling=self._autoscalers.state(self._settings),
+            autoscaling=self._autoscalers.state(self._settings, nodes),
             past_use=self._accountant.averages,
         )
         work = AdmissionPass(snapshot, self._settings, now := clock.now())

@@ -1,9 +1,10 @@
 """Gathers from the caches what each node has, and what is on it. Only what has changed is worked out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 
+from podsteward.core.devices import DeviceId
 from podsteward.core.node import Node
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
@@ -36,6 +37,10 @@ def _footprint(pod: Pod | None) -> object:
         whole,
         resizing,
     )
+
+
+def _requested(pods: Iterable[Pod]) -> Usage:
+    return sum(map(effective_requests, pods), Counter())
 
 
 def _node_facts(node: Node | None) -> object:
@@ -120,6 +125,24 @@ class NodeIndex:
                 self._count(self._stale.pop())
                 yield
 
+    def claimed_by(self, gone: Collection[Pod], devices: Collection[DeviceId]) -> dict[str, Usage]:
+        """Return, by node, what these pods and devices hold of `used` beyond the pods' requests."""
+        found, uids = {}, {pod.uid for pod in gone}
+        for name in self._claims.nodes_of(devices).union(pod.spec.node_name for pod in gone):
+            if node := self._with_claims(name):
+                pods = self._on_node[name]
+                leaving = [pod for pod in pods if pod.uid in uids]
+                claimed = self._claims.use(node, pods, gone=leaving, freed=devices)
+                left = _requested(pod for pod in pods if pod.uid not in uids) | claimed
+                found[name] = Counter(self.used.get(name, {})) - left - _requested(leaving)
+        return found
+
+    def _with_claims(self, name: str) -> Node | None:
+        """Return the node, if it offers anything to claims."""
+        node = self._nodes.get(("", name))
+        offers = node and self._shown.get(name, node).status.allocatable != node.status.allocatable
+        return node if offers else None
+
     def _count(self, name: str) -> None:
         used, passing, ending = Counter[str](), Counter[str](), []
         for pod in (pods := self._on_node[name]):
@@ -127,9 +150,8 @@ class NodeIndex:
             if self._will_end(pod):
                 passing.update(requests)
                 ending.append(pod)
-        node = self._nodes.get(("", name))
         self._claims.forget(("use", name))
-        if node and self._shown.get(name, node).status.allocatable != node.status.allocatable:
+        if node := self._with_claims(name):
             with self._claims.answering(("use", name), partial(self._use_changed, name)):
                 claimed = self._claims.use(node, pods)
                 lasting = self._claims.use(node, pods, gone=ending) if ending else claimed

@@ -38,6 +38,8 @@ class Autoscaling:
     ways: Sequence[Literal["provisioning-request", "placeholders"]] = ()  # The best first.
     placeholders: Mapping[str, Sequence[Pod]] = field(default_factory=dict)  # By the group's UID.
     requests: Mapping[str, Workload] = field(default_factory=dict)  # The same.
+    # The devices of each group's placeholders, by node. Under "" are those whose pod has just gone.
+    claimed: Mapping[str, Mapping[str, Usage]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

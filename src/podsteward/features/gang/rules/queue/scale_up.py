@@ -159,18 +159,21 @@ class ScaleUps:
         new = ledger.new_nodes(waiter)
         if not new or self.kept.wait(waiter.gang, waiter.demand.usage, new, needs_quota=False):
             return False
-        own = placeholders.get(waiter.gang.group.uid, ())
-        later = [
-            pod for uid, pods in placeholders.items() if uid not in self._asking for pod in pods
-        ]
-        for pods in (own, later):
-            if ledger.fits_without(waiter, [], ledger.without([]).removing(pods).closing(closed)):
+        later = [uid for uid in placeholders if uid not in self._asking]
+        for groups in ([waiter.gang.group.uid], later):
+            pods = [pod for uid in groups for pod in placeholders.get(uid, ())]
+            cleared = ledger.without([]).removing(pods, map(self._claimed, (*groups, "")))
+            if ledger.fits_without(waiter, [], cleared.closing(closed)):
                 self.asks.handing_over = True
                 self.asks.displaced.update(pod.uid for pod in pods)
                 self.kept.keep_nodes(waiter.gang, waiter.demand.usage, ledger.reach(waiter))
                 waiter.decision.wait, waiter.decision.explain = _HAVE_COME, None
                 return True
         return False
+
+    def _claimed(self, group: str) -> dict[int, Usage]:
+        numbers, claimed = self._ledger.room.eligibility.numbers, self._autoscaling.claimed
+        return {numbers[name]: each for name, each in claimed.get(group, {}).items()}
 
     def _is_in_vain(self, gang: Gang, asked: datetime) -> bool:
         request = self._autoscaling.requests.get(gang.group.uid)
