@@ -11,7 +11,8 @@ from podsteward.features.gang.rules.group.api import PodGroup
 from podsteward.features.gang.rules.group.status import status_of_group
 from podsteward.features.gang.rules.queue.ledger import Autoscaling
 from podsteward.features.gang.rules.queue.placeholders import pod_sets
-from tests.support.gang_world import World
+from tests.support import claims
+from tests.support.gang_world import World, put
 from tests.support.objects import at, condition
 from tests.support.random_gangs import HOST, REQUIRED
 
@@ -257,6 +258,39 @@ def test_roles_of_one_size_get_placeholders_with_their_own_rules():
     sets = {each.size: each for each in pod_sets(world.outcome.asks.wanted[0], world.settings)}
     (term,) = sets[3].spec["affinity"]["podAntiAffinity"][REQUIRED]
     assert term["labelSelector"]["matchExpressions"][0]["values"] == [sets[1].name]
+
+
+def test_placeholders_stay_together_only_where_their_members_share_a_claim():
+    world = autoscaled()
+    one = claims.devices(claims.wish("gpu"))
+    put(world, claims.device_class("gpu", "d.io"), *(claims.claim(each, one) for each in "ab"))
+    world.add(world.groups, PodGroup, "podgroup-g", spec={"minMember": 4})
+    for claim in "aabb":
+        member = {keys.GROUP_NAME: "podgroup-g"}
+        world.create(world.template("worker", 0, "", 1, member, **claims.claiming(shared=claim)))
+    world.run(10)
+    sets = pod_sets(world.outcome.asks.wanted[0], world.settings)
+    together = set()
+    for each in sets:
+        (term,) = each.spec["affinity"]["podAffinity"][REQUIRED]
+        together.add(frozenset(term["labelSelector"]["matchExpressions"][0]["values"]))
+    assert [sum(each.size for each in sets if each.name in names) for names in together] == [2, 2]
+
+
+@pytest.mark.parametrize("node", ["", "elsewhere"], ids=["shared", "local"])
+def test_placeholders_leave_the_devices_that_nodes_share_to_their_gang(node):
+    world = autoscaled()
+    put(
+        world,
+        claims.device_class("link", "d.io"),
+        claims.resource_slice("d.io", node, [claims.device()] * 2),
+        claims.claim("one", claims.devices(claims.wish("link"))),
+    )
+    world.job("a", 1, **claims.claiming(shared="one"))
+    world.run(10)
+    (pods,) = pod_sets(world.outcome.asks.wanted[0], world.settings)
+    assert pods.spec["containers"][0]["resources"]["limits"] == {"gpu": "1"}
+    assert len(pods.claims) == bool(node)
 
 
 @pytest.mark.parametrize(("old", "missing", "most"), [((4,), 4, 5), ((4, 0), 7, 1), ((1, 2), 5, 2)])

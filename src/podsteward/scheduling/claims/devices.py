@@ -132,15 +132,16 @@ class Devices:
         whole = {_selection(each) for each in sole if is_mixed and each.takes_all}
         for key, (devices, users) in waiting.items():
             first = users[0]
-            first.devices.append(devices)
             with suppress(SelectorFails):  # `failures` has that.
                 self._ask(alone := Needs(first.pod), devices, most=is_mixed, limited=limited)
                 first.requests += alone.requests | self._rivals(devices, asked)
                 first.requests += self._places(devices, whole)
                 first.cautions += alone.cautions
                 first.obstacle = first.obstacle or alone.obstacle
-            if not self._takes_shared(first, devices, shared):
+            if not (is_shared := self._takes_shared(first, devices, shared)):
                 tie(users, f"claim {key}", HOSTNAME)
+            if not is_shared or devices.requests[1:]:
+                first.devices.append(devices)
         for name, extended in self.extended():
             self._rests_on(MEASURES)
             for needs in members:

@@ -1,6 +1,7 @@
 """Finds the node autoscaler, and keeps the objects that ask it for nodes."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from podsteward.features.gang import keys
 from podsteward.features.gang.controller.node_index import NodeIndex
 from podsteward.features.gang.controller.writes import GroupBackoff
 from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
-from podsteward.features.gang.rules.queue.ledger import Autoscaling
+from podsteward.features.gang.rules.queue.ledger import LEFT_OVER, Autoscaling
 from podsteward.features.gang.rules.queue.placeholders import ATOMIC, labels_of, name_of, pod_sets
 from podsteward.features.gang.rules.queue.scale_up import Ask, Asks
 from podsteward.features.gang.settings import GangSettings
@@ -33,6 +34,7 @@ from podsteward.kube.resources import (
     RESOURCE_CLAIMS,
     Resource,
 )
+from podsteward.runtime.claims import has_claims
 from podsteward.runtime.cluster import Cluster
 from podsteward.runtime.queue import WorkQueue, all_of
 from podsteward.runtime.store import Index, Store
@@ -69,7 +71,7 @@ class Autoscalers:
     # By the group's UID, from the cache that counts what is used on the nodes. With another watch,
     # a pass could give a placeholder's room back that it has not counted, or miss one that it has.
     placeholders: Index[Pod]
-    claims: Index[ResourceClaim]  # By their pod's UID. In our namespace only placeholders have any.
+    claims: Index[ResourceClaim]  # Those in our namespace, by their pod's UID.
 
     @classmethod
     def of(cls, cluster: Cluster, home: str) -> Self:
@@ -105,11 +107,14 @@ class Autoscalers:
         placeholders = {uid: list(self.placeholders[uid]) for uid in self.placeholders}
         requests = {each.labels[keys.ROOM_FOR]: each for each in self.ours[PROVISIONING_REQUESTS]}
         groups = {pod.uid: uid for uid, pods in placeholders.items() for pod in pods}
-        devices: dict[str, set[DeviceId]] = {uid: set() for uid in (*placeholders, "")}
+        devices: dict[str, set[DeviceId]] = defaultdict(set)
         for owner in self.claims:
-            devices[groups.get(owner, "")].update(*(each.held for each in self.claims[owner]))
+            held = (each.held for each in self.claims[owner])
+            devices[groups.get(owner, LEFT_OVER)].update(*held)
+        claiming = (uid for uid, pods in placeholders.items() if any(map(has_claims, pods)))
         claimed = {
-            uid: nodes.claimed_by(placeholders.get(uid, ()), devices[uid]) for uid in devices
+            uid: nodes.claimed_by(placeholders.get(uid, ()), devices[uid])
+            for uid in {*devices, *claiming}
         }
         return Autoscaling(ways, placeholders, requests, claimed)
 

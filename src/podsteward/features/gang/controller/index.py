@@ -223,7 +223,7 @@ class GangIndex:
             n
             for gang in gangs
             for each in gang.needs.values()
-            if each.devices
+            if each.pod.spec.resource_claims
             for n in each.requests
         )
         self.claims.drop_measures(lambda: set(asked))

@@ -30,6 +30,8 @@ from podsteward.scheduling.requests import Placement, Shape, Usage, effective_re
 from podsteward.scheduling.simulation import Simulation
 from podsteward.workloads.budgets import DisruptionBudget
 
+LEFT_OVER = ""  # In place of a group's UID, for the claims that have outlived their placeholder.
+
 
 @dataclass(frozen=True, slots=True)
 class Autoscaling:
@@ -38,7 +40,7 @@ class Autoscaling:
     ways: Sequence[Literal["provisioning-request", "placeholders"]] = ()  # The best first.
     placeholders: Mapping[str, Sequence[Pod]] = field(default_factory=dict)  # By the group's UID.
     requests: Mapping[str, Workload] = field(default_factory=dict)  # The same.
-    # The devices of each group's placeholders, by node. Under "" are those whose pod has just gone.
+    # What the claims of each group's placeholders use, by node. Those that are LEFT_OVER are here too.
     claimed: Mapping[str, Mapping[str, Usage]] = field(default_factory=dict)
 
 

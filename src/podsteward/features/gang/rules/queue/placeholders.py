@@ -74,7 +74,7 @@ def pod_sets(ask: Ask, settings: GangSettings) -> list[PodSet]:
         pod = member.pod
         # A role is known by its rules. Labels would make a set of each pod of an indexed Job.
         role = _rules(pod), [rule for rule in rules if _selects(rule, pod)]
-        place = pod.spec.confined, pod.spec.affinity
+        place = pod.spec.confined, pod.spec.affinity, pod.spec.ties
         name = name_of(ask, member.shape, place, role, _devices(gang, member))
         firsts.setdefault(name, member)
         sizes[name] += 1
@@ -120,10 +120,11 @@ def _pod_set(
         "securityContext": _HARMLESS,
     }
     apart, beside = ([_among(firsts, r) for r in rules(member.pod)] for rules in (avoided, joined))
-    shared = [tie.key for tie in spec.ties]
-    shared += [gang.topology.key] if gang.topology and gang.topology.required else []
-    whole = {"labelSelector": {"matchLabels": labels_of(gang)}}
-    beside += [whole | {"topologyKey": key} for key in shared]
+    for tie in spec.ties:
+        beside.append(_term([n for n, e in firsts.items() if tie in e.pod.spec.ties], tie.key))
+    if gang.topology and gang.topology.required:
+        whole = {"matchLabels": labels_of(gang)}
+        beside.append({"labelSelector": whole, "topologyKey": gang.topology.key})
     affinity = {
         "nodeAffinity": narrowed(_node_affinity(member), avoiding(ask.old_nodes)),
         "podAntiAffinity": {_REQUIRED: list(filter(None, apart))},
@@ -166,6 +167,9 @@ def _node_affinity(member: Member) -> NodeAffinity:
 def _among(firsts: Mapping[str, Member], rule: Rule) -> Json:
     """Return a member's rule as a term about placeholders. Empty if it selects no member."""
     names = [name for name, each in firsts.items() if _selects(rule, each.pod)]
+    return _term(names, HOSTNAME if isinstance(rule, HostPort) else rule.key)
+
+
+def _term(names: list[str], key: str) -> Json:
     selector = {"matchExpressions": [{"key": keys.POD_SET, "operator": "In", "values": names}]}
-    key = HOSTNAME if isinstance(rule, HostPort) else rule.key
     return {"labelSelector": selector, "topologyKey": key} if names else {}

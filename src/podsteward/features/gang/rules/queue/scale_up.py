@@ -23,7 +23,7 @@ from podsteward.features.gang.rules.group.api import Wait
 from podsteward.features.gang.rules.group.gang import Gang
 from podsteward.features.gang.rules.group.lifecycle import GroupDecision
 from podsteward.features.gang.rules.group.time_limit import ends_by
-from podsteward.features.gang.rules.queue.ledger import Holding, Ledger, Waiter
+from podsteward.features.gang.rules.queue.ledger import LEFT_OVER, Holding, Ledger, Waiter
 from podsteward.features.gang.rules.queue.starvation import StarvationReservations
 from podsteward.features.gang.settings import GangSettings
 from podsteward.scheduling.affinity import hard_spreads, joined
@@ -162,7 +162,7 @@ class ScaleUps:
         later = [uid for uid in placeholders if uid not in self._asking]
         for groups in ([waiter.gang.group.uid], later):
             pods = [pod for uid in groups for pod in placeholders.get(uid, ())]
-            cleared = ledger.without([]).removing(pods, map(self._claimed, (*groups, "")))
+            cleared = ledger.without([]).removing(pods, map(self._claimed, (*groups, LEFT_OVER)))
             if ledger.fits_without(waiter, [], cleared.closing(closed)):
                 self.asks.handing_over = True
                 self.asks.displaced.update(pod.uid for pod in pods)
