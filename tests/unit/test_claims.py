@@ -11,6 +11,8 @@ from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.rules.group.api import PodGroup, Queue
 from podsteward.kube.resources import RESOURCE_CLAIMS
+from podsteward.scheduling.affinity import Neighbours, Surroundings
+from podsteward.scheduling.nodes import Eligibility, numbers_in
 from tests.support.claims import (
     cel,
     claim,
@@ -166,6 +168,21 @@ def test_a_shared_claim_counts_once_and_keeps_its_pods_on_one_node():
     world = cluster([A], [A])
     put(world, claim("both", devices(of())))
     assert verdict(world, [claiming(shared="both") | {"overhead": {"cpu": 5}}] * 2)
+
+
+@pytest.mark.parametrize("spec", [claiming(shared="c"), mounting("c")], ids=["device", "volume"])
+def test_a_member_follows_one_that_is_seen_on_its_node_before_their_claim_is(spec):
+    world = cluster([device()], [device()])
+    put(world, claim("c", devices(wish("gpu"))), volume_claim("c", "local"), storage_class("local"))
+    put(world, *(volume(node, "local", node=node) for node in ("n0", "n1")))
+    world.add(world.groups, PodGroup, "g", spec={"minMember": 2})
+    for place in ({"nodeName": "n1"}, {}):
+        world.create(world.template("g", 0, "", 0, {keys.GROUP_NAME: "g"}, **spec | place))
+    (gang,) = world.index.gangs()
+    (waiting,) = (pod for pod in gang.pods if not pod.spec.node_name)
+    eligibility = Eligibility(world.index.nodes.shown())
+    reach = Neighbours(eligibility, Surroundings()).reaching_claims(waiting)
+    assert [eligibility.nodes[n].name for n in numbers_in(reach & eligibility.all)] == ["n1"]
 
 
 def test_devices_that_all_nodes_share_are_counted_once():

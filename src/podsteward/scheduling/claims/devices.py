@@ -24,7 +24,7 @@ from podsteward.core.objects import Key
 from podsteward.core.pod import Pod, Toleration
 from podsteward.core.selector import NodeSelector
 from podsteward.scheduling.claims.inventory import SHARED, Inventory, SelectorFails, Unit
-from podsteward.scheduling.claims.needs import Needs, tie
+from podsteward.scheduling.claims.needs import Needs, only_on, tie
 from podsteward.scheduling.nodes import HOSTNAME
 from podsteward.scheduling.requests import Usage, effective_requests
 
@@ -140,6 +140,10 @@ class Devices:
                 first.obstacle = first.obstacle or alone.obstacle
             if not (is_shared := self._takes_shared(first, devices, shared)):
                 tie(users, f"claim {key}", HOSTNAME)
+                # A pod may be seen on its node before its claim's allocation is.
+                node = next(filter(None, (each.pod.spec.node_name for each in users)), "")
+                for each in users if node else ():
+                    each.confined.append(only_on(node))
             if not is_shared or devices.requests[1:]:
                 first.devices.append(devices)
         for name, extended in self.extended():

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from podsteward.core.devices import DeviceClaim
 from podsteward.core.pod import Pod, Tie
 from podsteward.core.quantity import amounts, spell_amount
-from podsteward.core.selector import NodeSelector
+from podsteward.core.selector import NodeSelector, NodeSelectorTerm, Requirement
 from podsteward.scheduling.requests import Usage
 
 
@@ -42,6 +42,11 @@ def tie(users: Iterable[Needs], claim: str, key: str) -> None:
     users = list(users)
     for each in users if len(users) > 1 else ():
         each.ties.append(Tie(claim, key))
+
+
+def only_on(node: str) -> NodeSelector:
+    name = Requirement("metadata.name", "In", (node,))
+    return NodeSelector((NodeSelectorTerm(match_fields=(name,)),))
 
 
 def spelled(usage: Mapping[str, int]) -> dict[str, str | int | float]:

@@ -12,7 +12,7 @@ from podsteward.core.pod import Pod, VolumeClaimSpec
 from podsteward.core.quantity import BadQuantity, amounts
 from podsteward.core.selector import NodeSelector, NodeSelectorTerm, Requirement
 from podsteward.core.storage import CsiNode, PersistentVolume, StorageClass, VolumeClaim
-from podsteward.scheduling.claims.needs import Needs, tie
+from podsteward.scheduling.claims.needs import Needs, only_on, tie
 from podsteward.scheduling.nodes import HOSTNAME
 from podsteward.scheduling.requests import Usage
 
@@ -88,6 +88,11 @@ class Volumes:
 
     def add(self, members: Sequence[Needs]) -> None:
         unbound: dict[object, tuple[_Mounted, list[Needs]]] = {}
+        # A pod may be seen on its node before the binding of its claim is.
+        placed = (Needs(each.pod) for each in members if each.pod.spec.node_name)
+        nodes = {
+            e.name: one.pod.spec.node_name for one in placed for e in self._mounted(one) if e.name
+        }
         for needs in members:
             for each in self._mounted(needs):
                 if (driver := self._driver(each.spec)) in self._storage().limits:
@@ -99,9 +104,8 @@ class Volumes:
                 if each.spec.volume_name:
                     volume = self._volume(("", each.spec.volume_name)) or PersistentVolume()
                     needs.confined += filter(None, [volume.spec.node_affinity.required])
-                elif each.node:
-                    only = Requirement("metadata.name", "In", (each.node,))
-                    needs.confined.append(NodeSelector((NodeSelectorTerm(match_fields=(only,)),)))
+                elif node := each.node or nodes.get(each.name):
+                    needs.confined.append(only_on(node))
                 else:
                     unbound.setdefault(each.name or object(), (each, []))[1].append(needs)
         asked: Counter[str] = Counter()
