@@ -8,7 +8,14 @@ import pytest
 
 from podsteward.core import traffic
 from podsteward.core.objects import Object, timestamp
-from podsteward.kube.resources import ENDPOINT_SLICES, ENDPOINTS, MUTATING_WEBHOOKS, PODS, SERVICES
+from podsteward.kube.resources import (
+    DISRUPTION_BUDGETS,
+    ENDPOINT_SLICES,
+    ENDPOINTS,
+    MUTATING_WEBHOOKS,
+    PODS,
+    SERVICES,
+)
 from podsteward.runtime import clock, process
 from podsteward.runtime.informer import Informer
 from podsteward.sandbox.lab import idle, template, until
@@ -164,6 +171,19 @@ async def test_evictions_of_pods_with_no_gate_take_turns_within_their_budget(lab
     await history.catch_up()
     assert history.ever(marked) == {pod.uid for pod in pods[:2]}
     assert max(history.counts(lambda pod: pod.active and marked(pod))) == 1
+
+
+async def test_a_slot_that_is_being_handed_to_the_api_server_is_not_free_for_another_pod(lab):
+    first, second, _ = await serving(lab, 3, gated=False)
+    await budget(lab, "web", 1, maxUnavailable=1)
+    await refused(evict(lab.client, first))
+    await endpoint_becomes(lab, "web", first, LEAVING)
+    handed = {"disruptedPods": {first.name: None}, "disruptionsAllowed": 1}
+    await lab.client.patch(
+        DISRUPTION_BUDGETS.at(lab.namespace, "web", "status"), {"status": handed}
+    )
+    assert "disruption budget" in await refused(evict(lab.client, second))
+    assert not marked(await fresh(lab, second))
 
 
 async def test_an_entry_that_has_expired_or_is_unreadable_withdraws_nothing(lab):

@@ -68,9 +68,12 @@ def noting(
 
 
 def claim_slot(
-    pod: Pod, budgets: Iterable[DisruptionBudget], *, now: datetime
+    pod: Pod, budgets: Iterable[DisruptionBudget], evicted: Iterable[Pod] = (), *, now: datetime
 ) -> Reserve | Allow | Deny | None:
-    """Decide on the pod's slot in its budget: none is needed, reserve one, or give this answer."""
+    """Decide on the pod's slot in its budget: none is needed, reserve one, or give this answer.
+
+    `evicted` are other pods that drain for an eviction. One whose slot is being handed over keeps it.
+    """
     covering = budgets_of(pod, budgets)
     if not covering:
         return None
@@ -87,9 +90,11 @@ def claim_slot(
     paid = pod.name in status.disrupted_pods
     if paid and status.current_healthy >= status.desired_healthy:
         return Reserve(budget, {"metadata": budget.preconditions, "status": stamp})
+    covered = (each for each in evicted if budgets_of(each, [budget]))
+    owed = sum(each.ready and each.name not in status.disrupted_pods for each in covered)
     if status.observed_generation < budget.metadata.generation:
         cause = "is still being processed"
-    elif status.disruptions_allowed <= 0 or len(status.disrupted_pods) > _MAX_DISRUPTED_PODS:
+    elif status.disruptions_allowed <= owed or len(status.disrupted_pods) > _MAX_DISRUPTED_PODS:
         cause = f"needs {status.desired_healthy} healthy pods and has no disruption to spare"
     else:
         stamp["disruptionsAllowed"] = status.disruptions_allowed - 1

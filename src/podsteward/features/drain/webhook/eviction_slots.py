@@ -18,7 +18,7 @@ from podsteward.features.drain.hooks import TIMEOUT_SECONDS
 from podsteward.features.drain.replacing import read_deployment, replacement_for
 from podsteward.features.drain.rules.budget import eviction_cap as cap
 from podsteward.features.drain.rules.budget.eviction_cap import Reservation, reservations_on
-from podsteward.features.drain.rules.pod.records import Replacement, mark_of
+from podsteward.features.drain.rules.pod.records import Replacement, awaited, mark_of
 from podsteward.features.drain.rules.pod.release import is_released
 from podsteward.kube.client import Client
 from podsteward.kube.errors import Conflict, Forbidden
@@ -137,6 +137,10 @@ class EvictionSlots:
         self, pod: Pod, budgets: Sequence[DisruptionBudget], no_replacement: str
     ) -> Verdict | None:
         slot = claim_slot(pod, budgets, now=clock.now())
+        if isinstance(slot, Reserve):  # Only now is the list worth its cost.
+            evicted = await self._being_evicted(pod.namespace)
+            others = (each for each in evicted if each.uid != pod.uid and not awaited(each))
+            slot = claim_slot(pod, budgets, others, now=clock.now())
         if isinstance(slot, Deny) and no_replacement:
             return replace(slot, message=f"{slot.message} ({no_replacement})")
         if not isinstance(slot, Reserve):
@@ -165,11 +169,14 @@ class EvictionSlots:
                 manifest = LEASES.manifest({"name": keys.EVICTIONS_LEASE} | notes)
                 await self._client.create(LEASES.at(self._home), manifest)
 
+    async def _being_evicted(self, namespace: str) -> list[Pod]:
+        query = {"labelSelector": keys.TO_DELETE}
+        marked = await self._client.list_all(PODS.at(namespace), Pod, query)
+        return cap.being_evicted(marked, now=clock.now())
+
     async def _taken(self, workload: WorkloadName, held: list[Reservation]) -> set[str]:
         """Return the UIDs of the pods that hold a place. One that is gone has given its place back."""
-        query = {"labelSelector": keys.TO_DELETE}
-        marked = await self._client.list_all(PODS.at(workload.namespace), Pod, query)
-        evicted = cap.being_evicted(marked, now=clock.now())
+        evicted = await self._being_evicted(workload.namespace)
         tops = {
             owner: (await self._owners(pod))[-1]
             for owner, pod in {pod.controller: pod for pod in evicted if pod.controller}.items()
