@@ -315,8 +315,10 @@ class World:
         )
         found = self.outcome = admission_pass(snapshot, self.settings, now=self.now)
         self.decisions = {each.gang.group.name: each for each in found.decisions}
-        stored = [each for each in found.decisions if each.record == each.gang.record]
-        for each in (each for each in found.decisions if self.chance.random() >= self.crashes):
+        # The index gathers gangs from a set, whose order would make a seed's crashes differ by run.
+        decisions = sorted(found.decisions, key=lambda each: each.gang.key)
+        stored = [each for each in decisions if each.record == each.gang.record]
+        for each in (each for each in decisions if self.chance.random() >= self.crashes):
             if patch := group_patch(each, self.settings, now=self.now):
                 self.patch(self.groups, each.gang.group, patch)
             if each.notice and each.record != each.gang.record:
@@ -334,7 +336,7 @@ class World:
         loose = self.index.gated_without_group()
         for pod in needless_gates((), loose, self.settings, exempt=(), active=True):
             self.patch(self.pods, pod, releasing(pod))
-        jobs = job_actions(found.decisions, stored, self.index.suspended_jobs())
+        jobs = job_actions(decisions, stored, self.index.suspended_jobs())
         for job in jobs.clear_start:
             self.patch(self.jobs, job, {"status": {"startTime": None}})
         for some, suspended in ((jobs.suspend, True), (jobs.resume, False)):

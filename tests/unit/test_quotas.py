@@ -406,8 +406,8 @@ def test_the_promises_hold_in_a_random_cluster(seed):
     world.bind("tenant", "b")
     world.roll("web", 1, "a", unavailable=chance.randint(0, 1))
     world.run(20)
-    # It never fits beside the service, so nothing may be kept for it.
-    world.job("hopeless", sum(gpus) - 2)
+    # It never fits beside the service, so nothing may be kept for it. It may start while that is down.
+    world.job("hopeless", sum(gpus) - 2, lasts=50)
     lost = []
 
     def watch():
@@ -453,7 +453,7 @@ def test_the_promises_hold_in_a_random_cluster(seed):
         watch()
         newest = world.rollouts["web"].sets[-1]
         is_rolled = [pod.controller.name for pod in world.running("web")] == [newest]
-        return is_rolled and [job.name for job in world.jobs] == ["hopeless"]
+        return is_rolled and all(job.name == "hopeless" for job in world.jobs)
 
     assert world.run(2400, is_over), {name: each.wait for name, each in world.decisions.items()}
     took = {
