@@ -20,6 +20,7 @@ from tests.support.api import (
     TO_DELETE,
     as_json,
     delete_once,
+    drains_and_goes,
     edit,
     event,
     events,
@@ -55,9 +56,7 @@ async def serving(lab, name="p", *, protected=False, labels=DRAINED, **annotatio
 
 async def barrier(lab, history):
     """Lets a whole drain go by, so that "nothing happened" has had its chance to."""
-    other = await serving(lab, "barrier")
-    await refused(delete_once(lab.client, other))
-    await history.gone(other)
+    await drains_and_goes(lab, history, await serving(lab, "barrier"))
 
 
 async def set_gate(lab, pod, status):
@@ -71,7 +70,7 @@ async def set_gate(lab, pod, status):
     "labels", [DRAINED, {"kusionstack.io/control": "true"}], ids=["ours", "kusionstack"]
 )
 async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, history, labels):
-    pod = await serving(lab, labels=labels, seconds="2")
+    pod = await serving(lab, labels=labels, seconds="5")
     await history.restart(ready=1)
     assert "under way and needs no retry" in await refused(delete_once(lab.client, pod))
     await history.gone(pod)
@@ -82,7 +81,7 @@ async def test_gate_then_unready_then_the_minimum_time_then_deletion(lab, histor
     assert stamp == "true" if labels == DRAINED else len(stamp) == 19
     unready = history.first(pod, lambda each: not each.ready).condition("Ready")
     # That time is cut to seconds.
-    assert times[3] >= unready.last_transition_time.timestamp() + 1 + 2
+    assert times[3] >= unready.last_transition_time.timestamp() + 1 + 5
     assert "asked for by admin" in (await event(lab, "Draining"))["note"]
 
 
@@ -101,7 +100,7 @@ async def test_many_deletes_make_one_mark_and_a_finalizer_holds_the_pod(lab, his
 
 
 async def test_the_callers_grace_period_and_propagation_policy_are_kept(lab, history):
-    pod = await serving(lab)
+    pod = await serving(lab, seconds="6")
     await edit(lab.client, pod, finalizers=["example.com/keep"])
     options = {"gracePeriodSeconds": 777, "propagationPolicy": "Foreground"}
     await refused(delete_once(lab.client, pod, options))
@@ -245,8 +244,7 @@ async def test_bad_timing_is_refused_at_creation_and_reported_on_a_live_pod(lab,
     pod = await serving(lab)
     await edit(lab.client, pod, annotations={"podsteward.io/drain-deadline-seconds": "soon"})
     assert "drain-deadline-seconds" in (await event(lab, "BadDrainAnnotation"))["note"]
-    await refused(delete_once(lab.client, pod))
-    await history.gone(pod)
+    await drains_and_goes(lab, history, pod)
 
 
 @asynccontextmanager

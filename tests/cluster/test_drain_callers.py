@@ -282,7 +282,7 @@ async def test_nor_does_it_while_the_webhooks_watch_is_behind(steward, sandbox, 
 
 
 async def test_a_grace_period_of_zero_on_the_pod_is_not_force(lab):
-    pod = await ready_pod(lab, "p", drained(terminationGracePeriodSeconds=0))
+    pod = await ready_pod(lab, "p", drained(SLOW, terminationGracePeriodSeconds=0))
     await refused(delete_once(lab.client, pod))
 
 

@@ -23,7 +23,7 @@ from tests.support.api import (
     IN_SERVICE,
     LISTED,
     PROBED,
-    delete_once,
+    drains_and_goes,
     edit,
     endpoint_becomes,
     event,
@@ -31,7 +31,6 @@ from tests.support.api import (
     kubectl,
     metric,
     ready_pod,
-    refused,
     writes,
 )
 from tests.support.steward import HOME, free_port
@@ -101,8 +100,7 @@ async def test_after_sigkill_kubernetes_is_stock_and_a_new_run_takes_over(stewar
     await lab.client.delete(PODS.at(*first.key))
     await history.gone(first)
     steward.run(drain={"seconds": 0})
-    await refused(delete_once(lab.client, second))
-    await history.gone(second)  # Once the dead leader's Lease has lapsed.
+    await drains_and_goes(lab, history, second)  # Once the dead leader's Lease has lapsed.
 
 
 async def test_an_address_that_the_api_server_cannot_reach_is_reported(steward, sandbox, client):

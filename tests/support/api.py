@@ -3,7 +3,7 @@
 import asyncio
 import json
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import msgspec
@@ -76,6 +76,14 @@ async def refused(call):
 async def delete_once(client, pod, options=None):
     """A DELETE by a caller that never retries, and has no time for a held review."""
     await client.within(60).delete(PODS.at(*pod.key), options, traffic.NO_HOLD)
+
+
+async def drains_and_goes(lab, history, pod):
+    """One DELETE with either answer, as a drain of a second may be over before the answer is."""
+    with suppress(TooManyRequests):
+        await delete_once(lab.client, pod)
+    await history.reaches(pod, marked)
+    await history.gone(pod)
 
 
 async def endpoint(lab, service, pod):
