@@ -173,11 +173,15 @@ async def test_evictions_of_pods_with_no_gate_take_turns_within_their_budget(lab
     assert max(history.counts(lambda pod: pod.active and marked(pod))) == 1
 
 
-async def test_a_slot_that_is_being_handed_to_the_api_server_is_not_free_for_another_pod(lab):
+async def test_a_slot_that_is_being_handed_to_the_api_server_is_not_free_for_another_pod(
+    lab, history
+):
     first, second, _ = await serving(lab, 3, gated=False)
     await budget(lab, "web", 1, maxUnavailable=1)
     await refused(evict(lab.client, first))
-    await endpoint_becomes(lab, "web", first, LEAVING)
+    await history.reaches(first, lambda pod: gate(pod) == "False")
+    # By this refusal the leader has looked at the budget, and we count as an evictor that retries.
+    assert "disruption budget" in await refused(evict(lab.client, second))
     handed = {"disruptedPods": {first.name: None}, "disruptionsAllowed": 1}
     await lab.client.patch(
         DISRUPTION_BUDGETS.at(lab.namespace, "web", "status"), {"status": handed}

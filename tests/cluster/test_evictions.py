@@ -147,6 +147,7 @@ async def test_with_podsteward_down_a_node_drains_as_stock(steward, sandbox, lab
     assert not history.ever(marked)
 
 
+@pytest.mark.alone  # It uses up the burst of routine Events, for which other tests wait.
 async def test_a_whole_node_of_evictions_under_one_budget_leaves_no_pod_undrained(lab, history):
     for number in range(60):
         await lab.create(PODS, f"p{number}", **template(hooked(), labels=DRAINED | {"app": "web"}))
