@@ -7,6 +7,7 @@ from podsteward.core.objects import Object
 from podsteward.core.pod import Pod
 from podsteward.features.gang import keys
 from podsteward.features.gang.crds import POD_GROUPS, PROVISIONING_REQUESTS
+from podsteward.features.gang.rules.group.membership import is_unschedulable
 from podsteward.kube.resources import JOBS, POD_TEMPLATES, PODS, RESOURCE_CLAIMS
 from podsteward.sandbox.lab import Lab, until
 from tests.support import claims
@@ -120,7 +121,7 @@ async def test_a_gang_goes_from_too_few_nodes_to_running_with_no_node_too_many(
         )
         await history.catch_up()
     assert nodes == {3} and len(fleet.names) == 3
-    # The scheduler may still fail a member once: it hears of deletions and releases separately.
+    assert not history.ever(lambda pod: is_released(pod) and is_unschedulable(pod))
     placeholders = history.counts(lambda pod: keys.ROOM_FOR in pod.labels)
     assert any(placeholders) == (name != "requests")
     assert not any(map(min, placeholders, history.counts(is_released)))
