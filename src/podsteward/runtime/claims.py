@@ -1,7 +1,16 @@
 """Keeps `scheduling.claims` up to date from the caches, and says whose answers have gone stale."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Hashable,
+    Iterable,
+    Iterator,
+    Sequence,
+    Set,
+)
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -147,7 +156,7 @@ class Claims:
         pods: Collection[Pod],
         *,
         gone: Collection[Pod] = (),
-        freed: Collection[DeviceId] = (),
+        freed: Set[DeviceId] = frozenset(),
     ) -> Usage:
         """Return what claims use of a node that has these pods, without some pods and devices."""
         self._reads |= {(each, name) for each in (SUPPLY, USE) for name in (node.name, SHARED)}
@@ -158,8 +167,7 @@ class Claims:
         taken: Container[Any] = self._inventory.taken
         if gone or freed:
             held = {device for each in gone for device in self.devices.held_by(each)}
-            ids = (each.id for each in self._inventory.open_to(node))
-            taken = {each for each in ids if each in taken and each not in freed} - held
+            taken = {u.id for u in self._inventory.open_to(node) if u.id in taken} - held - freed
         return asked | (Counter(self.devices.room(node)) - Counter(self.devices.room(node, taken)))
 
     def drop_measures(self, in_use: Callable[[], Container[str]]) -> None:

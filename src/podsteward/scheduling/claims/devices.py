@@ -144,7 +144,7 @@ class Devices:
                 node = next(filter(None, (each.pod.spec.node_name for each in users)), "")
                 for each in users if node else ():
                     each.confined.append(only_on(node))
-            if not is_shared or devices.requests[1:]:
+            if not is_shared or devices.requests[1:]:  # Its other requests may be for a node's own.
                 first.devices.append(devices)
         for name, extended in self.extended():
             self._rests_on(MEASURES)

@@ -21,9 +21,7 @@ class Needs:
     requests: Usage = field(default_factory=Counter)
     confined: list[NodeSelector] = field(default_factory=list)
     ties: list[Tie] = field(default_factory=list)
-    devices: list[DeviceClaim] = field(
-        default_factory=list
-    )  # Those that a new node would have to bring.
+    devices: list[DeviceClaim] = field(default_factory=list)  # Those that a new node must bring.
     exclusive: list[str] = field(default_factory=list)  # Its ReadWriteOncePod claims.
     obstacle: str = ""  # Why no node would do.
     cautions: list[str] = field(default_factory=list)  # What is not counted exactly.

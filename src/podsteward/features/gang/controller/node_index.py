@@ -1,7 +1,7 @@
 """Gathers from the caches what each node has, and what is on it. Only what has changed is worked out."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from functools import partial
 
 from podsteward.core.devices import DeviceId
@@ -125,7 +125,7 @@ class NodeIndex:
                 self._count(self._stale.pop())
                 yield
 
-    def claimed_by(self, gone: Collection[Pod], devices: Collection[DeviceId]) -> dict[str, Usage]:
+    def claimed_by(self, gone: Collection[Pod], devices: Set[DeviceId]) -> dict[str, Usage]:
         """Return, by node, what these pods and devices hold of `used` beyond the pods' requests."""
         found, uids = {}, {pod.uid for pod in gone}
         for name in self._claims.nodes_of(devices).union(pod.spec.node_name for pod in gone):
